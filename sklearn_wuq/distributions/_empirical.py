@@ -1,0 +1,152 @@
+"""A second-order distribution given by its members."""
+
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sklearn_wuq._blocks import map_blocks
+from sklearn_wuq.distributions._base import Distribution
+from sklearn_wuq.distributions._checks import (
+    EXACT_SUM,
+    as_numbers,
+    check_classes,
+    check_probabilities,
+    normalize_weights,
+    per_class,
+)
+from sklearn_wuq.distributions._members import Members
+
+
+class Empirical(Distribution):
+    """The class probabilities of several members, for each row.
+
+    Members may be the models of an ensemble, posterior draws or dropout samples.
+
+    Parameters
+    ----------
+    probabilities : array-like of shape (n_samples, n_members, n_classes)
+        Each member's probabilities. They must sum to 1 over the classes, to the precision of
+        their dtype. An array is neither copied nor changed.
+    weights : array-like of shape (n_members,) or (n_samples, n_members), default=None
+        Non-negative weights of the members, on any scale. Equal by default.
+    classes : array-like of shape (n_classes,), default=None
+        The label of each column: 0, 1, ... by default.
+
+    Examples
+    --------
+    Two members disagree about one row. Evidence three times as likely under "ill" then
+    moves the mean by Bayes' rule.
+
+    >>> from sklearn_wuq import Empirical
+    >>> belief = Empirical([[[0.8, 0.2], [0.4, 0.6]]], classes=["well", "ill"])
+    >>> belief.mean()
+    array([[0.6, 0.4]])
+    >>> belief.update([1, 3]).mean().round(3)
+    array([[0.333, 0.667]])
+    """
+
+    def __init__(
+        self,
+        probabilities: ArrayLike,
+        *,
+        weights: ArrayLike | None = None,
+        classes: ArrayLike | None = None,
+    ) -> None:
+        self.probabilities = as_numbers(probabilities, "probabilities")
+        shape = self.probabilities.shape
+        if len(shape) != 3 or shape[1] == 0:
+            raise ValueError(
+                f"probabilities must have shape (n_samples, n_members, n_classes), got {shape}. "
+                "Stack the members' predict_proba outputs with np.stack(outputs, axis=1)."
+            )
+        self.classes = check_classes(classes, shape[2])
+        self._rough = check_probabilities(self.probabilities)
+        self.weights = None if weights is None else normalize_weights(weights, *shape[:2])
+
+    @classmethod
+    def _trusted(
+        cls, probabilities: np.ndarray, weights: np.ndarray | None, classes: np.ndarray
+    ) -> Self:
+        """Build one from float64 arrays that are valid by construction, without checks."""
+        self = cls.__new__(cls)
+        self.probabilities, self.weights, self.classes = probabilities, weights, classes
+        self._rough = False
+        return self
+
+    def __len__(self) -> int:
+        return len(self.probabilities)
+
+    def __repr__(self) -> str:
+        n_rows, n_members, n_classes = self.probabilities.shape
+        weighted = "" if self.weights is None else ", weighted"
+        return (
+            f"Empirical(n_samples={n_rows}, n_members={n_members}, n_classes={n_classes}{weighted})"
+        )
+
+    @property
+    def _values_per_row(self) -> int:
+        return self.probabilities.shape[1] * self.probabilities.shape[2]
+
+    def _take(self, index: slice | np.ndarray) -> Self:
+        weights = self.weights
+        if weights is not None and weights.ndim == 2:
+            weights = weights[index]
+        rows = self._trusted(self.probabilities[index], weights, self.classes)
+        rows._rough = self._rough
+        return rows
+
+    def _summary(self) -> Members:
+        values = np.ascontiguousarray(self.probabilities.transpose(2, 0, 1), dtype=np.float64)
+        if self._rough:
+            sums = values.sum(axis=0)
+            values = values / np.where(np.abs(sums - 1) > EXACT_SUM, sums, 1)
+        return Members(values, self.weights)
+
+    def _row_weights(self) -> np.ndarray:
+        """Return the weights as (row, member), also when they are equal."""
+        shape = self.probabilities.shape[:2]
+        return np.broadcast_to(1 / shape[1] if self.weights is None else self.weights, shape)
+
+    def _sample(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        def draw(block: Empirical) -> list[np.ndarray]:
+            ends = block._row_weights().cumsum(axis=1)[:, None]
+            chosen = (ends <= rng.random((len(block), size, 1)) * ends[..., -1:]).sum(axis=2)
+            members = block._summary().values.transpose(1, 2, 0)
+            return [np.take_along_axis(members, chosen[..., None], axis=1)]
+
+        return map_blocks(draw, self, values_per_row=self._values_per_row * size)[0]
+
+    def update(self, likelihood: ArrayLike) -> "Empirical":
+        """Apply Bayes' rule for new evidence about the outcome.
+
+        Each member is updated, and gains weight as far as it expected the evidence, so the
+        mean follows Bayes' rule too.
+
+        Parameters
+        ----------
+        likelihood : array-like of shape (n_classes,) or (n_samples, n_classes)
+            How probable the evidence is under each class. Only ratios matter. A mapping
+            or pandas object with the same labels is matched by label.
+
+        Returns
+        -------
+        Empirical
+            The updated members and weights.
+        """
+        factors = per_class(likelihood, "likelihood", len(self), self.classes)
+        largest = factors.max(axis=1, keepdims=True)
+        before = self._summary().values
+        after = before * (factors / np.where(largest > 0, largest, 1)).T[..., None]
+        evidence = after.sum(axis=0)
+        weights = self._row_weights() * evidence
+        impossible = ~weights.any(axis=1)
+        if impossible.any():
+            raise ValueError(
+                f"The evidence is impossible in row {impossible.argmax()}: likelihood is zero for "
+                "every class that has any probability. Give such a class a positive likelihood."
+            )
+        # A member that ruled the evidence out keeps its place, with no weight.
+        after = np.divide(after, evidence, out=before.copy(), where=evidence > 0)
+        weights /= weights.sum(axis=1, keepdims=True)
+        return self._trusted(after.transpose(1, 2, 0), weights, self.classes)

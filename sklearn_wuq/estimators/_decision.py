@@ -1,0 +1,72 @@
+"""A rejector's answer, and the label that marks a rejected row."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sklearn_wuq._nesting import transform
+from sklearn_wuq.estimators._functions import reach
+from sklearn_wuq.measures._uncertainty import Uncertainty
+
+
+class Decision(NamedTuple):
+    """What :class:`RejectionClassifier` does with each row, and why."""
+
+    #: What `predict` returns: a class, or `reject_label_`.
+    label: np.ndarray
+    #: True where the row is answered.
+    accepted: np.ndarray
+    #: "aleatoric" (ambiguous: more data will not help), "epistemic" (unfamiliar: it may),
+    #: or "" for an accepted row.
+    reason: np.ndarray
+    #: The numbers behind the decision.
+    uncertainty: Uncertainty
+
+
+def decide(model: Any, X: Any) -> Decision:
+    """Return the decisions of the rejector at the end of a pipeline or search.
+
+    Parameters
+    ----------
+    model : fitted estimator
+        A :class:`RejectionClassifier`, inside any nesting of pipelines, searches and frozen
+        estimators.
+    X : array-like, frame, sparse matrix or list of texts
+        Rows, as `model.predict` takes them.
+
+    Returns
+    -------
+    Decision
+        The label, acceptance, reason and uncertainty of each row.
+    """
+    front, last = reach(model, "decide", "RejectionClassifier")
+    return last.decide(transform(front, X))
+
+
+def choose_reject_label(reject_label: Any, classes: np.ndarray) -> Any:
+    """Return a marker that is no class: the one given, or "rejected" or -1 or the next free."""
+    taken = classes.tolist()
+    if isinstance(reject_label, str) and reject_label == "auto":
+        label, step = (-1, -1) if classes.dtype.kind in "biuf" else ("rejected", "_")
+        while label in taken:
+            label += step  # type: ignore[operator]
+        return label
+    if np.ndim(reject_label) != 0 or reject_label in set(taken):
+        raise ValueError(
+            f"reject_label must be one value that is not among the classes {taken}; "
+            f"got {reject_label!r}. Choose another, or 'auto'."
+        )
+    return reject_label
+
+
+def mark_rejected(labels: np.ndarray, accepted: np.ndarray, reject_label: Any) -> np.ndarray:
+    """Return the labels with the marker in place, in a dtype that holds both unchanged."""
+    marker = np.asarray(reject_label)
+    kinds = {labels.dtype.kind, marker.dtype.kind}
+    are_alike = kinds <= set("biu") or len(kinds) == 1
+    dtype = np.promote_types(labels.dtype, marker.dtype) if are_alike else object
+    if labels.dtype.kind == "f" and marker.dtype.kind in "iu":
+        dtype = labels.dtype
+    marked = labels.astype(dtype)
+    marked[~accepted] = reject_label
+    return marked

@@ -1,0 +1,184 @@
+"""Uncertainty as features."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.metadata_routing import MetadataRouter
+from sklearn.utils.validation import check_is_fitted
+
+from sklearn_wuq._nesting import last_step
+from sklearn_wuq.estimators._cross_fitting import cross_fit, split
+from sklearn_wuq.estimators._fitting import (
+    all_or_nothing,
+    check_labels,
+    copy_input_description,
+    inherit_tags,
+    inner_params,
+    router_to,
+)
+from sklearn_wuq.estimators._functions import Assessment, assess
+from sklearn_wuq.estimators._wrapping import ready_to_fit, with_uncertainty
+from sklearn_wuq.measures._quantify import MeasureLike
+from sklearn_wuq.measures._uncertainty import Uncertainty
+
+
+class UncertaintyTransformer(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
+    """Turn rows into their total, aleatoric and epistemic uncertainty.
+
+    ``fit_transform(X, y)`` is cross-fitted, so it differs from ``fit(X, y).transform(X)``:
+    no row's own label reaches its columns.
+
+    Parameters
+    ----------
+    estimator : classifier, default=None
+        A model with uncertainty, or a plain classifier, which is wrapped in
+        :class:`UncertaintyClassifier`. None is that class's default model.
+    cv : int, splitter or iterable of splits, default=5
+        Splits for `fit_transform`; see :func:`cross_val_uncertainty`.
+    include_proba : bool, default=False
+        Append one column per class, named ``proba_<label>``.
+    measure : str or callable, default=None
+        See :func:`quantify`. None keeps the estimator's own.
+    n_jobs : int, default=None
+        Number of folds to fit at once.
+    random_state : int, RandomState or None, default=None
+        Seeds any part of `estimator` that has no seed.
+
+    Attributes
+    ----------
+    estimator_ : classifier
+        The model with uncertainty, fitted on all rows.
+    classes_ : ndarray of shape (n_classes,)
+        The labels.
+    n_features_in_ : int
+        Number of features, if the model reports it.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Names of the features, if the model reports them.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from sklearn_wuq import UncertaintyTransformer
+    >>> transformer = UncertaintyTransformer(GaussianNB()).set_output(transform="pandas")
+    >>> list(transformer.fit_transform(*load_iris(return_X_y=True)).columns)
+    ['total', 'aleatoric', 'epistemic']
+    """
+
+    __metadata_request__fit: ClassVar = {"groups": True}
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        cv: Any = 5,
+        include_proba: bool = False,
+        measure: MeasureLike | None = None,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.estimator = estimator
+        self.cv = cv
+        self.include_proba = include_proba
+        self.measure = measure
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    @all_or_nothing
+    def fit(self, X: Any, y: Any, **params: Any) -> Self:
+        """Fit the model on all rows.
+
+        Parameters
+        ----------
+        X : array-like, frame, sparse matrix or list of texts
+            Rows, in any form that the model accepts.
+        y : array-like of shape (n_samples,)
+            The labels.
+        **params : dict
+            Passed to the model's `fit`.
+
+        Returns
+        -------
+        self : UncertaintyTransformer
+            The fitted transformer.
+        """
+        model = ready_to_fit(self.estimator, self.measure, self.random_state)
+        model.fit(X, check_labels(X, y), **inner_params(self, model, params))
+        self.estimator_, self.classes_ = model, np.asarray(last_step(model).classes_)
+        copy_input_description(self, model)
+        return self
+
+    @all_or_nothing
+    def fit_transform(self, X: Any, y: Any, **params: Any) -> np.ndarray:
+        """Fit on all rows, and return each row's columns from a model that did not see it.
+
+        Parameters
+        ----------
+        X : array-like, frame, sparse matrix or list of texts
+            Rows, in any form that the model accepts.
+        y : array-like of shape (n_samples,)
+            The labels.
+        **params : dict
+            Passed to the model's `fit`. `groups` also keeps a group's rows in one fold.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, 3) or (n_samples, 3 + n_classes)
+            The columns named by :meth:`get_feature_names_out`.
+        """
+        y = check_labels(X, y)
+        self.fit(X, y, **params)
+        model = ready_to_fit(self.estimator, self.measure, self.random_state)
+        folds, inner = split(self.cv, X, y, params.get("groups")), inner_params(self, model, params)
+        return self._columns(cross_fit(model, X, y, folds, inner, self.n_jobs, self.classes_))
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Return the columns for new rows.
+
+        Parameters
+        ----------
+        X : array-like, frame, sparse matrix or list of texts
+            Rows, in any form that `fit` accepted.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, 3) or (n_samples, 3 + n_classes)
+            The columns named by :meth:`get_feature_names_out`.
+        """
+        check_is_fitted(self)
+        return self._columns(assess(self.estimator_, X))
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Return the names of the output columns.
+
+        Parameters
+        ----------
+        input_features : array-like of str, default=None
+            Only checked against the features seen during `fit`.
+
+        Returns
+        -------
+        ndarray of str
+            "total", "aleatoric", "epistemic" and, on request, ``proba_<label>``.
+        """
+        check_is_fitted(self)
+        if input_features is not None:
+            given = list(input_features)
+            if given != list(getattr(self, "feature_names_in_", given)):
+                raise ValueError("input_features is not equal to feature_names_in_.")
+            if len(given) != getattr(self, "n_features_in_", len(given)):
+                raise ValueError("input_features should have length equal to n_features_in_.")
+        proba = [f"proba_{label}" for label in self.classes_] if self.include_proba else []
+        return np.array([*Uncertainty._fields, *proba], dtype=object)
+
+    def _columns(self, result: Assessment) -> np.ndarray:
+        return np.column_stack([*result.uncertainty, *([result.proba] * bool(self.include_proba))])
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Return how fit parameters reach the model."""
+        return router_to(self, with_uncertainty(self.estimator, self.measure))
+
+    def __sklearn_tags__(self) -> Tags:
+        return inherit_tags(super().__sklearn_tags__(), with_uncertainty(self.estimator))

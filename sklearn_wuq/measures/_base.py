@@ -1,0 +1,76 @@
+"""What the built-in measures share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from sklearn_wuq._blocks import map_blocks
+from sklearn_wuq._rows import distinct_rows
+from sklearn_wuq.distributions import Distribution
+from sklearn_wuq.distributions._concentrations import Concentrations
+from sklearn_wuq.distributions._members import Members
+from sklearn_wuq.measures._uncertainty import Uncertainty
+
+Rows = Members | Concentrations
+Formula = Callable[[Rows], Sequence[np.ndarray]]
+BoundMeasure = Callable[[Distribution], Sequence[np.ndarray]]
+
+
+class Measure(ABC):
+    """A measure is a formula for one block of rows; this class applies it to any number."""
+
+    @abstractmethod
+    def _formula(self, classes: np.ndarray) -> Formula:
+        """Check the options against the labels, and return the formula for them."""
+
+    def _bind(self, classes: np.ndarray) -> BoundMeasure:
+        """Return the measure as a function of one block of a distribution."""
+        return partial(_apply, self._formula(classes))
+
+    def _choose(self, mean: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        """Return the position of the class to predict in each row."""
+        return mean.argmax(axis=1)
+
+    def __call__(self, distribution: Distribution) -> Uncertainty:
+        """Return the uncertainty of each row of `distribution`."""
+        if not isinstance(distribution, Distribution):
+            raise TypeError(
+                f"Expected a distribution, got {type(distribution).__name__}. Wrap members' "
+                "probabilities in Empirical(...), or concentrations in Dirichlet(...)."
+            )
+        bound = self._bind(distribution.classes)
+        return Uncertainty(
+            *map_blocks(bound, distribution, values_per_row=distribution._values_per_row)
+        )
+
+    def __repr__(self) -> str:
+        given = {k: v for k, v in vars(self).items() if v is not None and v is not False}
+        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in given.items())})"
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the options, so that a search can reach them as ``measure__<option>``."""
+        return dict(vars(self))
+
+    def set_params(self, **params: Any) -> Self:
+        """Set options by name."""
+        if unknown := params.keys() - vars(self).keys():
+            raise ValueError(f"{self!r} has no option {min(unknown)!r}; it has {list(vars(self))}.")
+        vars(self).update(params)
+        return self
+
+
+def _apply(formula: Formula, block: Distribution) -> Sequence[np.ndarray]:
+    rows = block._summary()
+    position: np.ndarray | slice = slice(None)
+    if isinstance(rows, Concentrations):
+        # Concentrations built from counts repeat often, and each row is costly.
+        first, position = distinct_rows(rows.alpha)
+        rows = Concentrations(rows.alpha[first])
+    total, aleatoric, epistemic = formula(rows)
+    # These bounds hold for every measure here, but for rounding.
+    total = np.maximum(total, 0)
+    parts = (np.minimum(np.maximum(part, 0), total) for part in (aleatoric, epistemic))
+    return [values[position] for values in (total, *parts)]

@@ -1,0 +1,106 @@
+"""Uncertainty under any cost matrix, where the epistemic part is a transport problem."""
+
+from functools import lru_cache
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import linprog
+
+from sklearn_wuq._blocks import map_blocks
+from sklearn_wuq._rows import distinct_rows
+from sklearn_wuq.distributions import Dirichlet
+from sklearn_wuq.distributions._members import Members
+from sklearn_wuq.measures._base import Rows
+
+MAX_VARIABLES = 50_000
+DIRICHLET_DRAWS = 256
+TIGHT = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
+
+
+def check_size(n_members: int, n_classes: int) -> None:
+    """Refuse a programme that would take many seconds for every row."""
+    if n_classes > 2 and n_members * n_classes**2 > MAX_VARIABLES:
+        raise ValueError(
+            f"A cost matrix needs a linear programme of n_members * n_classes**2 = {n_members} * "
+            f"{n_classes}**2 variables per row, and the limit is {MAX_VARIABLES:,}. Use fewer "
+            "members, or Wasserstein(order=...) if the labels lie on a line."
+        )
+
+
+def under_cost(cost: np.ndarray, rows: Rows) -> list[np.ndarray]:
+    """Return total, aleatoric and epistemic uncertainty in the units of `cost`."""
+    if not isinstance(rows, Members):
+        check_size(DIRICHLET_DRAWS, len(cost))
+        return list(
+            map_blocks(
+                lambda block: under_cost(cost, block._as_members(DIRICHLET_DRAWS)._summary()),
+                Dirichlet(rows.alpha),
+                values_per_row=DIRICHLET_DRAWS * len(cost),
+            )
+        )
+    check_size(rows.values.shape[2], len(cost))
+    losses = np.einsum("krm,ky->yrm", rows.values, cost)
+    return [rows.average(losses).min(axis=0), rows.average(losses.min(axis=0)), _spread(cost, rows)]
+
+
+def largest_uncertainty(cost: np.ndarray) -> float:
+    """Return max over p of the least expected cost, which bounds all three kinds."""
+    if not cost.any(axis=0).all():
+        return 0.0
+    n = len(cost)
+    solution = linprog(
+        np.r_[np.zeros(n), -1],
+        A_ub=np.c_[-cost.T / cost.max(), np.ones(n)],
+        b_ub=np.zeros(n),
+        A_eq=[np.r_[np.ones(n), 0]],
+        b_eq=[1],
+        options=TIGHT,
+    )
+    return float(-solution.fun * cost.max())
+
+
+def _spread(cost: np.ndarray, rows: Members) -> np.ndarray:
+    if not cost.any():
+        return np.zeros(rows.values.shape[1])
+    if len(cost) == 2:
+        return rows.pinball(cost[1, 0] / cost.sum()) * cost.sum()
+    members = rows.values.transpose(1, 2, 0)
+    shape = members.shape[:2]
+    weights = np.broadcast_to(1 / shape[1] if rows.weights is None else rows.weights, shape)
+    scaled = cost / cost.max()
+    return cost.max() * np.array(
+        [_barycentre_cost(scaled, *row) for row in zip(members, weights, strict=True)]
+    )
+
+
+def _barycentre_cost(cost: np.ndarray, members: np.ndarray, weights: np.ndarray) -> float:
+    """Return the least mean cost of moving every member onto one probability vector."""
+    first, position = distinct_rows(members)
+    members, weights = members[first], np.bincount(position, weights)
+    solution = linprog(
+        np.r_[np.outer(weights, cost).ravel(), np.zeros(len(cost))],
+        A_eq=_marginal_constraints(*members.shape),
+        b_eq=np.r_[members.ravel(), np.zeros(members.size)],
+        # Presolve takes masses below its tolerance for proof that no plan exists.
+        options={**TIGHT, "presolve": False},
+    )
+    if not solution.success:
+        raise RuntimeError(f"The transport programme failed: {solution.message}")
+    return float(solution.fun)
+
+
+@lru_cache(maxsize=8)
+def _marginal_constraints(n_members: int, n_classes: int) -> sparse.csc_array:
+    """Each member's plan has that member as its row sums, and the shared q as its column sums."""
+    each, identity = sparse.eye_array(n_members), sparse.eye_array(n_classes)
+    ones = np.ones((1, n_classes))
+    return sparse.block_array(
+        [
+            [sparse.kron(each, sparse.kron(identity, ones)), None],
+            [
+                sparse.kron(each, sparse.kron(ones, identity)),
+                -sparse.kron(np.ones((n_members, 1)), identity),
+            ],
+        ],
+        format="csc",
+    )

@@ -1,0 +1,112 @@
+"""The distance-based measures of Sale, Bengs, Caprio and Hüllermeier."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sklearn_wuq.measures._base import Formula, Measure, Rows
+from sklearn_wuq.measures._label_distances import read_cost, read_order
+from sklearn_wuq.measures._transport import check_size, largest_uncertainty, under_cost
+from sklearn_wuq.measures._zero_one import expected_errors
+
+
+class Wasserstein(Measure):
+    """Distance to the nearest belief that is free of each kind of uncertainty.
+
+    With every mistake costing 1, and p a member's probabilities:
+
+    - total is ``1 - max_k E p_k``, the chance that the prediction is wrong;
+    - aleatoric is ``1 - E max_k p_k``, the chance of error if the right member were known;
+    - epistemic is ``min_q E|p - q| / 2``, the members' spread about their centre.
+
+    The parts do not add up to the total. With `cost` or `order`, all three are in the units
+    given, and an estimator predicts the label of least expected cost, which can differ from
+    the most likely one.
+
+    Parameters
+    ----------
+    cost : array-like or data frame of shape (n_classes, n_classes), default=None
+        ``cost[i, j]`` is the cost of saying class j when the truth is i: non-negative, with
+        a zero diagonal. An array follows ``classes_``; a frame is matched by label. Beyond two
+        classes each row needs a linear programme, and ``n_members * n_classes**2`` may not
+        exceed 50,000. A Dirichlet then counts as 256 members.
+    order : sequence or mapping, default=None
+        The labels from lowest to highest, one step apart, or each label's position. A mistake
+        costs the distance between the labels. Labels absent from the data may be listed.
+    normalize : bool, default=False
+        Divide by the largest possible value, so that results lie in [0, 1].
+
+    References
+    ----------
+    Y. Sale, V. Bengs, M. Caprio and E. Hüllermeier, "Second-Order Uncertainty Quantification:
+    A Distance-Based Approach", 2024.
+
+    Examples
+    --------
+    Doubt between "low" and "high" is worse than doubt between neighbours:
+
+    >>> from sklearn_wuq import Empirical
+    >>> from sklearn_wuq.measures import Wasserstein
+    >>> belief = Empirical([[[0.5, 0.5, 0]], [[0, 0.5, 0.5]]], classes=["high", "low", "mid"])
+    >>> Wasserstein(order=["low", "mid", "high"])(belief).total
+    array([1. , 0.5])
+    """
+
+    def __init__(
+        self,
+        *,
+        cost: ArrayLike | None = None,
+        order: Sequence[Any] | Mapping[Any, float] | None = None,
+        normalize: bool = False,
+    ) -> None:
+        self.cost = cost
+        self.order = order
+        self.normalize = normalize
+
+    def _formula(self, classes: np.ndarray) -> Formula:
+        formula: Formula
+        if self.cost is not None and self.order is not None:
+            raise ValueError("Give either cost or order: an order already sets every cost.")
+        if self.order is not None:
+            positions, span = read_order(self.order, classes)
+            formula, largest = partial(_on_a_line, positions), span / 2
+        elif self.cost is not None:
+            cost = read_cost(self.cost, classes)
+            check_size(1, len(classes))
+            formula = partial(under_cost, cost)
+            largest = largest_uncertainty(cost) if self.normalize else 1.0
+        else:
+            formula, largest = _equal_costs, 1 - 1 / len(classes)
+        if not self.normalize:
+            return formula
+        if largest <= 0:
+            raise ValueError(
+                "Cannot normalize: some label costs nothing to say whatever the truth, so every "
+                "uncertainty is 0. Give mistakes a positive cost, or set normalize=False."
+            )
+        return lambda rows: [np.minimum(part / largest, 1) for part in formula(rows)]
+
+    def _choose(self, mean: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        if self.order is not None:
+            positions, _ = read_order(self.order, classes)
+            cost = np.abs(positions[:, None] - positions)
+        elif self.cost is not None:
+            cost = read_cost(self.cost, classes)
+        else:
+            return super()._choose(mean, classes)
+        return np.einsum("rk,ky->ry", mean, cost).argmin(axis=1)
+
+
+def _equal_costs(rows: Rows) -> tuple[np.ndarray, ...]:
+    return *expected_errors(rows), rows.deviation()
+
+
+def _on_a_line(positions: np.ndarray, rows: Rows) -> list[np.ndarray]:
+    """Add up, over the gaps between neighbours, the doubt about which side the label is on."""
+    order = positions.argsort(kind="stable")
+    gaps = np.diff(positions[order])[:, None]
+    parts = _equal_costs(rows.split(order))
+    return [(gaps * part.reshape(len(gaps), -1)).sum(axis=0) for part in parts]

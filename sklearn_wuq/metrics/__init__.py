@@ -1,0 +1,24 @@
+"""How well uncertainty tells errors from right answers."""
+
+from sklearn_wuq.metrics._ranking import (
+    accuracy_at_coverage,
+    augrc,
+    aurc,
+    error_auroc,
+    ood_auroc,
+    risk_coverage_curve,
+)
+from sklearn_wuq.metrics._report import RejectionReport, rejection_report
+from sklearn_wuq.metrics._scorer import make_uncertainty_scorer
+
+__all__ = [
+    "RejectionReport",
+    "accuracy_at_coverage",
+    "augrc",
+    "aurc",
+    "error_auroc",
+    "make_uncertainty_scorer",
+    "ood_auroc",
+    "rejection_report",
+    "risk_coverage_curve",
+]

@@ -1,0 +1,179 @@
+"""Scorers for scikit-learn's model selection."""
+
+import numbers
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from sklearn.frozen import FrozenEstimator
+from sklearn.metrics import get_scorer, get_scorer_names
+from sklearn.model_selection import KFold
+from sklearn.utils.metadata_routing import MetadataRequest
+
+from sklearn_wuq._nesting import transform, unwrap
+from sklearn_wuq._rows import check_weights
+from sklearn_wuq.distributions import Empirical
+from sklearn_wuq.estimators._classifier import UncertaintyClassifier
+from sklearn_wuq.estimators._cross_fitting import cross_fit
+from sklearn_wuq.estimators._fitting import check_share
+from sklearn_wuq.estimators._functions import Assessment, assess, gives_uncertainty
+from sklearn_wuq.measures._quantify import quantify
+from sklearn_wuq.measures._uncertainty import Uncertainty, check_kind
+from sklearn_wuq.metrics._ranking import accuracy_at_coverage, augrc, aurc, error_auroc
+from sklearn_wuq.metrics._tally import find_errors
+
+MEANS = {f"neg_mean_{kind}": kind for kind in Uncertainty._fields}
+NAMES = [
+    "neg_aurc",
+    "neg_augrc",
+    "accuracy_at_coverage",
+    "error_auroc",
+    "neg_rejection_cost",
+    "neg_mean_uncertainty",
+    *MEANS,
+]
+PARAMETERS = {"coverage": "accuracy_at_coverage", "cost": "neg_rejection_cost"}
+
+
+def make_uncertainty_scorer(
+    metric: str | Sequence[str], *, kind: str = "total", **params: float
+) -> "UncertaintyScorer":
+    """Return a scorer for `cross_validate`, searches, `learning_curve` and the like.
+
+    As always in scikit-learn, higher is better.
+
+    Parameters
+    ----------
+    metric : str or list of str
+        A list gives one scorer that returns a dict, from one pass through the model. It may
+        also hold scikit-learn's own scorer names.
+
+        - "neg_aurc", "neg_augrc", "accuracy_at_coverage", "error_auroc": see those functions.
+          A fold with no errors has an "error_auroc" of 1, and one with only errors 0.
+        - "neg_mean_uncertainty": minus the mean of `kind`. "neg_mean_total",
+          "neg_mean_aleatoric" and "neg_mean_epistemic" name the kind themselves.
+        - "neg_rejection_cost": minus the mean cost, where an error costs 1 and a rejection
+          `cost`. A model that is no rejector rejects where `kind` exceeds `cost`.
+    kind : {"total", "aleatoric", "epistemic"}, default="total"
+        The uncertainty to score.
+    **params : dict
+        `coverage` (default 0.8) for "accuracy_at_coverage"; `cost` for "neg_rejection_cost".
+
+    Returns
+    -------
+    callable
+        ``scorer(model, X, y, sample_weight=None)``.
+
+    Notes
+    -----
+    A plain classifier's total uncertainty comes from its own `predict_proba`. The other kinds
+    need members, so it must be an ensemble or a Bayesian model; it is then frozen and wrapped,
+    and each half of the scored rows is tuned on the other.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from sklearn.model_selection import cross_validate
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from sklearn_wuq import UncertaintyClassifier
+    >>> from sklearn_wuq.metrics import make_uncertainty_scorer
+    >>> scoring = make_uncertainty_scorer(["neg_aurc", "accuracy"])
+    >>> X, y = load_wine(return_X_y=True)
+    >>> sorted(cross_validate(UncertaintyClassifier(GaussianNB()), X, y, scoring=scoring))
+    ['fit_time', 'score_time', 'test_accuracy', 'test_neg_aurc']
+    """
+    # A search turns a scorer's error into NaN, so everything possible is checked here.
+    names = list(metric) if isinstance(metric, list | tuple | set) else [metric]
+    if not names or any(name not in [*NAMES, *get_scorer_names()] for name in names):
+        raise ValueError(f"metric must be one of {NAMES}, or a list of them; got {metric!r}.")
+    for name in params:
+        if PARAMETERS.get(name) not in names:
+            raise ValueError(f"{name!r} is no parameter of {metric!r}; there are {PARAMETERS}.")
+    check_share(params.get("coverage", 1), "coverage", may_be_one=True)
+    cost = params.get("cost")
+    if "neg_rejection_cost" in names and not (isinstance(cost, numbers.Real) and 0 < cost < np.inf):
+        raise ValueError(
+            "neg_rejection_cost needs cost=, the positive price of a rejection where an error "
+            f"costs 1; got {cost!r}."
+        )
+    return UncertaintyScorer(metric if isinstance(metric, str) else names, check_kind(kind), params)
+
+
+class UncertaintyScorer:
+    """What :func:`make_uncertainty_scorer` returns."""
+
+    def __init__(self, metric: str | list[Any], kind: str, params: dict[str, float]) -> None:
+        self.metric, self.kind, self.params = metric, kind, params
+        self._weights_alias: bool | str | None = True
+
+    def __repr__(self) -> str:
+        params = "".join(f", {name}={value!r}" for name, value in self.params.items())
+        return f"make_uncertainty_scorer({self.metric!r}, kind={self.kind!r}{params})"
+
+    def __call__(self, estimator: Any, X: Any, y_true: Any, sample_weight: Any = None) -> Any:
+        names = [self.metric] if isinstance(self.metric, str) else self.metric
+        ours = [name for name in names if name in NAMES]
+        scores = self._score(ours, estimator, X, y_true, sample_weight) if ours else {}
+        for name in set(names) - set(ours):
+            scores[name] = get_scorer(name)(estimator, X, y_true, sample_weight=sample_weight)
+        return (
+            scores[self.metric] if isinstance(self.metric, str) else {n: scores[n] for n in names}
+        )
+
+    def _score(
+        self, names: list[str], model: Any, X: Any, y: Any, weights: Any
+    ) -> dict[str, float]:
+        front, last = unwrap(model)
+        if gives_uncertainty(model):
+            X = transform(front, X)
+            result = assess(last, X)
+        else:
+            kinds = {MEANS.get(name, self.kind) for name in names}
+            result = _assess_plain(model, X, np.asarray(y), needs_members=kinds != {"total"})
+        wrong, uncertainty = find_errors(y, result.labels), getattr(result.uncertainty, self.kind)
+        weights = check_weights(weights, len(wrong))
+        # The labels are compared once; the metrics see only whether they matched.
+        ranking = (np.zeros_like(wrong), wrong, uncertainty)
+
+        def mean(values: np.ndarray) -> float:
+            return float(np.average(values[weights > 0], weights=weights[weights > 0]))
+
+        def score(name: str) -> float:
+            if name in ("neg_aurc", "neg_augrc"):
+                return -(aurc if name == "neg_aurc" else augrc)(*ranking, sample_weight=weights)
+            if name == "accuracy_at_coverage":
+                coverage = self.params.get("coverage", 0.8)
+                return accuracy_at_coverage(*ranking, coverage=coverage, sample_weight=weights)
+            if name == "error_auroc":
+                is_defined = 0 < mean(wrong) < 1
+                return error_auroc(*ranking, sample_weight=weights) if is_defined else mean(~wrong)
+            if name == "neg_rejection_cost":
+                cost, rejects = self.params["cost"], hasattr(last, "decide")
+                accepted = last._decide(X, result).accepted if rejects else uncertainty <= cost
+                return -mean(np.where(accepted, wrong, cost))
+            return -mean(getattr(result.uncertainty, MEANS.get(name, self.kind)))
+
+        return {name: score(name) for name in names}
+
+    def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
+        """Under metadata routing, decline the weights or take them under another name."""
+        self._weights_alias = sample_weight
+        return self
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        """Return the request for weights."""
+        request = MetadataRequest(owner=repr(self))
+        request.score.add_request(param="sample_weight", alias=self._weights_alias)
+        return request
+
+    def _accept_sample_weight(self) -> bool:
+        # A weighted search asks this of each scorer in a dict, and crashes without an answer.
+        return True
+
+
+def _assess_plain(model: Any, X: Any, y: np.ndarray, *, needs_members: bool) -> Assessment:
+    if needs_members:
+        wrapper = UncertaintyClassifier(FrozenEstimator(model), random_state=0)
+        return cross_fit(wrapper, X, y, KFold(2, shuffle=True, random_state=0).split(y), {}, None)
+    proba = model.predict_proba(X)
+    return Assessment(np.ravel(model.predict(X)), proba, quantify(Empirical(proba[:, None])))

@@ -1,0 +1,75 @@
+"""What a model family must provide."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from sklearn_wuq.distributions import Distribution, Empirical
+from sklearn_wuq.sources._training import Training
+
+
+class Source(ABC):
+    """A fitted model as a source of distributions, in two stages.
+
+    `encode` calls the model on thousands of rows at once and keeps a compact result. `expand`
+    turns a cache-sized slice of that into a distribution, so members never exist for all rows.
+    """
+
+    # Whether novelty="auto" applies. A Bayesian model keeps its own posterior.
+    is_ensemble = False
+    # The tuned or given shrinkage, where the source has one.
+    smoothing: float | None = None
+    # Sets the size of blocks. A Dirichlet row counts as two members.
+    n_members = 2
+
+    def __init__(self, model: Any, training: Training) -> None:
+        self.model = model
+        self.classes = np.asarray(model.classes_)
+
+    @staticmethod
+    def accepts(model: Any) -> bool:
+        """Tell whether a fitted model belongs to this family, if it is a registered one."""
+        return False
+
+    @abstractmethod
+    def encode(self, X: Any) -> Any:
+        """Validate the features, and return something that can be indexed by row."""
+
+    @abstractmethod
+    def expand(self, codes: Any) -> Distribution:
+        """Return the distribution for some rows of what `encode` gave."""
+
+    @property
+    def code_size(self) -> int:
+        """Values that `encode` holds for one row."""
+        return self.n_members * len(self.classes)
+
+    @property
+    def batch_width(self) -> int:
+        """Values that one row takes up in a batch. Very wide features are usually sparse."""
+        return max(self.code_size, min(getattr(self.model, "n_features_in_", 1), 1000))
+
+
+def from_logits(logits: np.ndarray, classes: np.ndarray) -> Empirical:
+    """Return the members with these (class, row, member) logits, which it may overwrite.
+
+    A single slice holds the log-odds of the second of two classes.
+    """
+    if len(logits) == 1:
+        values = np.empty((2, *logits.shape[1:]))
+        odds = np.exp(logits[0].clip(-700, 700), out=values[1])
+        np.reciprocal(odds + 1, out=values[0])
+        values[1] *= values[0]
+    else:
+        values = np.ascontiguousarray(logits)
+        values -= values.max(axis=0)
+        # Below this, exp slows down tenfold on subnormal numbers.
+        np.exp(np.maximum(values, -700, out=values), out=values)
+        values /= values.sum(axis=0)
+    if np.isnan(values[0].sum()):
+        raise ValueError(
+            f"Member {np.isnan(values[0]).any(axis=0).argmax()} returned NaN. Look for extreme "
+            "feature values, and for features that were constant during fit."
+        )
+    return Empirical._trusted(values.transpose(1, 2, 0), None, classes)

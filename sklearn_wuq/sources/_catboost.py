@@ -1,0 +1,39 @@
+"""CatBoost's virtual ensembles. CatBoost itself is never imported."""
+
+from typing import Any
+
+import numpy as np
+
+from sklearn_wuq.distributions import Empirical
+from sklearn_wuq.sources._base import Source, from_logits
+from sklearn_wuq.sources._training import Training
+
+
+class CatBoostSource(Source):
+    """Truncations of one model, which are posterior draws only under posterior_sampling=True."""
+
+    is_ensemble = True
+
+    def __init__(self, model: Any, training: Training) -> None:
+        super().__init__(model, training)
+        self.n_members = training.n_members or 10
+        if model.tree_count_ <= 2 * self.n_members:
+            raise ValueError(
+                f"{self.n_members} virtual members need more than {2 * self.n_members} trees, and "
+                f"the model has {model.tree_count_}. Train more iterations or lower n_members."
+            )
+
+    @staticmethod
+    def accepts(model: Any) -> bool:
+        return hasattr(model, "virtual_ensembles_predict") and bool(
+            model.get_all_params().get("posterior_sampling")
+        )
+
+    def encode(self, X: Any) -> np.ndarray:
+        logits = self.model.virtual_ensembles_predict(
+            X, prediction_type="VirtEnsembles", virtual_ensembles_count=self.n_members
+        )
+        return np.asarray(logits, dtype=np.float64)
+
+    def expand(self, codes: np.ndarray) -> Empirical:
+        return from_logits(codes.transpose(2, 0, 1).copy(), self.classes)

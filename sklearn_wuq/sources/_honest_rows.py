@@ -1,0 +1,111 @@
+"""Rows paired with trees that never saw them: what smoothing is tuned on.
+
+Rows that a tree was grown on would always choose no smoothing at all.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.base import clone
+
+from sklearn_wuq._nesting import last_step
+from sklearn_wuq._rows import count_rows, some_rows, take_rows
+from sklearn_wuq.sources._ensemble import EnsembleSource
+from sklearn_wuq.sources._nodes import Nodes
+from sklearn_wuq.sources._training import Training
+
+TUNING_ROWS = 1000
+STAND_IN_TREES = 16
+STAND_IN_FOLDS = 3
+STAND_IN_ROWS = 300
+
+
+class HonestRows(NamedTuple):
+    """`leaves[i, t]` is a node of `nodes`; it counts if tree t never saw training row rows[i]."""
+
+    nodes: Nodes
+    rows: np.ndarray
+    leaves: np.ndarray
+    counted: np.ndarray
+    # False if the trees are stand-ins grown on far fewer rows than the real ones.
+    is_faithful: bool = True
+
+
+def find_honest_rows(ensemble: EnsembleSource, nodes: Nodes, training: Training) -> HonestRows:
+    """Use out-of-bag or held-out rows where that is provably sound, and stand-in trees if not."""
+    X, y = training.features, training.class_indices(ensemble.classes)
+    usable = np.flatnonzero(training.weights > 0)
+    rows = usable[some_rows(len(usable), TUNING_ROWS)]
+    leaves = ensemble.leaves(take_rows(X, rows)).T + nodes.roots
+    bags = getattr(ensemble.model, "estimators_samples_", None)
+    if bags is not None:
+        first_leaves = ensemble.leaves(X, 1)[0]
+        if _grew_from(ensemble, first_leaves, bags[0]):
+            unseen = np.array([np.bincount(bag, minlength=len(y))[rows] == 0 for bag in bags]).T
+            kept = unseen.any(axis=1)
+            if unseen.sum(axis=1).mean() >= 10 and len(training.originals) == len(y):
+                return HonestRows(nodes, rows[kept], leaves[kept], unseen[kept])
+        elif training.frozen and _surplus(ensemble, first_leaves).min() < 0:
+            misses = (nodes.fractions[leaves, y[rows, None]] == 0).mean(axis=1)
+            if misses.max() > _most_misses_of_a_training_row(bags):
+                return HonestRows(nodes, rows, leaves, np.ones(leaves.shape, dtype=bool))
+    return _from_stand_ins(ensemble, training, y)
+
+
+def was_grown_on(ensemble: EnsembleSource, X: Any) -> bool:
+    """Tell whether `X` is, row for row, what an ensemble of trees was trained on."""
+    bag = ensemble.model.estimators_samples_[0]
+    tree = last_step(ensemble.members[0]).tree_
+    # A few large leaves could match by chance.
+    return tree.n_leaves >= 10 and _grew_from(ensemble, ensemble.leaves(X, 1)[0], bag)
+
+
+def _grew_from(ensemble: EnsembleSource, first_leaves: np.ndarray, bag: np.ndarray) -> bool:
+    if bag.max() >= len(first_leaves):
+        return False
+    return not _surplus(ensemble, first_leaves[np.bincount(bag).nonzero()]).any()
+
+
+def _surplus(ensemble: EnsembleSource, first_leaves: np.ndarray) -> np.ndarray:
+    """Return how many more rows each leaf of the first tree gets than it was grown from.
+
+    None is negative if the rows include the training rows, in any order.
+    """
+    tree = last_step(ensemble.members[0]).tree_
+    surplus = np.bincount(first_leaves, minlength=tree.node_count) - tree.n_node_samples
+    return surplus[tree.children_left < 0]
+
+
+def _most_misses_of_a_training_row(bags: list[np.ndarray]) -> float:
+    """Bound the share of trees whose leaf can lack a training row's label: those not given it."""
+    given = len(np.unique(bags[0])) / (max(bag.max() for bag in bags) + 1)
+    return float(1 - given + 4 * np.sqrt(given * (1 - given) / len(bags)))
+
+
+def _from_stand_ins(ensemble: EnsembleSource, training: Training, y: np.ndarray) -> HonestRows:
+    """Grow a few trees like the ensemble's, holding out one fold of the rows after another."""
+    X = training.features_for_fitting()
+    template = last_step(ensemble.members[0])
+    rng = np.random.RandomState(0)
+    usable = rng.permutation(training.originals[training.weights[training.originals] > 0])
+    trees, folds, blocks = [], [], []
+    for fold in np.array_split(usable, min(STAND_IN_FOLDS, len(usable))):
+        taught = np.setdiff1d(usable, fold) if len(usable) > 1 else usable
+        folds.append(fold[:TUNING_ROWS])
+        X_taught, X_held = take_rows(X, taught), take_rows(X, folds[-1])
+        for _ in range(STAND_IN_TREES):
+            weights = training.weights[taught] / training.weights[taught].mean()
+            if getattr(ensemble.model, "bootstrap", True):
+                weights *= np.bincount(rng.choice(len(taught), len(taught)), minlength=len(taught))
+            tree = clone(template).set_params(random_state=rng.randint(2**31), class_weight=None)
+            trees.append(tree.fit(X_taught, y[taught], sample_weight=weights))
+        blocks.append(np.array([tree.apply(X_held) for tree in trees[-STAND_IN_TREES:]]).T)
+        if sum(map(len, folds)) >= STAND_IN_ROWS:
+            break
+    nodes = Nodes(trees, len(ensemble.classes))
+    roots = nodes.roots.reshape(len(blocks), -1)
+    leaves = np.concatenate([block + first for block, first in zip(blocks, roots, strict=True)])
+    is_faithful = 2 * count_rows(X) >= template.tree_.n_node_samples[0]
+    return HonestRows(
+        nodes, np.concatenate(folds), leaves, np.ones(leaves.shape, dtype=bool), is_faithful
+    )
