@@ -25,7 +25,7 @@ class Distribution(ABC):
         """Size of the arrays that one row needs, which sets the size of a block."""
 
     @abstractmethod
-    def _take(self, index: slice | np.ndarray) -> Self: ...
+    def _take(self, index: slice | np.ndarray) -> Any: ...
 
     @abstractmethod
     def _summary(self) -> Any:

@@ -1,5 +1,7 @@
 """Checks on the arrays from which users build distributions."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -97,11 +99,11 @@ def normalize_weights(weights: ArrayLike, n_rows: int, n_members: int) -> np.nda
     return array
 
 
-def per_class(values: ArrayLike, name: str, n_rows: int, classes: np.ndarray) -> np.ndarray:
+def per_class(values: Any, name: str, n_rows: int, classes: np.ndarray) -> np.ndarray:
     """Return non-negative values, given once or per row, as (row, class)."""
     labels = list(values.keys()) if hasattr(values, "keys") else []
     if set(labels) == set(classes.tolist()):
-        values = np.stack([values[label] for label in classes.tolist()], axis=-1)  # type: ignore[index]
+        values = np.stack([values[label] for label in classes.tolist()], axis=-1)
     array = as_numbers(values, name).astype(np.float64)
     shape = (n_rows, len(classes))
     if array.shape not in (shape, shape[1:], (1, shape[1])):

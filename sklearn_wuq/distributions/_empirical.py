@@ -1,7 +1,5 @@
 """A second-order distribution given by its members."""
 
-from typing import Self
-
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -64,12 +62,12 @@ class Empirical(Distribution):
         self._rough = check_probabilities(self.probabilities)
         self.weights = None if weights is None else normalize_weights(weights, *shape[:2])
 
-    @classmethod
+    @staticmethod
     def _trusted(
-        cls, probabilities: np.ndarray, weights: np.ndarray | None, classes: np.ndarray
-    ) -> Self:
+        probabilities: np.ndarray, weights: np.ndarray | None, classes: np.ndarray
+    ) -> "Empirical":
         """Build one from float64 arrays that are valid by construction, without checks."""
-        self = cls.__new__(cls)
+        self = Empirical.__new__(Empirical)
         self.probabilities, self.weights, self.classes = probabilities, weights, classes
         self._rough = False
         return self
@@ -88,7 +86,7 @@ class Empirical(Distribution):
     def _values_per_row(self) -> int:
         return self.probabilities.shape[1] * self.probabilities.shape[2]
 
-    def _take(self, index: slice | np.ndarray) -> Self:
+    def _take(self, index: slice | np.ndarray) -> "Empirical":
         weights = self.weights
         if weights is not None and weights.ndim == 2:
             weights = weights[index]

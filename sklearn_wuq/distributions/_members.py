@@ -1,6 +1,7 @@
 """Formulas for a finite set of members, on one cache-sized block of rows."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -12,42 +13,48 @@ SAME_LEVEL = 1e-12
 class Members:
     """Probabilities laid out (class, row, member), so that sorts run on the last axis.
 
+    `amounts` sum to `whole` over classes; they are floats, or integers of equal weight.
     `weights` is None, (member,) or (row, member), and sums to 1 over members.
     """
 
-    values: np.ndarray
+    amounts: np.ndarray
     weights: np.ndarray | None
+    whole: int = 1
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        return self.amounts if self.whole == 1 else self.amounts * (1 / self.whole)
 
     def average(self, values: np.ndarray) -> np.ndarray:
         """Average over the last axis, the members."""
         if self.weights is None:
-            return np.einsum("...m->...", values) / values.shape[-1]
+            return np.einsum("...m->...", values, dtype=np.float64) / values.shape[-1]
         return np.einsum("...m,...m->...", values, self.weights)
 
     def mean(self) -> np.ndarray:
-        return self.average(self.values).T
+        return self.average(self.amounts).T / self.whole
 
     def expected_max(self) -> np.ndarray:
-        return self.average(self.values.max(axis=0))
+        return self.average(self.amounts.max(axis=0)) / self.whole
 
     def deviation(self) -> np.ndarray:
         """Return min over q of E|p - q| / 2, as half the integral of |S(u) - 1|.
 
         S(u) is the sum over classes of their u-quantiles.
         """
-        if len(self.values) == 2:
+        if len(self.amounts) == 2:
             return self.pinball(0.5) * 2
         if self.weights is None:
-            excess = np.sort(self.values, axis=-1).sum(axis=0)
-            excess -= 1
-            return self.average(np.abs(excess, out=excess)) / 2
+            excess = np.sort(self.amounts, axis=-1).sum(axis=0, dtype=np.float64)
+            excess -= self.whole
+            return self.average(np.abs(excess, out=excess)) / (2 * self.whole)
         starts, sums = _quantile_sums(*self._steps(self.values))
         widths = np.diff(starts, axis=-1, append=1.0)
         return np.einsum("rs,rs->r", widths, np.abs(sums - 1)) / 2
 
     def pinball(self, level: float) -> np.ndarray:
         """Return the least pinball loss of a constant for the last class's probability."""
-        last = self.values[-1]
+        last = self.amounts[-1]
         if self.weights is None:
             ordered = np.sort(last, axis=-1)
             edges = np.arange(last.shape[-1] + 1) / last.shape[-1]
@@ -57,7 +64,7 @@ class Members:
         # The loss is the integral of the quantile function against `level` above the
         # level and `level - 1` below it.
         slopes = level * (ends - starts) - (np.minimum(ends, level) - np.minimum(starts, level))
-        return np.einsum("...m,...m->...", ordered, slopes)
+        return np.einsum("...m,...m->...", ordered, slopes) / self.whole
 
     def median(self) -> np.ndarray:
         steps = self._steps(self.values)

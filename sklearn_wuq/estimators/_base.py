@@ -122,7 +122,7 @@ class DistributionClassifier(ClassifierMixin, BaseEstimator):
         Only novel rows pay for the extra members, unless `same_members` asks for one shape.
         """
         used = source or self._source
-        width = used.n_members * len(self.classes_)
+        width = used.block_width
 
         def batch(rows: Any) -> Sequence[np.ndarray]:
             features = transform(self._front, rows)

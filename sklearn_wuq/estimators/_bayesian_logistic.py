@@ -140,7 +140,7 @@ class BayesianLogisticRegression(DistributionClassifier):
 
         to_original = sparse.kron(sparse.eye_array(n_vectors), back.T, format="csr")
         self._source = LogisticSource(self, draws.points @ to_original)
-        self._prior = LogisticSource(self, prior @ to_original)
+        self._prior: LogisticSource = LogisticSource(self, prior @ to_original)
         mean = (draws.mean @ to_original).reshape(posterior.shape)
         self.coef_, self.intercept_ = mean[:, :-1], mean[:, -1]
         self.covariance_ = to_original.T @ draws.covariance @ to_original

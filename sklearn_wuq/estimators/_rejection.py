@@ -259,7 +259,7 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
             crossed[index] = scores > limit
             if self._tie_share < 1 and len(tied := np.flatnonzero(scores == limit)):
                 crossed[index, tied] = fingerprints(take_rows(X, tied)) > self._tie_share
-        accepted = ~crossed.any(axis=0)
+        accepted = crossed.sum(axis=0) == 0
         _, aleatoric, epistemic = crossed
         larger = uncertainty.epistemic > uncertainty.aleatoric
         is_epistemic = np.where(aleatoric == epistemic, larger, epistemic)

@@ -43,6 +43,11 @@ class Source(ABC):
     @property
     def code_size(self) -> int:
         """Values that `encode` holds for one row."""
+        return self.block_width
+
+    @property
+    def block_width(self) -> int:
+        """Float64 values that `expand` makes of one row."""
         return self.n_members * len(self.classes)
 
     @property

@@ -83,6 +83,10 @@ class Blend(SmoothedTrees):
     def code_size(self) -> int:
         return len(self.roots) + len(self.columns)
 
+    @property
+    def block_width(self) -> int:
+        return (len(self.roots) * len(self.classes) + len(self.landmarks)) // 2
+
     def encode(self, X: Any) -> np.ndarray:
         leaves = super().encode(X) + self.roots
         return np.hstack([leaves, self._standardize(numbers(as_table(X), self.columns))])

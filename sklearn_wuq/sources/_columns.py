@@ -18,7 +18,7 @@ def varied_columns(table: Any) -> np.ndarray:
         if sparse.issparse(table):
             filled = np.bincount(table.indices[table.data != 0], minlength=table.shape[1])
         else:
-            filled = np.array([np.count_nonzero(numbers(table, c[None])) for c in columns])
+            filled = np.array([np.count_nonzero(numbers(table, np.array([c]))) for c in columns])
         columns = np.sort(columns[np.argsort(-filled, kind="stable")[:MAX_COLUMNS]])
     low, high = column_ranges(table, columns)
     return columns[high > low]

@@ -18,6 +18,8 @@ SAMPLE_ROWS = 2000
 N_PROTOTYPES = 48
 # Share of ordinary rows that stay below each threshold.
 ORDINARY = 0.998
+# No threshold is lower than this many standard deviations.
+LEAST_THRESHOLD = 1.5
 
 
 class DistanceNovelty:
@@ -32,21 +34,37 @@ class DistanceNovelty:
         self.columns = varied_columns(table) if table.ndim == 2 else np.arange(0)
         if not len(self.columns):
             return
-        low, high = column_ranges(table, self.columns)
         rows = np.random.default_rng(0).permutation(some_rows(table.shape[0], SAMPLE_ROWS))
         sample = finite_numbers(table[rows], self.columns)
-        self.centre, spread = centre_and_spread(sample)
-        # The range keeps heavy tails and rare indicators from looking many deviations away.
-        self.scale = np.maximum(spread, (high - low) / 6)
-        self.low, self.high = (low - self.centre) / self.scale, (high - self.centre) / self.scale
-        points = (sample - self.centre) / self.scale
+        ordered, present = np.sort(sample, axis=0), (~np.isnan(sample)).sum(axis=0)
 
-        # Each half of the sample stands in for new rows against the other half.
+        def ranked(rank: Any) -> np.ndarray:
+            return ordered[np.clip(rank, 0, np.maximum(present - 1, 0)), np.arange(len(present))]
+
+        # A column in which only a few rows differ says too little about its range.
+        few = np.minimum(present // 50, 10)
+        kept = ranked(present - 1 - few) > ranked(few)
+        second_low, second_high = ranked(1)[kept], ranked(present - 2)[kept]
+        bulk_low, bulk_high = ranked(present // 50)[kept], ranked(present - 1 - present // 50)[kept]
+        self.columns, sample = self.columns[kept], sample[:, kept]
+        self.low, self.high = column_ranges(table, self.columns)
+        self.centre, spread = centre_and_spread(sample)
+        # The longer a tail, the farther the next ordinary row may overshoot it.
+        self.below = np.maximum(spread, (bulk_low - self.low) / 1.5)
+        self.above = np.maximum(spread, (self.high - bulk_high) / 1.5)
+        self.scale = np.maximum(spread, (self.high - self.low) / 6)
+
+        # Against the second most extreme values, each row is in effect left out.
+        strays = self._beyond(sample - sample.clip(second_low, second_high))
+        # One half of the sample stands in for new rows against the other.
+        points = (sample - self.centre) / self.scale
         first, second = np.array_split(points, 2)
-        self.prototypes = _spread_out(np.nan_to_num(first))
-        gaps = _gap(second, self.prototypes)
-        self.thresholds = np.array([_range_threshold(points), _gap_threshold(gaps)])
+        gaps = _gap(second, _spread_out(np.nan_to_num(first)))
         self.prototypes = _spread_out(np.nan_to_num(points))
+        # With few rows, the largest distance seen says little about the next one.
+        margin = 1 + 2 / np.sqrt(len(gaps))
+        usual = np.array([np.quantile(strays, ORDINARY), np.quantile(gaps, ORDINARY)])
+        self.thresholds = margin * np.maximum(usual, LEAST_THRESHOLD)[:, None]
 
     def shares(self, X: Any) -> np.ndarray | None:
         """Return each row's share of ignorance: 0 up to a threshold, 1 from twice as far."""
@@ -56,18 +74,18 @@ class DistanceNovelty:
         return map_blocks(self._shares, as_table(X), values_per_row=width)[0]
 
     def _shares(self, table: Any) -> list[np.ndarray]:
-        points = numbers(table, self.columns)
+        values = numbers(table, self.columns)
+        points = np.minimum(np.maximum(values, self.low), self.high)
+        beyond = self._beyond(values - points)
         points -= self.centre
         points /= self.scale
-        points.clip(-1e100, 1e100, out=points)
-        distances = np.array([_beyond(points, self.low, self.high), _gap(points, self.prototypes)])
-        ratio = (distances / self.thresholds[:, None]).max(axis=0)
+        ratio = (np.array([beyond, _gap(points, self.prototypes)]) / self.thresholds).max(axis=0)
         return [(ratio - 1).clip(0, 1) ** 2]
 
-
-def _beyond(points: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    outside = np.fmax(np.maximum(low - points, points - high), 0)  # fmax drops NaN.
-    return np.sqrt(np.einsum("rd,rd->r", outside, outside))
+    def _beyond(self, overshoot: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            units = np.fmax(np.maximum(overshoot / self.above, overshoot / -self.below), 0)
+            return np.sqrt(np.einsum("rd,rd->r", units, units))  # fmax has dropped NaN.
 
 
 def _gap(points: np.ndarray, prototypes: np.ndarray) -> np.ndarray:
@@ -92,20 +110,3 @@ def _spread_out(points: np.ndarray) -> np.ndarray:
         chosen.append(far := int(squares.argmax()))
         np.minimum(squares, lengths + lengths[far] - 2 * points @ points[far], out=squares)
     return points[chosen]
-
-
-def _range_threshold(points: np.ndarray) -> float:
-    """Return how far rows fall outside the range of the other rows, but at least 1.5."""
-    ordered = np.sort(points, axis=0)  # NaN goes last.
-    present = (~np.isnan(points)).sum(axis=0)
-    low, high = ordered[1], ordered[np.maximum(present - 2, 0), np.arange(len(present))]
-    # A column in which a single row differs is constant without it, and would be ignored.
-    varies = high > low
-    strays = _beyond(points[:, varies], low[varies], high[varies])
-    return max(float(np.quantile(strays, ORDINARY)), 1.5)
-
-
-def _gap_threshold(gaps: np.ndarray) -> float:
-    # With few rows, the largest gap seen says little about the next one.
-    margin = 1 + 2 / np.sqrt(len(gaps))
-    return max(float(np.quantile(gaps, ORDINARY) * margin), 1.5)

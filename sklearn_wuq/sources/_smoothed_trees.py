@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 from sklearn.tree import DecisionTreeClassifier
 
+from sklearn_wuq._blocks import map_blocks
 from sklearn_wuq._nesting import unwrap
 from sklearn_wuq.distributions import Empirical
+from sklearn_wuq.distributions._ticks import TICKS, TickMembers, to_ticks
 from sklearn_wuq.sources._base import Source
 from sklearn_wuq.sources._ensemble import EnsembleSource
 from sklearn_wuq.sources._honest_rows import HonestRows, find_honest_rows
@@ -43,14 +45,20 @@ class SmoothedTrees(Source):
             honest, training, self.classes, POWERS if honest.is_faithful else (1.0,)
         )
         self.smoothing = strength * nodes.row_weight
-        self.table = nodes.shrunk(self.smoothing)
-        if strength > STRENGTHS[0]:  # The weakest shrinkage wins where there is no noise.
-            self.power = power
-            self.table /= 2
+        is_noisy = strength > STRENGTHS[0]  # The weakest shrinkage wins where there is no noise.
+        self.power = power if is_noisy else None
+        table, total = nodes.shrunk(self.smoothing), TICKS // 2 if is_noisy else TICKS
+        self.table = map_blocks(
+            lambda rows: [to_ticks(rows, total)], table, values_per_row=len(self.classes)
+        )[0]
 
     @property
     def code_size(self) -> int:
         return self.n_members
+
+    @property
+    def block_width(self) -> int:
+        return super().block_width * self.table.itemsize // 8
 
     def encode(self, X: Any) -> np.ndarray:
         return self.ensemble.leaves(X).T
@@ -58,9 +66,12 @@ class SmoothedTrees(Source):
     def expand(self, codes: np.ndarray) -> Empirical:
         found = self.table.take(codes + self.roots, axis=0, mode="clip")
         values = np.ascontiguousarray(found.transpose(2, 0, 1))
+        if values.dtype == np.float64:  # The user's own smoothing is followed to the last bit.
+            return Empirical._trusted(values.transpose(1, 2, 0), None, self.classes)
         if self.power is not None:
-            values += _sharpen(np.einsum("krm->rk", values), self.power).T[..., None] / 2
-        return Empirical._trusted(values.transpose(1, 2, 0), None, self.classes)
+            consensus = _sharpen(np.einsum("krm->rk", values, dtype=np.float64), self.power)
+            values += to_ticks(consensus, TICKS // 2).T[..., None]
+        return TickMembers(values, self.classes)
 
 
 def is_made_of_trees(ensemble: EnsembleSource) -> bool:

@@ -1,0 +1,77 @@
+"""Each model family's `predict_uncertainty` beside the bare model's `predict_proba`."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from catboost import CatBoostClassifier
+from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.datasets import make_classification
+from sklearn.ensemble import BaggingClassifier, HistGradientBoostingClassifier, VotingClassifier
+from sklearn.gaussian_process import GaussianProcessClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import BernoulliNB, CategoricalNB, GaussianNB, MultinomialNB
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.tree import DecisionTreeClassifier
+
+from benchmarks.report import duration, race, table
+from sklearn_wuq import BayesianLogisticRegression, UncertaintyClassifier
+
+MODELS = {
+    "bagged trees": BaggingClassifier(n_estimators=30),
+    "soft voting": VotingClassifier(
+        [("a", LogisticRegression(max_iter=999)), ("b", GaussianNB())], voting="soft"
+    ),
+    "calibration": CalibratedClassifierCV(LogisticRegression(max_iter=999)),
+    "boosting, refitted": HistGradientBoostingClassifier(max_iter=20),
+    "CatBoost": CatBoostClassifier(
+        iterations=200, posterior_sampling=True, verbose=0, allow_writing_files=False
+    ),
+    "Gaussian process": GaussianProcessClassifier(),
+    "GaussianNB": GaussianNB(),
+    "BernoulliNB": BernoulliNB(binarize=4),
+    "MultinomialNB": MultinomialNB(),
+    "CategoricalNB": CategoricalNB(min_categories=9),
+    "neighbours": KNeighborsClassifier(15),
+    "one tree": DecisionTreeClassifier(min_samples_leaf=10),
+    "Bayesian logistic": LogisticRegression(max_iter=999),
+}
+
+
+def problem(n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return three classes over 20 small counts, which every family accepts."""
+    X, y = make_classification(n_rows, n_informative=6, n_classes=3, random_state=0)
+    return (X + 4).round().clip(0, 8), y
+
+
+def fitted(name: str, X: np.ndarray, y: np.ndarray) -> Any:
+    if name == "Bayesian logistic":
+        return BayesianLogisticRegression(random_state=0).fit(X, y)
+    return UncertaintyClassifier(MODELS[name], random_state=0).fit(X, y)
+
+
+def predictions() -> Iterator[list[Any]]:
+    X, y = problem(10_600)
+    X, y, X_new = X[:600], y[:600], X[600:]
+    for name, bare in MODELS.items():
+        calls = fitted(name, X, y).predict_uncertainty, clone(bare).fit(X, y).predict_proba
+        ours, own = race(*(partial(call, X_new) for call in calls), seconds=1)
+        one, own_one = race(*(partial(call, X_new[:1]) for call in calls), seconds=0.3)
+        yield [name, duration(ours), f"{ours / own:.1f}x", duration(one), f"{one / own_one:.1f}x"]
+
+
+def logistic_fits() -> Iterator[list[Any]]:
+    for n, d, k in [(50_000, 50, 2), (50_000, 50, 5), (300, 10, 2)]:
+        X, y = make_classification(n, d, n_informative=d // 2, n_classes=k, random_state=0)
+        model = BayesianLogisticRegression(random_state=0)
+        ours, own = race(partial(model.fit, X, y), partial(LogisticRegression().fit, X, y))
+        yield [f"{n:,} x {d}, {k} classes", model.inference_, duration(ours), f"{ours / own:.1f}x"]
+
+
+def run() -> None:
+    header = ["model", "10,000 rows", "/ `predict_proba`", "one row", "/ `predict_proba`"]
+    table("Model families", header, predictions())
+    header = ["data", "inference", "fit", "/ `LogisticRegression`"]
+    table("Fitting Bayesian logistic regression", header, logistic_fits())

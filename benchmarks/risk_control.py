@@ -1,0 +1,84 @@
+"""Coverage kept under a promised error rate, and how often the promise breaks, beside MAPIE."""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from mapie.risk_control import BinaryClassificationController, BinaryRisk, abstention_rate
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.frozen import FrozenEstimator
+
+from benchmarks.report import table
+from sklearn_wuq import Empirical, RejectionClassifier, UncertaintyClassifier
+
+N_CALIBRATION, N_POPULATION, N_MODELS, N_TRIALS = 2000, 100_000, 5, 200
+RISKS = (0.01, 0.03, 0.05, 0.1, 0.14, 0.3)
+SELECTIVE_ERROR = BinaryRisk(
+    risk_occurrence=lambda y, said: said != y,
+    risk_condition=lambda y, said: ~np.isnan(said),
+    higher_is_better=False,
+)
+
+
+class Lookup(ClassifierMixin, BaseEstimator):
+    """A model's answers on the whole population, so that a trial only picks row numbers."""
+
+    def fit(self, proba: np.ndarray, y: Any = None) -> "Lookup":
+        self.proba_, self.classes_ = proba, np.arange(2)
+        return self
+
+    def predict_distribution(self, X: np.ndarray) -> Empirical:
+        return Empirical(self.proba_[X])
+
+    def abstaining(self, X: np.ndarray, threshold: float) -> np.ndarray:
+        proba = self.proba_[X[:, 0]]
+        return np.where(proba.min(axis=1) <= threshold, proba.argmax(axis=1), np.nan)
+
+
+def two_gaussians(n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Return two classes whose Bayes error is 0.16."""
+    y = rng.integers(2, size=n)
+    return rng.normal(size=(n, 2)) + np.c_[2 * y - 1, 0 * y], y
+
+
+def mapie_threshold(model: Lookup, X: np.ndarray, y: np.ndarray, risk: float) -> float:
+    controller = BinaryClassificationController(
+        model.abstaining,
+        SELECTIVE_ERROR,
+        risk,
+        best_predict_param_choice=abstention_rate,
+        list_predict_params=np.linspace(0.01, 0.5, 50)[:, None],
+    ).calibrate(X, y)
+    best = controller.best_predict_param
+    return -1.0 if best is None else float(np.ravel(best)[0])
+
+
+def trials(seed: int) -> Iterator[list[float]]:
+    rng = np.random.default_rng(seed)
+    forest = UncertaintyClassifier(RandomForestClassifier(random_state=seed))
+    X, y = two_gaussians(N_POPULATION, rng)
+    proba = forest.fit(*two_gaussians(4000, rng)).predict_proba(X)
+    model, order = Lookup().fit(proba), proba.min(axis=1).argsort()
+    total = proba.min(axis=1)[order]
+    risks = np.r_[0, (proba.argmax(axis=1) != y)[order].cumsum() / np.arange(1, len(y) + 1)]
+    for risk in RISKS:
+        for _ in range(N_TRIALS):
+            rows = rng.integers(len(y), size=(N_CALIBRATION, 1))
+            rejector = RejectionClassifier(FrozenEstimator(model), risk=risk).fit(
+                rows, y[rows[:, 0]]
+            )
+            thresholds = [rejector.threshold_, mapie_threshold(model, rows, y[rows[:, 0]], risk)]
+            counts = total.searchsorted(thresholds, side="right")
+            best = np.flatnonzero(risks <= risk).max()
+            yield [risk, best / len(y), *(counts / len(y)), *(risks[counts] > risk)]
+
+
+def run() -> None:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # Both warn when nothing can be certified.
+        results = np.array([row for seed in range(N_MODELS) for row in trials(seed)])
+    header = ["risk", "best possible coverage", "ours", "MAPIE", "ours broken", "MAPIE broken"]
+    means = (results[results[:, 0] == risk].mean(axis=0) for risk in RISKS)
+    table("Risk control at confidence 0.9", header, ([f"{m[0]:.2f}", *m[1:]] for m in means))

@@ -1,0 +1,69 @@
+"""Memory, growth with the number of rows, threads and pickles."""
+
+import copy
+import pickle
+import tempfile
+import time
+import tracemalloc
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.datasets import make_classification
+from sklearn.ensemble import RandomForestClassifier
+
+from benchmarks import families
+from benchmarks.report import race, table
+from sklearn_wuq import UncertaintyClassifier
+
+
+def peak(call: Callable[[], Any]) -> tuple[float, float]:
+    """Return the most megabytes allocated at once, and the seconds of an untraced call."""
+    tracemalloc.start()
+    call()
+    megabytes = tracemalloc.get_traced_memory()[1] / 1e6
+    tracemalloc.stop()
+    start = time.perf_counter()
+    call()
+    return megabytes, time.perf_counter() - start
+
+
+def forest() -> Iterator[list[Any]]:
+    X, y = make_classification(1_005_000, n_informative=10, n_classes=10, random_state=0)
+    model = UncertaintyClassifier(RandomForestClassifier(random_state=0)).fit(X[:5000], y[:5000])
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(Path(folder, "X.npy"), X[5000:])
+        mapped = np.load(Path(folder, "X.npy"), mmap_mode="r")
+        for method in ("predict_uncertainty", "predict_proba"):
+            megabytes, seconds = peak(partial(getattr(model, method), mapped))
+            label = f"`{method}`, a million memory-mapped rows, 10 classes, output included"
+            yield [label, f"{megabytes:.0f} MB, {seconds:.1f} s"]
+
+    models = model, copy.copy(model).set_params(n_jobs=2)
+    one, two = race(*(partial(each.predict_uncertainty, X[:200_000]) for each in models))
+    np.testing.assert_array_equal(*(each.predict_uncertainty(X[:50_000]) for each in models))
+    yield ["`n_jobs=2` on 200,000 rows, same result", f"{one / two:.2f}x as fast"]
+
+    X, y = make_classification(3000, n_informative=15, n_classes=100, random_state=0)
+    model = UncertaintyClassifier(RandomForestClassifier(20, random_state=0)).fit(X, y)
+    ratio = len(pickle.dumps(model)) / len(pickle.dumps(model.estimator_))
+    yield ["pickle with 100 classes, against the bare forest's", f"{ratio:.2f}x"]
+
+
+def growth() -> Iterator[list[Any]]:
+    X, y = families.problem(1_000_000)
+    for name in ["default", *families.MODELS]:
+        if name == "default":
+            model = UncertaintyClassifier(random_state=0).fit(X[:300], y[:300])
+        else:
+            model = families.fitted(name, X[:300], y[:300])
+        small, large = (peak(partial(model.predict_uncertainty, X[:n])) for n in (10**5, 10**6))
+        yield [name, f"{small[0] - 2.4:.0f}", f"{large[0] - 24:.0f}", f"{large[1] / small[1]:.1f}x"]
+
+
+def run() -> None:
+    table("A forest at scale", ["work", "result"], forest())
+    header = ["model", "MB at 100,000 rows", "MB at 1,000,000", "time for 10x the rows"]
+    table("Memory beyond input and output", header, growth())

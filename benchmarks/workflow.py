@@ -1,0 +1,53 @@
+"""The rejector, transformer and scorers beside the model calls that they need."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from sklearn.base import clone
+from sklearn.datasets import make_classification
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import StratifiedKFold
+
+from benchmarks.report import race, table
+from sklearn_wuq import (
+    RejectionClassifier,
+    UncertaintyClassifier,
+    UncertaintyTransformer,
+    cross_val_uncertainty,
+)
+from sklearn_wuq.metrics import make_uncertainty_scorer
+
+
+def rows() -> Iterator[list[Any]]:
+    X, y = make_classification(24_000, n_informative=6, n_classes=3, random_state=0)
+    X, y, X_new, y_new = X[:4000], y[:4000], X[4000:], y[4000:]
+    model = UncertaintyClassifier(RandomForestClassifier(random_state=0)).fit(X, y)
+    rejector = RejectionClassifier(FrozenEstimator(model), risk=0.1).fit(X_new, y_new)
+    transformer = UncertaintyTransformer(FrozenEstimator(model)).fit(X, y)
+    scorer = make_uncertainty_scorer(["neg_aurc", "error_auroc", "neg_mean_epistemic"])
+    features = {
+        "`RejectionClassifier.decide`": lambda X, y: rejector.decide(X),
+        "`RejectionClassifier.fit`, frozen model": clone(rejector).fit,
+        "`UncertaintyTransformer.transform`": lambda X, y: transformer.transform(X),
+        "a scorer of three metrics": partial(scorer, model),
+    }
+    for name, feature in features.items():
+        cells = []
+        for n in (1000, 20_000):
+            needed = partial(model.predict_uncertainty, X_new[:n])
+            ours, own = race(partial(feature, X_new[:n], y_new[:n]), needed)
+            cells.append(f"{ours / own - 1:+.0%}")
+        yield [name, *cells]
+
+    def by_hand() -> None:
+        for train, test in StratifiedKFold(3).split(X[:1000], y[:1000]):
+            clone(model).fit(X[train], y[train]).predict_uncertainty(X[test])
+
+    ours, own = race(partial(cross_val_uncertainty, model, X[:1000], y[:1000], cv=3), by_hand)
+    yield ["`cross_val_uncertainty`", f"{ours / own - 1:+.0%}", ""]
+
+
+def run() -> None:
+    table("Time over the model calls needed", ["feature", "1,000 rows", "20,000 rows"], rows())
