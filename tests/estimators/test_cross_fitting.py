@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.base import clone
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import KFold, ShuffleSplit
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline, make_union
+from sklearn.tree import DecisionTreeClassifier
+
+from sklearn_wuq import UncertaintyClassifier, UncertaintyTransformer, cross_val_uncertainty
+from tests.helpers import classes_data, forest, mixed_frame
+
+X, y = classes_data(150)
+KINDS = ["total", "aleatoric", "epistemic"]
+
+
+def test_values_are_out_of_fold_and_in_row_order():
+    cv, weights = KFold(3, shuffle=True, random_state=0), np.arange(150) % 3 + 1
+    tree, expected = DecisionTreeClassifier(max_depth=3, random_state=0), np.empty((3, 150))
+    for train, test in cv.split(X):
+        model = UncertaintyClassifier(tree).fit(X[train], y[train], sample_weight=weights[train])
+        expected[:, test] = model.predict_uncertainty(X[test])
+    found = cross_val_uncertainty(tree, X, y, cv=cv, n_jobs=2, params={"sample_weight": weights})
+    assert_allclose(found, expected)
+
+
+def test_groups_keep_copies_of_a_row_together():
+    copies, model = (X.repeat(6, axis=0), y.repeat(6)), KNeighborsClassifier(3)
+    grouped = cross_val_uncertainty(KNeighborsClassifier(18), *copies, groups=np.arange(900) // 6)
+    leaky = cross_val_uncertainty(model, *copies, cv=KFold(5, shuffle=True, random_state=0))
+    assert np.median(leaky.total) == pytest.approx(1 / 6)
+    assert len(set(grouped.total.round(9))) == 3
+
+
+def test_a_fold_may_lack_a_class():
+    labels = np.r_[-1, y[1:]]
+    columns = UncertaintyTransformer(forest(10), include_proba=True).fit_transform(X, labels)
+    assert columns[0, 3] == 0
+    assert_allclose(columns[:, 3:].sum(axis=1), 1)
+    assert_allclose(columns[:, :3].T, cross_val_uncertainty(forest(10), X, labels))
+
+
+def test_splits_that_miss_rows_are_refused():
+    with pytest.raises(ValueError, match="exactly once"):
+        cross_val_uncertainty(forest(), X, y, cv=ShuffleSplit(2))
+
+
+def test_training_labels_do_not_leak_downstream():
+    noise = np.random.default_rng(0).integers(2, size=150)
+    transformer = UncertaintyTransformer(forest(10), include_proba=True, random_state=0)
+    honest, leaky = transformer.fit_transform(X, noise), transformer.transform(X)
+    assert LogisticRegression().fit(honest, noise).score(honest, noise) < 0.65
+    assert np.corrcoef(leaky[:, -1], noise)[0, 1] > 0.3
+
+
+def test_frames_unions_and_column_transformers():
+    frame, labels = mixed_frame(120)
+    transformer = UncertaintyTransformer(forest(10), cv=2, include_proba=True)
+    names = [*KINDS, "proba_high", "proba_low", "proba_mid"]
+    numbers = frame[["size", "count"]]
+    result = clone(transformer).set_output(transform="pandas").fit_transform(numbers, labels)
+    assert (list(result), list(result.index)) == (names, list(frame.index))
+    polars = clone(transformer).set_output(transform="polars").fit(numbers, labels)
+    assert polars.transform(numbers).columns == names
+
+    columns = make_column_transformer((transformer, ["size", "count"]))
+    union = make_pipeline(make_union(columns, clone(columns))).set_output(transform="pandas")
+    assert_allclose(union.fit_transform(frame, labels), np.c_[result, result])
+    assert union.get_feature_names_out()[0].endswith("__total")

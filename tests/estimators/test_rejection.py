@@ -1,0 +1,193 @@
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from sklearn import config_context
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import GridSearchCV
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from sklearn_wuq import Empirical, RejectionClassifier, UncertaintyClassifier, decide
+from sklearn_wuq.estimators._cutoffs import count_for_risk
+from sklearn_wuq.metrics import make_uncertainty_scorer, rejection_report
+from tests.helpers import forest, mixed_frame, preprocess, two_gaussians
+
+X, y, _ = two_gaussians(1500)
+X_new, y_new, _ = two_gaussians(4000, seed=1)
+
+
+class Given(ClassifierMixin, BaseEstimator):
+    """Reads its members' probabilities of class 1 from the features, and notes what it saw."""
+
+    def fit(self, X, y, sample_weight=None):
+        self.classes_, self.seen_ = np.unique(y), X
+        return self
+
+    def predict_distribution(self, X):
+        p = np.asarray(X)[:, :2]
+        return Empirical(np.stack([1 - p, p], axis=2))
+
+
+FROZEN = FrozenEstimator(Given().fit(None, [0, 1]))
+SURE, NOISY, UNKNOWN = [0.99, 0.99], [0.6, 0.6], [0.05, 0.99]
+
+
+@pytest.mark.parametrize(
+    ("options", "reasons"),
+    [
+        ({"threshold": 0.2}, ["", "aleatoric", "epistemic"]),
+        ({"threshold": 0.4}, ["", "", "epistemic"]),
+        ({"threshold": 0.02, "kind": "aleatoric"}, ["", "aleatoric", "aleatoric"]),
+        ({"threshold": 0.2, "kind": "epistemic"}, ["", "", "epistemic"]),
+        ({"threshold": {"aleatoric": 0.02, "epistemic": 0.2}}, ["", "aleatoric", "epistemic"]),
+        ({"threshold": 0.9, "measure": "entropy"}, ["", "aleatoric", "epistemic"]),
+    ],
+)
+def test_thresholds_and_reasons(options, reasons):
+    rows = [SURE, NOISY, UNKNOWN]
+    decision = RejectionClassifier(Given(), **options).fit(rows, [1, 0, 1]).decide(rows)
+    assert list(decision.reason) == reasons
+    assert list(decision.accepted) == [not reason for reason in reasons]
+    assert list(decision.label) == [-1 if reason else 1 for reason in reasons]
+
+
+@pytest.mark.parametrize(
+    ("classes", "marker", "expected"),
+    [
+        (["a", "b"], "auto", "rejected"),
+        (["a", "b"], "abstain", "abstain"),
+        (["rejected", "z"], "auto", "rejected_"),
+        ([-1, 1], "auto", -2),
+        (np.uint8([0, 255]), "auto", -1),
+        ([False, True], "auto", -1),
+        ([0, 1], "refer", "refer"),
+        (["a", "b"], None, None),
+    ],
+)
+def test_the_marker_is_whole_and_no_class(classes, marker, expected):
+    rejector = RejectionClassifier(Given(), threshold=0.2, reject_label=marker)
+    model = make_pipeline("passthrough", rejector).fit([SURE, NOISY], classes)
+    assert model.predict([SURE, NOISY]).tolist() == [classes[1], expected]
+    assert rejector.reject_label_ == expected
+    assert model.score([SURE, NOISY], [classes[1]] * 2) == 0.5
+
+
+@pytest.mark.parametrize("coverage", [0.3, 0.8, 1])
+def test_coverage_is_met_though_scores_are_tied(coverage):
+    tied = UncertaintyClassifier(forest(4), smoothing=None, novelty=None)
+    model = RejectionClassifier(tied, coverage=coverage, calibration_size=0.7, random_state=0)
+    accepted = model.fit(X, y).decide(X_new).accepted
+    assert accepted.mean() == pytest.approx(coverage, abs=0.04)
+    assert_array_equal(model.decide(X_new[::-7]).accepted, accepted[::-7])
+
+
+def test_weights_count_towards_coverage():
+    rows = np.linspace(0.99, 0.51, 1000)[:, None].repeat(2, axis=1)
+    weights = np.repeat([3, 1], 500)
+    model = RejectionClassifier(FROZEN, coverage=0.75).fit(rows, y[:1000], sample_weight=weights)
+    assert model.decide(rows).accepted.mean() == pytest.approx(0.5, abs=0.01)
+
+
+@pytest.mark.parametrize("risk", [0.01, 0.05, 0.14, 0.3])
+@pytest.mark.parametrize("boast", [0.3, 1, 2])
+def test_the_promise_holds_whatever_the_model_believes(risk, boast):
+    """A row at quantile u errs with chance 3 * risk * u, so coverage 2/3 is the limit."""
+    rng, n, reached = np.random.default_rng(0), 1500, []
+    for _ in range(300):
+        u = np.sort(rng.random(n))
+        chance = 3 * risk * u
+        count = count_for_risk(rng.random(n) < chance, boast * chance, np.arange(n) + 1, risk, 0.8)
+        reached.append(u[count - 1] if count else 0)
+    assert np.mean(np.array(reached) > 2 / 3) < 0.2 + 2 * np.sqrt(0.2 * 0.8 / 300)
+    assert np.mean(reached) > (0.55 if risk > 0.1 else 0.2)
+
+
+def test_risk_from_end_to_end():
+    model = RejectionClassifier(forest(), risk=0.1, random_state=0).fit(X, y)
+    label, accepted, _, _ = model.decide(X_new)
+    assert accepted.mean() > 0.5
+    assert (label != y_new)[accepted].mean() < 0.1
+
+
+def test_what_cannot_be_certified_is_rejected_with_advice():
+    with pytest.warns(UserWarning, match=r"takes 230 accepted.*would have certified risk=0\.\d+"):
+        model = RejectionClassifier(GaussianNB(), risk=0.01, random_state=0).fit(X[:300], y[:300])
+    assert not model.decide(X_new).accepted.any()
+
+
+def test_copies_of_a_patient_count_once():
+    groups = np.arange(200) // 10
+    rows, labels = np.array([SURE] * 200), np.ones(200, int)
+    assert RejectionClassifier(FROZEN, risk=0.1).fit(rows, labels).decide(rows).accepted.all()
+    with pytest.warns(UserWarning, match="from 20 calibration rows"):
+        RejectionClassifier(FROZEN, risk=0.1).fit(rows, labels, groups=groups)
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_the_split_is_stratified_and_keeps_groups_whole(routing):
+    groups = np.arange(400) // 4
+    rows, labels = np.c_[np.full((400, 2), 0.7), groups], groups % 10 == 0
+    with config_context(enable_metadata_routing=routing):
+        model = RejectionClassifier(Given(), random_state=0).fit(rows, labels, groups=groups)
+    seen, sizes = np.unique(model.estimator_.seen_[:, 2], return_counts=True)
+    assert (len(seen), set(sizes), np.sum(seen % 10 == 0)) == (70, {4}, 7)
+
+
+def test_rows_that_tune_a_frozen_forest_do_not_certify():
+    frozen = FrozenEstimator(forest().fit(X, y))
+    with pytest.warns(UserWarning, match="from (299|300|301) calibration rows"):
+        RejectionClassifier(frozen, risk=0.001).fit(X_new[:400], y_new[:400])
+    untuned = UncertaintyClassifier(frozen, smoothing=10, novelty=None)
+    with pytest.warns(UserWarning, match="from 400 calibration rows"):
+        RejectionClassifier(untuned, risk=0.001).fit(X_new[:400], y_new[:400])
+
+
+@pytest.mark.parametrize("model", [forest(), UncertaintyClassifier(n_members=8)])
+def test_a_frozen_forest_s_training_rows_are_refused(model):
+    with pytest.raises(ValueError, match="held-out rows"):
+        RejectionClassifier(FrozenEstimator(clone(model).fit(X, y)), risk=0.05).fit(X, y)
+
+
+def test_a_search_does_not_reward_abstaining():
+    rejector = RejectionClassifier(GaussianNB(), random_state=0)
+    search = GridSearchCV(rejector, {"coverage": [0.1, 0.5, 0.95]}).fit(X, y)
+    assert search.best_params_ == {"coverage": 0.95}
+
+
+@pytest.mark.parametrize(
+    ("options", "params", "message"),
+    [
+        ({"risk": 0.1, "coverage": 0.5}, {}, "at most one"),
+        ({"risk": 5}, {}, "risk must"),
+        ({"coverage": 0}, {}, "coverage must"),
+        ({"threshold": np.nan}, {}, "threshold must"),
+        ({"threshold": {"noise": 0.1}}, {}, "kind must"),
+        ({"reject_label": 1}, {}, "not among the classes"),
+        ({"risk": 0.1}, {"sample_weight": y + 1}, "unweighted"),
+        ({}, {"groups": y[:5]}, "one per row"),
+    ],
+)
+def test_bad_options_are_refused(options, params, message):
+    model = RejectionClassifier(GaussianNB(), **options)
+    with pytest.raises(ValueError, match=message):
+        model.fit(X, y, **params)
+    assert not hasattr(model, "estimator_")
+
+
+def test_the_whole_job_on_a_mixed_frame():
+    (frame, labels), (new, truth) = mixed_frame(1500), mixed_frame(2000, seed=1)
+    inner = make_pipeline(preprocess(), StandardScaler(), UncertaintyClassifier(forest()))
+    grid = {"uncertaintyclassifier__estimator__min_samples_leaf": [1, 10]}
+    search = GridSearchCV(inner, grid, cv=2, scoring=make_uncertainty_scorer("neg_aurc"))
+    model = make_pipeline(RejectionClassifier(search, risk=0.12, random_state=0)).fit(frame, labels)
+
+    decision = decide(pickle.loads(pickle.dumps(model)), new)
+    assert_array_equal(decision.label, model.predict(new))
+    report = rejection_report(truth, decision)
+    assert report.overall_error < 0.12
+    assert 0.3 < report.overall_coverage < 1
+    assert set(decision.reason[~decision.accepted]) <= {"aleatoric", "epistemic"}

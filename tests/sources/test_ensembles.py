@@ -1,0 +1,144 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.dummy import DummyClassifier
+from sklearn.ensemble import (
+    BaggingClassifier,
+    ExtraTreesClassifier,
+    HistGradientBoostingClassifier,
+    RandomForestClassifier,
+    VotingClassifier,
+)
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.tree import DecisionTreeClassifier
+
+from sklearn_wuq import UncertaintyClassifier
+from tests.helpers import classes_data, forest, mixed_frame, preprocess
+
+X, codes = classes_data()
+y = np.array(["b", "c", "d"])[codes]
+y_rare = np.where(np.arange(len(y)) == 0, "a", y)
+X_new = classes_data(seed=0, n_rows=350)[0][-50:]
+VOTERS = [("a", LogisticRegression()), ("b", "drop"), ("c", GaussianNB())]
+
+
+class MyForest(RandomForestClassifier):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("model", "labels", "n_members"),
+    [
+        (forest(), y_rare, 30),
+        (MyForest(5, min_samples_leaf=4, class_weight="balanced"), y, 5),
+        (ExtraTreesClassifier(5), y, 5),
+        (BaggingClassifier(max_features=1.0, bootstrap_features=True), y_rare, 10),
+        (BaggingClassifier(KNeighborsClassifier(), max_samples=0.3, max_features=3), y_rare, 10),
+        (BaggingClassifier(make_pipeline(DecisionTreeClassifier()), max_samples=0.3), y_rare, 10),
+        (BaggingClassifier(make_pipeline(StandardScaler(), DecisionTreeClassifier())), y, 10),
+        (BaggingClassifier(RidgeClassifier()), y, 10),
+        (VotingClassifier(VOTERS, voting="soft", weights=[1, 7, 3]), y, 2),
+        (CalibratedClassifierCV(RidgeClassifier(), cv=4), y, 4),
+    ],
+)
+def test_untouched_members_average_to_the_model_s_own_probabilities(model, labels, n_members):
+    wrapper = UncertaintyClassifier(model, smoothing=None, novelty=None, random_state=0)
+    belief = wrapper.fit(X, labels).predict_distribution(X_new)
+    assert belief.probabilities.shape[1] == n_members
+    assert list(belief.classes) == sorted(set(labels))
+    assert_allclose(belief.mean(), wrapper.estimator_.predict_proba(X_new), atol=1e-12)
+
+
+def test_forest_members_are_its_trees_and_the_forest_is_left_unchanged():
+    holes = np.where(np.random.default_rng(0).random(X.shape) < 0.1, np.nan, X)
+    fitted = forest().fit(holes, y)
+    trees = np.stack([tree.predict_proba(holes) for tree in fitted.estimators_], axis=1)
+    UncertaintyClassifier(FrozenEstimator(fitted)).fit(holes, y)
+    raw = UncertaintyClassifier(FrozenEstimator(fitted), smoothing=None, novelty=None)
+    assert_allclose(raw.predict_distribution(holes).probabilities, trees)
+
+
+def test_forests_check_column_order():
+    frame = pd.DataFrame(X, columns=list("uvwxyz"))
+    model = UncertaintyClassifier(forest()).fit(frame, y)
+    with pytest.raises(ValueError, match="feature names"):
+        model.predict_uncertainty(frame.iloc[:, ::-1])
+
+
+@pytest.mark.parametrize("family", [RandomForestClassifier, ExtraTreesClassifier])
+def test_forests_with_categorical_columns(family):
+    if "categorical_features" not in family().get_params():
+        pytest.skip("needs scikit-learn 1.10")
+    frame, labels = mixed_frame()
+    bare = family(20, categorical_features=["colour"], random_state=0)
+    raw = UncertaintyClassifier(bare, smoothing=None, novelty=None).fit(frame, labels)
+    assert_allclose(raw.predict_proba(frame), raw.estimator_.predict_proba(frame))
+    assert UncertaintyClassifier(bare).fit(frame, labels).predict_uncertainty(frame).aleatoric.all()
+
+
+@pytest.mark.parametrize(
+    ("model", "method"),
+    [
+        (HistGradientBoostingClassifier(max_iter=5, random_state=0), "auto"),
+        (LogisticRegression(), "auto"),
+        (BaggingClassifier(LogisticRegression(), bootstrap=False), "auto"),
+        (BaggingClassifier(bootstrap=False), "auto"),
+        (CalibratedClassifierCV(RidgeClassifier(), ensemble=False), "auto"),
+        (DecisionTreeClassifier(), "bootstrap"),
+        (GaussianNB(), "bootstrap"),
+    ],
+)
+def test_no_default_gives_a_split_that_says_nothing(model, method):
+    wrapper = UncertaintyClassifier(model, method=method, n_members=4, random_state=0).fit(X, y)
+    _, aleatoric, epistemic = wrapper.predict_uncertainty(X_new)
+    assert aleatoric.mean() > 0.02
+    assert epistemic.mean() > 0.005
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (FrozenEstimator(LogisticRegression().fit(X, y)), "without FrozenEstimator"),
+        (CalibratedClassifierCV(FrozenEstimator(GaussianNB().fit(X, y))), "frozen"),
+        (
+            FrozenEstimator(BaggingClassifier(GaussianNB(), bootstrap=False).fit(X, y)),
+            "members that differ",
+        ),
+        (BaggingClassifier(RidgeClassifier()), "real probabilities"),
+        (BaggingClassifier(KNeighborsClassifier(1)), "real probabilities"),
+        (DummyClassifier(strategy="uniform"), "same on every resample"),
+        (VotingClassifier(VOTERS), "voting='soft'"),
+    ],
+)
+def test_where_no_sound_split_exists_the_error_names_the_remedy(model, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        UncertaintyClassifier(model).fit(X, y)
+
+
+def test_resamples_lose_neither_a_class_nor_a_category():
+    frame, labels = mixed_frame()
+    frame.iloc[0, 1], labels.iloc[1] = "mauve", "extreme"
+    pipeline = make_pipeline(preprocess(), LogisticRegression(max_iter=500))
+    model = UncertaintyClassifier(pipeline, n_members=8, novelty=None, random_state=0)
+    members = model.fit(frame, labels).predict_distribution(frame).probabilities
+    assert members.shape == (len(frame), 8, 4)
+    assert members.min() > 0
+
+
+def test_resamples_do_not_depend_on_n_jobs():
+    models = (UncertaintyClassifier(LogisticRegression(), n_jobs=n, random_state=0) for n in (1, 2))
+    assert_allclose(*(model.fit(X, y).predict_uncertainty(X_new) for model in models), atol=1e-9)
+
+
+def test_a_member_that_returns_nan_is_named():
+    model = UncertaintyClassifier(BaggingClassifier(LogisticRegression())).fit(X, y)
+    model.estimator_.estimators_[6].coef_[:] = np.nan
+    with pytest.raises(ValueError, match="member 6"):
+        model.predict_uncertainty(X_new)
