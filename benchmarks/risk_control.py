@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from mapie.risk_control import BinaryClassificationController, BinaryRisk, abstention_rate
+from mapie.risk_control import BinaryRisk, MultiClassificationLTTController, abstention_rate
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
@@ -13,8 +13,9 @@ from sklearn.frozen import FrozenEstimator
 from benchmarks.report import table
 from sklearn_wuq import Empirical, RejectionClassifier, UncertaintyClassifier
 
-N_CALIBRATION, N_POPULATION, N_MODELS, N_TRIALS = 2000, 100_000, 5, 200
+N_CALIBRATION, N_POPULATION, N_MODELS, N_TRIALS = 2000, 100_000, 10, 200
 RISKS = (0.01, 0.03, 0.05, 0.1, 0.14, 0.3)
+MAPIE_TESTS = ("bonferroni_holm", "fixed_sequence")
 SELECTIVE_ERROR = BinaryRisk(
     risk_occurrence=lambda y, said: said != y,
     risk_condition=lambda y, said: ~np.isnan(said),
@@ -32,9 +33,8 @@ class Lookup(ClassifierMixin, BaseEstimator):
     def predict_distribution(self, X: np.ndarray) -> Empirical:
         return Empirical(self.proba_[X])
 
-    def abstaining(self, X: np.ndarray, threshold: float) -> np.ndarray:
-        proba = self.proba_[X[:, 0]]
-        return np.where(proba.min(axis=1) <= threshold, proba.argmax(axis=1), np.nan)
+    def predict_proba(self, X: np.ndarray) -> np.ndarray:
+        return self.proba_[X[:, 0]]
 
 
 def two_gaussians(n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -43,16 +43,20 @@ def two_gaussians(n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndar
     return rng.normal(size=(n, 2)) + np.c_[2 * y - 1, 0 * y], y
 
 
-def mapie_threshold(model: Lookup, X: np.ndarray, y: np.ndarray, risk: float) -> float:
-    controller = BinaryClassificationController(
-        model.abstaining,
-        SELECTIVE_ERROR,
-        risk,
+def mapie_threshold(model: Lookup, X: np.ndarray, y: np.ndarray, risk: float, test: str) -> float:
+    """Return MAPIE's threshold on TU, from 50 candidates between 10% and full coverage."""
+    controller = MultiClassificationLTTController(
+        model.predict_proba,
+        [SELECTIVE_ERROR],
+        [risk],
         best_predict_param_choice=abstention_rate,
-        list_predict_params=np.linspace(0.01, 0.5, 50)[:, None],
-    ).calibrate(X, y)
-    best = controller.best_predict_param
-    return -1.0 if best is None else float(np.ravel(best)[0])
+        list_predict_params=np.quantile(
+            model.predict_proba(X).max(axis=1), np.linspace(0, 0.9, 50)
+        ),
+        fwer_method=test,
+    )
+    best = controller.calibrate(X, y).best_predict_param
+    return -1.0 if best is None else 1 - best
 
 
 def trials(seed: int) -> Iterator[list[float]]:
@@ -66,10 +70,10 @@ def trials(seed: int) -> Iterator[list[float]]:
     for risk in RISKS:
         for _ in range(N_TRIALS):
             rows = rng.integers(len(y), size=(N_CALIBRATION, 1))
-            rejector = RejectionClassifier(FrozenEstimator(model), risk=risk).fit(
-                rows, y[rows[:, 0]]
-            )
-            thresholds = [rejector.threshold_, mapie_threshold(model, rows, y[rows[:, 0]], risk)]
+            labels = y[rows[:, 0]]
+            rejector = RejectionClassifier(FrozenEstimator(model), risk=risk).fit(rows, labels)
+            theirs = (mapie_threshold(model, rows, labels, risk, test) for test in MAPIE_TESTS)
+            thresholds = [rejector.threshold_, *theirs]
             counts = total.searchsorted(thresholds, side="right")
             best = np.flatnonzero(risks <= risk).max()
             yield [risk, best / len(y), *(counts / len(y)), *(risks[counts] > risk)]
@@ -79,6 +83,7 @@ def run() -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # Both warn when nothing can be certified.
         results = np.array([row for seed in range(N_MODELS) for row in trials(seed)])
-    header = ["risk", "best possible coverage", "ours", "MAPIE", "ours broken", "MAPIE broken"]
+    header = ["risk", "best possible coverage", "ours", "MAPIE, Holm", "MAPIE, sequence"]
+    header += ["broken: ours", "Holm", "sequence"]
     means = (results[results[:, 0] == risk].mean(axis=0) for risk in RISKS)
     table("Risk control at confidence 0.9", header, ([f"{m[0]:.2f}", *m[1:]] for m in means))

@@ -12,6 +12,8 @@ def as_table(X: Any) -> Any:
     """Return a CSR matrix or an array, of objects if the columns are mixed."""
     if sparse.issparse(X):
         return X.tocsr()
+    if hasattr(X, "iter_rows") and not all(dtype.is_numeric() for dtype in X.dtypes):
+        return np.array(X.rows(), dtype=object)  # polars finds no common dtype for dates.
     table = np.asarray(X)
     # NumPy would turn the numbers and NaN of a mixed list into text.
     return table if table.dtype.kind in "biufcO" else np.asarray(X, dtype=object)

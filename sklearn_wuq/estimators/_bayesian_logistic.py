@@ -39,7 +39,7 @@ class BayesianLogisticRegression(DistributionClassifier):
         Standard deviation of the zero-mean prior on each intercept and coefficient.
     standardize : bool, default=True
         A prior on coefficients presumes features of about unit scale. If True, a feature
-        whose spread is outside 0.2 to 10, or whose mean is more than 5 spreads from zero, has
+        whose spread is outside 0.2 to 5, or whose mean is more than 2 spreads from zero, has
         the prior on its standardised coefficient. If False, all are taken as they are.
     measure : str or callable, default="wasserstein"
         How a distribution becomes three numbers; see :func:`quantify`.

@@ -10,7 +10,7 @@ from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.model_selection import KFold
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from sklearn_wuq._nesting import transform, unwrap
+from sklearn_wuq._nesting import last_step, transform, unwrap
 from sklearn_wuq._rows import check_weights
 from sklearn_wuq.distributions import Empirical
 from sklearn_wuq.estimators._classifier import UncertaintyClassifier
@@ -21,6 +21,7 @@ from sklearn_wuq.measures._quantify import quantify
 from sklearn_wuq.measures._uncertainty import Uncertainty, check_kind
 from sklearn_wuq.metrics._ranking import accuracy_at_coverage, augrc, aurc, error_auroc
 from sklearn_wuq.metrics._tally import find_errors
+from sklearn_wuq.sources import find_family
 
 MEANS = {f"neg_mean_{kind}": kind for kind in Uncertainty._fields}
 NAMES = [
@@ -173,6 +174,12 @@ class UncertaintyScorer:
 
 def _assess_plain(model: Any, X: Any, y: np.ndarray, *, needs_members: bool) -> Assessment:
     if needs_members:
+        last = last_step(model)
+        if find_family(last) is None:
+            raise TypeError(
+                f"A fitted {type(last).__name__} has no members, so only its total uncertainty "
+                "can be scored. Cross-validate UncertaintyClassifier(model) instead."
+            )
         wrapper = UncertaintyClassifier(FrozenEstimator(model), random_state=0)
         return cross_fit(wrapper, X, y, KFold(2, shuffle=True, random_state=0).split(y), {}, None)
     proba = model.predict_proba(X)

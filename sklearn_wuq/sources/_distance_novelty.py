@@ -18,8 +18,8 @@ SAMPLE_ROWS = 2000
 N_PROTOTYPES = 48
 # Share of ordinary rows that stay below each threshold.
 ORDINARY = 0.998
-# No threshold is lower than this many standard deviations.
-LEAST_THRESHOLD = 1.5
+# The least thresholds, in standard deviations: beyond the range, and from a prototype.
+LEAST_THRESHOLDS = (1.5, 0.5)
 
 
 class DistanceNovelty:
@@ -64,7 +64,7 @@ class DistanceNovelty:
         # With few rows, the largest distance seen says little about the next one.
         margin = 1 + 2 / np.sqrt(len(gaps))
         usual = np.array([np.quantile(strays, ORDINARY), np.quantile(gaps, ORDINARY)])
-        self.thresholds = margin * np.maximum(usual, LEAST_THRESHOLD)[:, None]
+        self.thresholds = margin * np.maximum(usual, LEAST_THRESHOLDS)[:, None]
 
     def shares(self, X: Any) -> np.ndarray | None:
         """Return each row's share of ignorance: 0 up to a threshold, 1 from twice as far."""

@@ -38,7 +38,7 @@ def off_scale(X: Any, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     )
     is_constant = spread <= 1e-12 * np.abs(mean)
     spread[is_constant] = 1
-    is_off = (spread < 0.2) | (spread > 10) | (np.abs(mean) > 5 * spread)
+    is_off = (spread < 0.2) | (spread > 5) | (np.abs(mean) > 2 * spread)
     return np.where(is_off & is_dense, mean, 0), np.where(is_off, spread, 1)
 
 

@@ -21,8 +21,8 @@ Energy = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 # Rows per well-determined parameter from which the shift is enough, and negligible.
 NEARLY_NORMAL, NORMAL = 40, 150
-# Beyond this many rows times parameters, Monte Carlo would take minutes.
-LARGEST_SAMPLED = 1e7
+# Rows times parameters up to which Monte Carlo takes no time, and from which it takes minutes.
+CHEAP, TOO_COSTLY = 2000, 1e7
 N_CHAINS, WARM_UP, MOST_LEAPS = 64, 25, 24
 
 
@@ -44,7 +44,7 @@ def draw_posterior(posterior: LogisticPosterior, n_draws: int, rng: np.random.Ge
     determined = posterior.size - posterior.prior_precision * (root**2).sum()
     rows_each = posterior.weights.sum() / max(determined, 1e-12)
     work = len(posterior.weights) * posterior.size
-    if rows_each >= NEARLY_NORMAL or work > LARGEST_SAMPLED:
+    if (rows_each >= NEARLY_NORMAL and work > CHEAP) or work > TOO_COSTLY:
         points, method = normal_draws(n_draws, posterior.size, rng), "laplace"
         mean, covariance = np.zeros(posterior.size), root.T @ root
         if rows_each < NORMAL:  # Under the posterior, the energy's gradient averages to zero.
