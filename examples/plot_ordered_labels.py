@@ -3,9 +3,9 @@ Labels with an order
 ====================
 
 Grade the progression of diabetes (B. Efron, T. Hastie, I. Johnstone and R. Tibshirani) in four
-steps. Calling a severe case "slight" is worse than calling it "moderate". Given the order, the model
-predicts the grade of least expected distance, and total uncertainty is that distance. This
-usually trades some exact hits for smaller misses.
+steps. Calling a severe case "slight" is worse than calling it "moderate". Given the order, the
+model predicts the grade of least expected distance, and total uncertainty is that distance.
+This usually trades some exact hits for smaller misses.
 """
 
 import matplotlib.pyplot as plt
@@ -32,9 +32,7 @@ for ax, (title, measure) in zip(axes, measures.items(), strict=True):
         [abs(GRADES.index(a) - GRADES.index(b)) for a, b in zip(said, y_new, strict=True)]
     )
     total = model.predict_uncertainty(X_new).total.mean()
-    print(
-        f"{title}: {np.mean(steps > 0):.2f} wrong, {steps.mean():.2f} steps off, mean TU {total:.2f}"
-    )
+    print(f"{title}: {np.mean(steps > 0):.2f} wrong, {steps.mean():.2f} steps off, TU {total:.2f}")
     ConfusionMatrixDisplay.from_predictions(
         y_new, said, labels=GRADES, ax=ax, colorbar=False, cmap="Blues"
     )

@@ -1,6 +1,5 @@
 """The one place that looks through pipelines, searches and frozen estimators."""
 
-import copy
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -58,9 +57,12 @@ def transform(front: Sequence[Any], X: Any) -> Any:
 def unfitted_copy(model: Any) -> Any:
     """Return a copy to fit. Frozen parts stay fitted."""
     try:
-        return clone(model)
+        return clone(model, safe=False)
     except RuntimeError:  # CatBoost copies its list of cat_features, which clone refuses.
-        return copy.deepcopy(model)
+        # A deep copy is no way out: once fitted, copied and refitted, CatBoost can hang.
+        if isinstance(model, list | tuple):
+            return type(model)(map(unfitted_copy, model))
+        return type(model)(**{k: unfitted_copy(v) for k, v in model.get_params(deep=False).items()})
 
 
 def with_last_step(model: Any, change: Callable[[Any], Any]) -> Any:
@@ -88,15 +90,19 @@ def seed(model: Any, rng: np.random.RandomState, *, replace: bool = False) -> An
 def address(model: Any, params: dict[str, Any]) -> dict[str, Any]:
     """Name weights and groups as `model.fit` expects them when metadata routing is off.
 
-    Weights go to the last step. Groups go to a search that splits by them, if there is one.
+    Weights go to the last step. Groups go to a search that splits by them, and to our wrappers.
     """
     addressed = {k: v for k, v in params.items() if k not in ("sample_weight", "groups")}
-    prefix, groups = "", params.get("groups")
+    prefix, wanted = "", {}
     for layer in layers(model):
         if isinstance(layer, Pipeline):
             prefix += f"{layer.steps[-1][0]}__"
-        elif groups is not None and _splits_by_group(layer):
-            addressed[f"{prefix}groups"], groups = groups, None
+        elif _is_search(layer):
+            wanted[prefix] = bool(get_routing_for_object(layer.cv).consumes("split", ["groups"]))
+        elif hasattr(layer, "predict_uncertainty") and "estimator" in vars(layer):
+            wanted.setdefault(prefix, True)  # A search keeps the bare name for itself.
+    if params.get("groups") is not None:
+        addressed |= {f"{step}groups": params["groups"] for step in wanted if wanted[step]}
     if params.get("sample_weight") is not None:
         addressed[f"{prefix}sample_weight"] = params["sample_weight"]
     return addressed
@@ -106,11 +112,3 @@ def _is_search(model: Any) -> bool:
     # The searches' common base class is private; these are its parameters.
     names = ("estimator", "cv", "refit", "error_score")
     return all(name in getattr(model, "__dict__", ()) for name in names)
-
-
-def _splits_by_group(model: Any) -> bool:
-    if _is_search(model):
-        return bool(get_routing_for_object(model.cv).consumes("split", ["groups"]))
-    # Our own wrapper passes groups on to a search inside it.
-    wrapped = getattr(model, "estimator", None) if hasattr(model, "predict_uncertainty") else None
-    return wrapped is not None and any(map(_splits_by_group, layers(wrapped)))

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+MOST_CATEGORIES = 64
+
 
 def as_table(X: Any) -> Any:
     """Return a CSR matrix or an array, of objects if the columns are mixed."""
@@ -26,10 +28,19 @@ def is_missing(value: Any) -> bool:
 
 
 def numeric_columns(table: Any) -> np.ndarray:
-    """Return a mask of the columns whose cells can all be read as numbers."""
+    """Return a mask of the columns that hold numbers."""
     if table.dtype != object:
         return np.ones(table.shape[1], dtype=bool)
-    return np.array([_read_numbers(column) is not None for column in table.T], dtype=bool)
+    return np.array([_is_numeric(column) for column in table.T], dtype=bool)
+
+
+def _is_numeric(column: np.ndarray) -> bool:
+    values = _read_numbers(column)
+    if values is None or np.isnan(values).all():
+        return False
+    # Text that reads as a few different numbers is a code, and the next one may be "3+".
+    is_text = isinstance(column[np.isnan(values).argmin()], str)
+    return not is_text or len(np.unique(values)) > MOST_CATEGORIES
 
 
 def numbers(table: Any, columns: np.ndarray) -> np.ndarray:
@@ -43,7 +54,7 @@ def numbers(table: Any, columns: np.ndarray) -> np.ndarray:
         column = _read_numbers(table[:, index])
         if column is None:
             raise ValueError(
-                f"Column {index} held numbers during fit, but now holds text. "
+                f"The column at position {index} held numbers during fit, but now holds text. "
                 "Convert it to numbers, with NaN for missing values."
             )
         result[:, place] = column

@@ -1,9 +1,10 @@
 """Formulas for a finite set of members, on one cache-sized block of rows."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
+
+from sklearn_wuq._lazy import lazy
 
 # Cumulative weights this close are the same level: 0.1 + 0.2 must reach 0.3.
 SAME_LEVEL = 1e-12
@@ -21,7 +22,7 @@ class Members:
     weights: np.ndarray | None
     whole: int = 1
 
-    @cached_property
+    @lazy
     def values(self) -> np.ndarray:
         return self.amounts if self.whole == 1 else self.amounts * (1 / self.whole)
 

@@ -4,10 +4,9 @@
 source that is free to choose its probabilities loses nothing by choosing them on this grid.
 """
 
-from functools import cached_property
-
 import numpy as np
 
+from sklearn_wuq._lazy import lazy
 from sklearn_wuq.distributions._empirical import Empirical
 from sklearn_wuq.distributions._members import Members
 
@@ -27,8 +26,8 @@ class TickMembers(Empirical):
     def __init__(self, ticks: np.ndarray, classes: np.ndarray) -> None:
         self._ticks, self.classes, self.weights, self._rough = ticks, classes, None, False
 
-    @cached_property
-    def probabilities(self) -> np.ndarray:  # type: ignore[override]
+    @lazy
+    def probabilities(self) -> np.ndarray:
         return self._summary().values.transpose(1, 2, 0)
 
     def _summary(self) -> Members:

@@ -5,12 +5,10 @@ from typing import Any
 import numpy as np
 from sklearn.frozen import FrozenEstimator
 
-from sklearn_wuq._nesting import is_frozen, last_step, transform, unwrap
 from sklearn_wuq._rows import take_params, take_rows
 from sklearn_wuq.estimators._classifier import UncertaintyClassifier
 from sklearn_wuq.estimators._cross_fitting import units_and_strata
-from sklearn_wuq.sources._honest_rows import was_grown_on
-from sklearn_wuq.sources._smoothed_trees import SmoothedTrees
+from sklearn_wuq.estimators._frozen import never_learns, refuse_training_rows
 from sklearn_wuq.sources._training import RowsNeededError
 
 # A frozen model needs rows only to tune smoothing and novelty; a few hundred are enough.
@@ -27,18 +25,15 @@ def fit_and_hold_out(
     rng: np.random.RandomState,
 ) -> np.ndarray:
     """Fit `model` in place, and return the positions of the rows that it was not given."""
-    last = last_step(model)
-    wraps_frozen = isinstance(last, UncertaintyClassifier) and is_frozen(last.estimator)
     if _fits_without_rows(model):
         held = np.ones(len(y), dtype=bool)
     else:
-        if wraps_frozen or is_frozen(model):
+        if never_learns(model):
             share = 1 - min(TUNING_SHARE, TUNING_ROWS / len(y))
         held = _hold_out(y, groups, share, rng)
         taught = np.flatnonzero(~held)
         model.fit(take_rows(X, taught), y[taught], **take_params(params, len(y), taught))
-    if wraps_frozen or is_frozen(model):
-        _refuse_training_rows(model, X)
+    refuse_training_rows(model, X)
     return np.flatnonzero(held)
 
 
@@ -77,18 +72,3 @@ def _hold_out(y: np.ndarray, groups: Any, share: float, rng: np.random.RandomSta
             "calibration. Give more, or set a fixed threshold."
         )
     return held[unit]
-
-
-def _refuse_training_rows(model: Any, X: Any) -> None:
-    """Catch the one misuse that can be proved: a frozen forest given its own training rows."""
-    front, last = unwrap(model)
-    source = getattr(last, "_source", None)
-    if (
-        isinstance(source, SmoothedTrees)
-        and hasattr(source.model, "estimators_samples_")
-        and was_grown_on(source.ensemble, transform([*front, *last._front], X))
-    ):
-        raise ValueError(
-            "These are the rows that the frozen model was trained on, where it looks better than "
-            "it is. Fit the RejectionClassifier on held-out rows, or pass the model unfrozen."
-        )

@@ -11,22 +11,23 @@ from sklearn.utils.metadata_routing import MetadataRouter
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_wuq._nesting import is_frozen, last_step, seed, unfitted_copy, unwrap
-from sklearn_wuq._rows import check_weights, take_rows
+from sklearn_wuq._rows import take_rows
 from sklearn_wuq.estimators._base import DistributionClassifier
 from sklearn_wuq.estimators._default import default_model
 from sklearn_wuq.estimators._fitting import (
     all_or_nothing,
     check_count,
+    check_groups,
     check_labels,
     check_several_classes,
     copy_input_description,
-    given_weights,
     inherit_tags,
     inner_params,
     router_to,
+    row_weights,
 )
 from sklearn_wuq.estimators._members import own_members, refitted_members
-from sklearn_wuq.measures._quantify import MeasureLike, bind_measure, resolve_measure
+from sklearn_wuq.measures._quantify import MeasureLike, bind_measure, quantify, resolve_measure
 from sklearn_wuq.sources._distance_novelty import DistanceNovelty
 from sklearn_wuq.sources._novelty import DetectorNovelty
 from sklearn_wuq.sources._training import Training
@@ -92,8 +93,8 @@ class UncertaintyClassifier(MetaEstimatorMixin, DistributionClassifier):
     array([False, False,  True])
     """
 
-    # Weights also steer the tuning of smoothing.
-    __metadata_request__fit: ClassVar = {"sample_weight": True}
+    # Both also steer the tuning of smoothing.
+    __metadata_request__fit: ClassVar = {"groups": True, "sample_weight": True}
 
     def __init__(
         self,
@@ -131,8 +132,9 @@ class UncertaintyClassifier(MetaEstimatorMixin, DistributionClassifier):
         y : array-like of shape (n_samples,), default=None
             The labels.
         **params : dict
-            Passed to the wrapped model. `sample_weight` reaches a pipeline's last step, and
-            `groups` a search that splits by group.
+            Passed to the wrapped model. `sample_weight` reaches a pipeline's last step.
+            `groups` reaches a search that splits by group, and keeps the rows of a group from
+            vouching for each other while smoothing is tuned.
 
         Returns
         -------
@@ -142,19 +144,24 @@ class UncertaintyClassifier(MetaEstimatorMixin, DistributionClassifier):
         self._check_options()
         rng = check_random_state(self.random_state)
         model = self._unfitted_model(rng)
-        weights = np.ones(0)
+        weights, groups = np.ones(0), None
         if X is None and y is None and isinstance(model, FrozenEstimator):
             check_is_fitted(model)
         else:
-            y = check_labels(X, y)
-            weights = check_weights(given_weights(params), len(y)) if len(y) else weights
-            model.fit(X, y, **inner_params(self, model, params))
+            y, inner = check_labels(X, y), inner_params(self, model, params)
+            weights, groups = (
+                row_weights(len(y), params, inner),
+                check_groups(params.get("groups"), y),
+            )
+            model.fit(X, y, **inner)
 
         front, last = unwrap(model)
-        self.classes_ = _checked_classes(last)
+        self.classes_, frozen = _checked_classes(last), is_frozen(model)
         bind_measure(self.measure, self.classes_)
+        if frozen and y is not None:
+            weights = weights * _known_labels(y, self.classes_)
         training = Training(
-            self.n_members, self.smoothing, rng, is_frozen(model), front, X, y, weights
+            self.n_members, self.smoothing, rng, frozen, front, X, y, weights, groups
         )
         blend = self.estimator is None and self.smoothing == "auto"
         source = own_members(last, training, blend=blend) if self.method == "auto" else None
@@ -165,6 +172,9 @@ class UncertaintyClassifier(MetaEstimatorMixin, DistributionClassifier):
         self._novelty = self._fit_novelty(training)
         self.estimator_, self.smoothing_ = model, source.smoothing
         copy_input_description(self, model)
+        if X is not None and getattr(self.measure, "cost", None) is not None:
+            # A programme beyond the size limit should fail now, not at the first prediction.
+            quantify(self.predict_distribution(take_rows(X, slice(1))), self.measure)
         return self
 
     def _check_options(self) -> None:
@@ -246,6 +256,18 @@ def check_classifier(model: Any) -> None:
             f"{type(last).__name__} is a regressor; this uncertainty is about classes. "
             "Use the matching classifier."
         )
+
+
+def _known_labels(y: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Return a mask of the rows that can tune a frozen model: a new class cannot."""
+    known, given = set(classes.tolist()), set(y.tolist())
+    is_known = np.array([label in known for label in y.tolist()])
+    if not given >= known and is_known.mean() < 0.8:
+        raise ValueError(
+            f"y holds the labels {sorted(given - known)}, but the frozen model knows only "
+            f"{classes.tolist()}. Spell the labels as it was trained on them."
+        )
+    return is_known
 
 
 def _checked_classes(last: Any) -> np.ndarray:

@@ -10,7 +10,8 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from sklearn_wuq._nesting import address, last_step, unfitted_copy
 from sklearn_wuq._rows import take_params, take_rows
-from sklearn_wuq.estimators._fitting import check_labels, is_routing_enabled
+from sklearn_wuq.estimators._fitting import check_groups, check_labels, is_routing_enabled
+from sklearn_wuq.estimators._frozen import never_learns, refuse_training_rows
 from sklearn_wuq.estimators._functions import Assessment, assess
 from sklearn_wuq.estimators._wrapping import with_uncertainty
 from sklearn_wuq.measures._uncertainty import Uncertainty
@@ -66,6 +67,8 @@ def cross_val_uncertainty(
     y, params = check_labels(X, y), dict(params or {})
     groups = params.get("groups") if groups is None else groups
     model = with_uncertainty(estimator)
+    if never_learns(model):
+        refuse_training_rows(unfitted_copy(model).fit(X, y), X)
     if groups is not None:
         params["groups"] = groups
     if not is_routing_enabled():
@@ -98,9 +101,7 @@ def units_and_strata(y: np.ndarray, groups: Any) -> tuple[np.ndarray, np.ndarray
     rarity = counts.argsort(kind="stable").argsort()[labels]
     if groups is None:
         return np.arange(len(y)), rarity
-    if np.shape(groups) != y.shape:
-        raise ValueError(f"groups has shape {np.shape(groups)}; give one per row, {y.shape}.")
-    names, unit = np.unique(np.asarray(groups), return_inverse=True)
+    names, unit = np.unique(np.asarray(check_groups(groups, y)), return_inverse=True)
     stratum = np.full(len(names), len(counts))
     np.minimum.at(stratum, unit, rarity)
     return unit, stratum

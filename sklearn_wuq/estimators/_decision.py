@@ -67,6 +67,8 @@ def mark_rejected(labels: np.ndarray, accepted: np.ndarray, reject_label: Any) -
     dtype = np.promote_types(labels.dtype, marker.dtype) if are_alike else object
     if labels.dtype.kind == "f" and marker.dtype.kind in "iu":
         dtype = labels.dtype
+    elif labels.dtype == np.uint64:  # With a signed marker, NumPy would choose floats.
+        dtype = object
     marked = labels.astype(dtype)
     marked[~accepted] = reject_label
     return marked

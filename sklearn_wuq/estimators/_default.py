@@ -12,11 +12,10 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from sklearn_wuq._tables import as_table, numbers, numeric_columns, texts
+from sklearn_wuq._tables import MOST_CATEGORIES, as_table, numbers, numeric_columns, texts
 from sklearn_wuq.sources._blend import TREES_PER_MEMBER
 
 DEFAULT_MEMBERS = 25
-MOST_CATEGORIES = 64
 
 
 def default_model(n_members: int | None, n_jobs: int | None) -> Pipeline:
@@ -61,7 +60,12 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
     def _read(self, X: Any, *, reset: bool) -> Any:
         table = as_table(X)
-        if table.ndim == 1 and len(table) and isinstance(table[0], str):
+        if (
+            table.ndim == 1
+            and reset
+            and all(isinstance(cell, str) for cell in table[:9])
+            and len(table)
+        ):
             raise ValueError(
                 "The default model reads tables, not raw text. Wrap a pipeline instead, such as "
                 "UncertaintyClassifier(make_pipeline(TfidfVectorizer(), LogisticRegression()))."

@@ -14,7 +14,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from sklearn_wuq._nesting import address
-from sklearn_wuq._rows import count_rows
+from sklearn_wuq._rows import check_weights, count_rows
 from sklearn_wuq._tables import is_missing
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -67,6 +67,13 @@ def check_several_classes(classes: np.ndarray) -> None:
         raise ValueError(f"y holds only one class, {classes.tolist()}; at least two are needed.")
 
 
+def check_groups(groups: Any, y: np.ndarray) -> np.ndarray | None:
+    """Return one group per row, or None."""
+    if groups is not None and np.shape(groups) != y.shape:
+        raise ValueError(f"groups has shape {np.shape(groups)}; give one per row, {y.shape}.")
+    return None if groups is None else np.asarray(groups)
+
+
 def check_count(value: Any, name: str, least: int) -> None:
     """Refuse anything but an integer from `least` up."""
     if not isinstance(value, numbers.Integral) or value < least:
@@ -99,9 +106,11 @@ def inner_params(owner: Any, estimator: Any, params: dict[str, Any]) -> dict[str
     return address(estimator, params)
 
 
-def given_weights(params: dict[str, Any]) -> Any:
+def row_weights(n_rows: int, *params: dict[str, Any]) -> np.ndarray:
     """Return the row weights among fit parameters, also if addressed to a pipeline's step."""
-    return next((v for k, v in params.items() if k.split("__")[-1] == "sample_weight"), None)
+    found = (v for each in params for k, v in each.items() if k.split("__")[-1] == "sample_weight")
+    # No rows at all are for the model to refuse, in its usual words.
+    return check_weights(next(found, None), n_rows) if n_rows else np.ones(0)
 
 
 def copy_input_description(owner: Any, fitted: Any) -> None:

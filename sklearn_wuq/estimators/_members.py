@@ -36,16 +36,8 @@ def own_members(last: Any, training: Training, *, blend: bool = False) -> Source
     ensemble = source
     if is_made_of_trees(ensemble):
         source = SmoothedTrees(ensemble, training)
-    elif training.smoothing not in ("auto", None, 0):
-        raise ValueError(
-            f"A number as smoothing shrinks trees, and the members of {type(last).__name__} are "
-            "not plain trees. Leave smoothing at 'auto'."
-        )
-    return (
-        None
-        if training.smoothing == "auto" and _is_one_model(source, ensemble, training)
-        else source
-    )
+    is_one = training.smoothing == "auto" and _is_one_model(source, ensemble, training)
+    return None if is_one else source
 
 
 def refitted_members(
@@ -100,7 +92,7 @@ def _check_refittable(last: Any, frozen: bool) -> None:
 def _is_one_model(source: Source, ensemble: EnsembleSource, training: Training) -> bool:
     """Tell whether the members are all alike; refuse them if they only ever vote."""
     if isinstance(source, SmoothedTrees) and getattr(ensemble.model, "bootstrap", False):
-        return False
+        return source.n_members < 2
     votes_only = not all(hasattr(member, "predict_proba") for member in ensemble.members)
     total = aleatoric = epistemic = 0.0
     if training.X is not None:

@@ -20,13 +20,14 @@ from sklearn_wuq.estimators._cutoffs import count_for_coverage, count_for_risk, 
 from sklearn_wuq.estimators._decision import Decision, choose_reject_label, mark_rejected
 from sklearn_wuq.estimators._fitting import (
     all_or_nothing,
+    check_groups,
     check_labels,
     check_share,
     copy_input_description,
-    given_weights,
     inherit_tags,
     inner_params,
     router_to,
+    row_weights,
 )
 from sklearn_wuq.estimators._functions import (
     Assessment,
@@ -153,16 +154,15 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
             The fitted estimator.
         """
         self._check_options()
-        y, groups = check_labels(X, y), params.get("groups")
-        weights = check_weights(given_weights(params), len(y)) if len(y) else np.ones(0)
+        y, model = check_labels(X, y), ready_to_fit(self.estimator, self.measure, self.random_state)
+        inner = inner_params(self, model, params)
+        weights, groups = row_weights(len(y), params, inner), check_groups(params.get("groups"), y)
         if self.risk is not None and (weights != weights[:1]).any():
             raise ValueError(
                 "risk is certified on unweighted rows, so sample_weight cannot be used with it. "
                 "Fit a weighted model first and pass it in a FrozenEstimator, or use coverage."
             )
         rng = check_random_state(self.random_state)
-        model = ready_to_fit(self.estimator, self.measure, self.random_state)
-        inner = inner_params(self, model, params)
         # Rows exactly at a threshold are accepted if their fingerprint is at most this.
         self._tie_share = 1.0
         if self.threshold is not None:
@@ -217,6 +217,13 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         if self.risk is None:
             coverage = DEFAULT_COVERAGE if self.coverage is None else self.coverage
             count = count_for_coverage(weights[order], ends, coverage)
+            reached = weights[order][:count].sum() / weights.sum()
+            if abs(reached - coverage) > 0.05 + 2 * weights.max() / weights.sum():
+                message = (
+                    f"Coverage will be about {reached:.0%}, not {coverage:.0%}: many rows are "
+                    "identical and must get the same answer. Add features that tell them apart."
+                )
+                warnings.warn(message, UserWarning, stacklevel=4)
         else:
             expected = 1 - proba[labels[:, None] == classes]
             evidence = (labels != y)[order], expected[order], ends, self.risk, self.confidence

@@ -18,6 +18,7 @@ from sklearn_wuq.estimators._fitting import (
     inner_params,
     router_to,
 )
+from sklearn_wuq.estimators._frozen import refuse_training_rows
 from sklearn_wuq.estimators._functions import Assessment, assess
 from sklearn_wuq.estimators._wrapping import ready_to_fit, with_uncertainty
 from sklearn_wuq.measures._quantify import MeasureLike
@@ -28,7 +29,8 @@ class UncertaintyTransformer(MetaEstimatorMixin, TransformerMixin, BaseEstimator
     """Turn rows into their total, aleatoric and epistemic uncertainty.
 
     ``fit_transform(X, y)`` is cross-fitted, so it differs from ``fit(X, y).transform(X)``:
-    no row's own label reaches its columns.
+    no row's own label reaches its columns. A frozen model cannot be cross-fitted, so it must
+    be given rows that it was not trained on.
 
     Parameters
     ----------
@@ -130,6 +132,7 @@ class UncertaintyTransformer(MetaEstimatorMixin, TransformerMixin, BaseEstimator
         """
         y = check_labels(X, y)
         self.fit(X, y, **params)
+        refuse_training_rows(self.estimator_, X)
         model = ready_to_fit(self.estimator, self.measure, self.random_state)
         folds, inner = split(self.cv, X, y, params.get("groups")), inner_params(self, model, params)
         return self._columns(cross_fit(model, X, y, folds, inner, self.n_jobs, self.classes_))

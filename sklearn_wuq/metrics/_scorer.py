@@ -69,7 +69,8 @@ def make_uncertainty_scorer(
     -----
     A plain classifier's total uncertainty comes from its own `predict_proba`. The other kinds
     need members, so it must be an ensemble or a Bayesian model; it is then frozen and wrapped,
-    and each half of the scored rows is tuned on the other.
+    and each half of the scored rows is tuned on the other. That tuning repeats on every call,
+    which blurs `permutation_importance`: wrap the model yourself for that.
 
     Examples
     --------
@@ -173,6 +174,8 @@ class UncertaintyScorer:
 
 
 def _assess_plain(model: Any, X: Any, y: np.ndarray, *, needs_members: bool) -> Assessment:
+    proba = model.predict_proba(X)
+    uncertainty = quantify(Empirical(proba[:, None]))
     if needs_members:
         last = last_step(model)
         if find_family(last) is None:
@@ -180,7 +183,8 @@ def _assess_plain(model: Any, X: Any, y: np.ndarray, *, needs_members: bool) -> 
                 f"A fitted {type(last).__name__} has no members, so only its total uncertainty "
                 "can be scored. Cross-validate UncertaintyClassifier(model) instead."
             )
-        wrapper = UncertaintyClassifier(FrozenEstimator(model), random_state=0)
-        return cross_fit(wrapper, X, y, KFold(2, shuffle=True, random_state=0).split(y), {}, None)
-    proba = model.predict_proba(X)
-    return Assessment(np.ravel(model.predict(X)), proba, quantify(Empirical(proba[:, None])))
+        wrapper = UncertaintyClassifier(FrozenEstimator(model), novelty=None, random_state=0)
+        halves = KFold(2, shuffle=True, random_state=0).split(y)
+        parts = cross_fit(wrapper, X, y, halves, {}, None).uncertainty
+        uncertainty = parts._replace(total=uncertainty.total)
+    return Assessment(np.ravel(model.predict(X)), proba, uncertainty)

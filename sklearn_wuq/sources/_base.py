@@ -23,7 +23,7 @@ class Source(ABC):
     # Sets the size of blocks. A Dirichlet row counts as two members.
     n_members = 2
 
-    def __init__(self, model: Any, training: Training) -> None:
+    def __init__(self, model: Any, training: Training | None = None) -> None:
         self.model = model
         self.classes = np.asarray(model.classes_)
 

@@ -23,6 +23,7 @@ SPREAD = 1.5
 FLOOR = 0.01
 KERNEL_ROWS = 20_000
 TUNING_MEMBERS = 8
+GROUP_FOLDS = 5
 
 
 class Blend(SmoothedTrees):
@@ -60,7 +61,7 @@ class Blend(SmoothedTrees):
 
     def _fit_kernel(self, honest: HonestRows, targets: np.ndarray, training: Training) -> KernelFit:
         table = as_table(training.features)
-        pool = training.originals[training.weights[training.originals] > 0]
+        pool = training.usable
         rows = np.union1d(pool[some_rows(len(pool), KERNEL_ROWS)], honest.rows)
         table, weights = table[rows], training.weights[rows]
         self.columns = varied_columns(table)
@@ -72,7 +73,9 @@ class Blend(SmoothedTrees):
         self.scale = np.where(is_indicator, (high - low) / 2, spread)
         self.length = np.sqrt(((spread / self.scale) ** 2).sum()) or 1.0
         points, checked = self._standardize(values), rows.searchsorted(honest.rows)
-        return fit_kernel_ridge(points, targets[rows], weights / weights.mean(), checked)
+        is_grouped = len(np.unique(training.units[rows])) < len(rows)
+        folds = training.folds(GROUP_FOLDS)[rows] if is_grouped else None
+        return fit_kernel_ridge(points, targets[rows], weights / weights.mean(), checked, folds)
 
     def _standardize(self, values: np.ndarray) -> np.ndarray:
         """Put missing values at the centre, and pull in heavy tails."""

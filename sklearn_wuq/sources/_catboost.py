@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy.special import log_expit
 
 from sklearn_wuq.distributions import Empirical
 from sklearn_wuq.sources._base import Source, from_logits
@@ -17,6 +18,7 @@ class CatBoostSource(Source):
     def __init__(self, model: Any, training: Training) -> None:
         super().__init__(model, training)
         self.n_members = training.n_members or 10
+        self.is_one_vs_all = model.get_all_params()["loss_function"] == "MultiClassOneVsAll"
         if model.tree_count_ <= 2 * self.n_members:
             raise ValueError(
                 f"{self.n_members} virtual members need more than {2 * self.n_members} trees, and "
@@ -33,7 +35,7 @@ class CatBoostSource(Source):
         logits = self.model.virtual_ensembles_predict(
             X, prediction_type="VirtEnsembles", virtual_ensembles_count=self.n_members
         )
-        return np.asarray(logits, dtype=np.float64)
+        return log_expit(logits) if self.is_one_vs_all else np.asarray(logits, dtype=np.float64)
 
     def expand(self, codes: np.ndarray) -> Empirical:
         return from_logits(codes.transpose(2, 0, 1).copy(), self.classes)

@@ -18,12 +18,12 @@ SAMPLE_ROWS = 2000
 N_PROTOTYPES = 48
 # Share of ordinary rows that stay below each threshold.
 ORDINARY = 0.998
-# The least thresholds, in standard deviations: beyond the range, and from a prototype.
-LEAST_THRESHOLDS = (1.5, 0.5)
+# The least thresholds, in standard deviations: below the range, above it, from a prototype.
+LEAST_THRESHOLDS = (1.5, 1.5, 0.5)
 
 
 class DistanceNovelty:
-    """Two distances, each against a threshold set by how far ordinary rows stray.
+    """Distances, each against a threshold set by how far ordinary rows stray.
 
     Distance beyond the range of the training values catches one wild feature among many.
     Distance to the nearest of a few prototypes catches gaps and strange combinations.
@@ -42,20 +42,22 @@ class DistanceNovelty:
             return ordered[np.clip(rank, 0, np.maximum(present - 1, 0)), np.arange(len(present))]
 
         # A column in which only a few rows differ says too little about its range.
-        few = np.minimum(present // 50, 10)
+        few = np.clip(present // 50, 1, 10)
         kept = ranked(present - 1 - few) > ranked(few)
         second_low, second_high = ranked(1)[kept], ranked(present - 2)[kept]
         bulk_low, bulk_high = ranked(present // 50)[kept], ranked(present - 1 - present // 50)[kept]
         self.columns, sample = self.columns[kept], sample[:, kept]
         self.low, self.high = column_ranges(table, self.columns)
         self.centre, spread = centre_and_spread(sample)
-        # The longer a tail, the farther the next ordinary row may overshoot it.
-        self.below = np.maximum(spread, (bulk_low - self.low) / 1.5)
-        self.above = np.maximum(spread, (self.high - bulk_high) / 1.5)
         self.scale = np.maximum(spread, (self.high - self.low) / 6)
+        self.tails = _tails(spread, bulk_low - self.low, self.high - bulk_high)
 
         # Against the second most extreme values, each row is in effect left out.
-        strays = self._beyond(sample - sample.clip(second_low, second_high))
+        trimmed = sample.clip(second_low, second_high)
+        tails = _tails(
+            centre_and_spread(trimmed)[1], bulk_low - second_low, second_high - bulk_high
+        )
+        strays = _beyond(sample - trimmed, tails)
         # One half of the sample stands in for new rows against the other.
         points = (sample - self.centre) / self.scale
         first, second = np.array_split(points, 2)
@@ -63,7 +65,7 @@ class DistanceNovelty:
         self.prototypes = _spread_out(np.nan_to_num(points))
         # With few rows, the largest distance seen says little about the next one.
         margin = 1 + 2 / np.sqrt(len(gaps))
-        usual = np.array([np.quantile(strays, ORDINARY), np.quantile(gaps, ORDINARY)])
+        usual = np.r_[np.quantile(strays, ORDINARY, axis=1), np.quantile(gaps, ORDINARY)]
         self.thresholds = margin * np.maximum(usual, LEAST_THRESHOLDS)[:, None]
 
     def shares(self, X: Any) -> np.ndarray | None:
@@ -76,16 +78,23 @@ class DistanceNovelty:
     def _shares(self, table: Any) -> list[np.ndarray]:
         values = numbers(table, self.columns)
         points = np.minimum(np.maximum(values, self.low), self.high)
-        beyond = self._beyond(values - points)
+        beyond = _beyond(values - points, self.tails)
         points -= self.centre
         points /= self.scale
-        ratio = (np.array([beyond, _gap(points, self.prototypes)]) / self.thresholds).max(axis=0)
+        ratio = (np.array([*beyond, _gap(points, self.prototypes)]) / self.thresholds).max(axis=0)
         return [(ratio - 1).clip(0, 1) ** 2]
 
-    def _beyond(self, overshoot: np.ndarray) -> np.ndarray:
-        with np.errstate(over="ignore"):
-            units = np.fmax(np.maximum(overshoot / self.above, overshoot / -self.below), 0)
-            return np.sqrt(np.einsum("rd,rd->r", units, units))  # fmax has dropped NaN.
+
+def _tails(spread: np.ndarray, below: np.ndarray, above: np.ndarray) -> np.ndarray:
+    """Return the unit of overshoot on each side: the longer a tail, the more is ordinary."""
+    return np.maximum(np.maximum(spread, 1e-300), np.array([below, above]) / 1.5)
+
+
+def _beyond(overshoot: np.ndarray, tails: np.ndarray) -> np.ndarray:
+    """Return each row's distance below the range, and above it."""
+    with np.errstate(over="ignore"):
+        below, above = np.fmin(overshoot, 0) / tails[0], np.fmax(overshoot, 0) / tails[1]
+        return np.sqrt([np.einsum("rd,rd->r", side, side) for side in (below, above)])
 
 
 def _gap(points: np.ndarray, prototypes: np.ndarray) -> np.ndarray:

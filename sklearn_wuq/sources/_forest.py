@@ -15,7 +15,7 @@ from sklearn_wuq.sources._training import Training
 class ForestSource(EnsembleSource):
     """The trees of a forest, walked after one validation for all of them."""
 
-    def __init__(self, model: Any, training: Training) -> None:
+    def __init__(self, model: Any, training: Training | None = None) -> None:
         super().__init__(model, training)
         self.allows_nan = get_tags(model).input_tags.allow_nan
 

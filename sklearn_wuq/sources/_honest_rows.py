@@ -15,9 +15,10 @@ from sklearn_wuq.sources._nodes import Nodes
 from sklearn_wuq.sources._training import Training
 
 TUNING_ROWS = 1000
+FEWEST_UNSEEN = 10
 STAND_IN_TREES = 16
 STAND_IN_FOLDS = 3
-STAND_IN_ROWS = 300
+STAND_IN_UNITS = 500
 
 
 class HonestRows(NamedTuple):
@@ -34,18 +35,21 @@ class HonestRows(NamedTuple):
 def find_honest_rows(ensemble: EnsembleSource, nodes: Nodes, training: Training) -> HonestRows:
     """Use out-of-bag or held-out rows where that is provably sound, and stand-in trees if not."""
     X, y = training.features, training.class_indices(ensemble.classes)
-    usable = np.flatnonzero(training.weights > 0)
-    rows = usable[some_rows(len(usable), TUNING_ROWS)]
-    leaves = ensemble.leaves(take_rows(X, rows)).T + nodes.roots
+    rows = training.usable[some_rows(len(training.usable), TUNING_ROWS)]
     bags = getattr(ensemble.model, "estimators_samples_", None)
     if bags is not None:
         first_leaves = ensemble.leaves(X, 1)[0]
         if _grew_from(ensemble, first_leaves, bags[0]):
-            unseen = np.array([np.bincount(bag, minlength=len(y))[rows] == 0 for bag in bags]).T
-            kept = unseen.any(axis=1)
-            if unseen.sum(axis=1).mean() >= 10 and len(training.originals) == len(y):
-                return HonestRows(nodes, rows[kept], leaves[kept], unseen[kept])
+            units = training.units
+            unseen = np.array(
+                [np.bincount(units[b], minlength=len(y))[units[rows]] == 0 for b in bags]
+            )
+            if unseen.sum(axis=0).mean() >= FEWEST_UNSEEN:
+                kept = unseen.any(axis=0)
+                leaves = ensemble.leaves(take_rows(X, rows[kept])).T + nodes.roots
+                return HonestRows(nodes, rows[kept], leaves, unseen.T[kept])
         elif training.frozen and _surplus(ensemble, first_leaves).min() < 0:
+            leaves = ensemble.leaves(take_rows(X, rows)).T + nodes.roots
             misses = (nodes.fractions[leaves, y[rows, None]] == 0).mean(axis=1)
             if misses.max() > _most_misses_of_a_training_row(bags):
                 return HonestRows(nodes, rows, leaves, np.ones(leaves.shape, dtype=bool))
@@ -53,11 +57,22 @@ def find_honest_rows(ensemble: EnsembleSource, nodes: Nodes, training: Training)
 
 
 def was_grown_on(ensemble: EnsembleSource, X: Any) -> bool:
-    """Tell whether `X` is, row for row, what an ensemble of trees was trained on."""
-    bag = ensemble.model.estimators_samples_[0]
-    tree = last_step(ensemble.members[0]).tree_
+    """Tell whether `X` holds, beyond doubt, the rows that an ensemble of trees was trained on."""
+    bags, leaves = ensemble.model.estimators_samples_, ensemble.leaves(X, 20)
+    trees = [last_step(member).tree_ for member in ensemble.members[:20]]
     # A few large leaves could match by chance.
-    return tree.n_leaves >= 10 and _grew_from(ensemble, ensemble.leaves(X, 1)[0], bag)
+    if trees[0].n_leaves >= 10 and _grew_from(ensemble, leaves[0], bags[0]):
+        return True
+    # In any order, they reach every leaf that was made for one row. Twice as many new rows
+    # would miss over a twentieth of those.
+    reached = np.concatenate(
+        [
+            np.bincount(found, minlength=tree.node_count)[tree.n_node_samples == 1] > 0
+            for tree, found in zip(trees, leaves, strict=True)
+        ]
+    )
+    is_comparable = count_rows(X) <= 2 * bags[0].max() and len(reached) >= 200
+    return bool(is_comparable and reached.mean() > 0.99)
 
 
 def _grew_from(ensemble: EnsembleSource, first_leaves: np.ndarray, bag: np.ndarray) -> bool:
@@ -87,11 +102,12 @@ def _from_stand_ins(ensemble: EnsembleSource, training: Training, y: np.ndarray)
     X = training.features_for_fitting()
     template = last_step(ensemble.members[0])
     rng = np.random.RandomState(0)
-    usable = rng.permutation(training.originals[training.weights[training.originals] > 0])
+    usable = rng.permutation(training.usable)
+    fold_of = training.folds(STAND_IN_FOLDS)[usable]
     trees, folds, blocks = [], [], []
-    for fold in np.array_split(usable, min(STAND_IN_FOLDS, len(usable))):
-        taught = np.setdiff1d(usable, fold) if len(usable) > 1 else usable
-        folds.append(fold[:TUNING_ROWS])
+    for fold in np.unique(fold_of):
+        taught = np.sort(usable[fold_of != fold]) if len(usable) > 1 else usable
+        folds.append(usable[fold_of == fold][:TUNING_ROWS])
         X_taught, X_held = take_rows(X, taught), take_rows(X, folds[-1])
         for _ in range(STAND_IN_TREES):
             weights = training.weights[taught] / training.weights[taught].mean()
@@ -100,7 +116,7 @@ def _from_stand_ins(ensemble: EnsembleSource, training: Training, y: np.ndarray)
             tree = clone(template).set_params(random_state=rng.randint(2**31), class_weight=None)
             trees.append(tree.fit(X_taught, y[taught], sample_weight=weights))
         blocks.append(np.array([tree.apply(X_held) for tree in trees[-STAND_IN_TREES:]]).T)
-        if sum(map(len, folds)) >= STAND_IN_ROWS:
+        if len(np.unique(training.units[np.concatenate(folds)])) >= STAND_IN_UNITS:
             break
     nodes = Nodes(trees, len(ensemble.classes))
     roots = nodes.roots.reshape(len(blocks), -1)

@@ -4,8 +4,11 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.pipeline import Pipeline
 
+from sklearn_wuq._nesting import seed
 from sklearn_wuq._rows import count_rows, some_rows, take_rows
+from sklearn_wuq._tables import as_table
 from sklearn_wuq.distributions import Dirichlet, Distribution, Empirical
 
 # Something of the model always remains, so that the most likely class never changes.
@@ -16,21 +19,25 @@ class DetectorNovelty:
     """Shares of ignorance from any scikit-learn outlier detector."""
 
     def __init__(self, detector: Any, X: Any, rng: np.random.RandomState) -> None:
-        self.detector = clone(detector)
-        options = self.detector.get_params(deep=False)
-        if options.get("novelty") is False:  # LocalOutlierFactor scores new rows only with this.
-            self.detector.set_params(novelty=True)
-        if options.get("random_state", 0) is None:
-            self.detector.set_params(random_state=rng.randint(2**31 - 1))
-        self.detector.fit(X, None)
-        scores = -self.detector.decision_function(take_rows(X, some_rows(count_rows(X), 5000)))
+        self.detector = seed(clone(detector), rng)
+        # LocalOutlierFactor scores new rows only with this switch.
+        names = [name for name in detector.get_params() if name.split("__")[-1] == "novelty"]
+        self.detector.set_params(**dict.fromkeys(names, True)).fit(self._input(X), None)
+        scores = self._scores(take_rows(X, some_rows(count_rows(X), 5000)))
         typical, rare = np.quantile(scores, [0.5, 0.99])
         # Detectors' own cut-offs flag up to half of the training rows.
         self.start = max(rare, 0.0)
         self.width = max((self.start - typical) / 2, 1e-12)
 
     def shares(self, X: Any) -> np.ndarray:
-        return ((-self.detector.decision_function(X) - self.start) / self.width).clip(0, 1)
+        return ((self._scores(X) - self.start) / self.width).clip(0, 1)
+
+    def _scores(self, X: Any) -> np.ndarray:
+        return -self.detector.decision_function(self._input(X))
+
+    def _input(self, X: Any) -> Any:
+        # LocalOutlierFactor warns about a frame's names; only a pipeline can have use for them.
+        return X if isinstance(self.detector, Pipeline) else as_table(X)
 
 
 def with_ignorance(distribution: Distribution, shares: np.ndarray) -> Distribution:

@@ -17,6 +17,10 @@ from sklearn_wuq.sources._training import Training
 
 STRENGTHS = (1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0)
 POWERS = (1.0, 1.5, 2.25, 3.5, 6.0)
+# Clean labels show in the tuning as the weakest shrinkage together with a high power: held-out
+# errors then happen only where the trees are split. The pull fades out along those powers.
+MOST_PULL = 0.5
+PULLS = {1.0: MOST_PULL, 1.5: MOST_PULL, 2.25: MOST_PULL / 2}
 
 
 class SmoothedTrees(Source):
@@ -33,7 +37,7 @@ class SmoothedTrees(Source):
         self.classes, self.n_members = ensemble.classes, ensemble.n_members
         nodes = Nodes([unwrap(member)[1] for member in ensemble.members], len(self.classes))
         self.roots = nodes.roots
-        self.power: float | None = None
+        self.power, self.pull = 1.0, 0
         if training.smoothing == "auto":
             self._tune(nodes, find_honest_rows(ensemble, nodes, training), training)
         else:
@@ -41,13 +45,12 @@ class SmoothedTrees(Source):
             self.table = nodes.shrunk(self.smoothing or 0)
 
     def _tune(self, nodes: Nodes, honest: HonestRows, training: Training) -> None:
-        strength, power = choose_smoothing(
-            honest, training, self.classes, POWERS if honest.is_faithful else (1.0,)
-        )
+        strength, power = choose_smoothing(honest, training, self.classes, POWERS)
+        self.power = power if honest.is_faithful else 1.0
         self.smoothing = strength * nodes.row_weight
-        is_noisy = strength > STRENGTHS[0]  # The weakest shrinkage wins where there is no noise.
-        self.power = power if is_noisy else None
-        table, total = nodes.shrunk(self.smoothing), TICKS // 2 if is_noisy else TICKS
+        share = MOST_PULL if strength > STRENGTHS[0] else PULLS.get(power, 0.0)
+        self.pull = int(share * TICKS)
+        table, total = nodes.shrunk(self.smoothing), TICKS - self.pull
         self.table = map_blocks(
             lambda rows: [to_ticks(rows, total)], table, values_per_row=len(self.classes)
         )[0]
@@ -68,9 +71,9 @@ class SmoothedTrees(Source):
         values = np.ascontiguousarray(found.transpose(2, 0, 1))
         if values.dtype == np.float64:  # The user's own smoothing is followed to the last bit.
             return Empirical._trusted(values.transpose(1, 2, 0), None, self.classes)
-        if self.power is not None:
+        if self.pull:
             consensus = _sharpen(np.einsum("krm->rk", values, dtype=np.float64), self.power)
-            values += to_ticks(consensus, TICKS // 2).T[..., None]
+            values += to_ticks(consensus, self.pull).T[..., None]
         return TickMembers(values, self.classes)
 
 
@@ -93,7 +96,7 @@ def choose_smoothing(
     scores: dict[tuple[float, float], float] = {}
     for strength, mean in zip(STRENGTHS, means, strict=True):
         for power in powers:
-            errors = (mean + _sharpen(mean, power)) / 2 - truth
+            errors = mean + MOST_PULL * (_sharpen(mean, power) - mean) - truth
             scores[strength, power] = np.einsum("rk,rk,r->", errors, errors, weights)
     return min(scores, key=scores.__getitem__)
 

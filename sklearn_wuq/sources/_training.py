@@ -1,14 +1,14 @@
 """What a source may use while it is being built."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from sklearn.pipeline import make_pipeline
 
+from sklearn_wuq._lazy import lazy
 from sklearn_wuq._nesting import transform, unfitted_copy
-from sklearn_wuq._tables import fingerprints
+from sklearn_wuq.sources._copies import find_copies
 
 
 class RowsNeededError(ValueError):
@@ -27,8 +27,9 @@ class Training:
     X: Any
     y: np.ndarray | None
     weights: np.ndarray
+    groups: np.ndarray | None
 
-    @cached_property
+    @lazy
     def features(self) -> Any:
         """The rows as the last step sees them when it predicts."""
         if self.X is None:
@@ -50,27 +51,34 @@ class Training:
         return make_pipeline(*map(unfitted_copy, self.front)).fit_transform(self.X, self.y)
 
     def class_indices(self, classes: np.ndarray) -> np.ndarray:
-        """Return the labels as positions in `classes`."""
+        """Return the labels as positions in `classes`. An unknown label has no weight."""
         labels, inverse = np.unique(np.asarray(self.y), return_inverse=True)
         place = {label: index for index, label in enumerate(classes.tolist())}
-        if unknown := [label for label in labels.tolist() if label not in place]:
-            raise ValueError(
-                f"y holds the labels {unknown}, but the frozen model knows only {list(place)}. "
-                "Spell the labels as it was trained on them, or leave those rows out."
-            )
-        return np.array([place[label] for label in labels.tolist()])[inverse]
+        return np.array([place.get(label, 0) for label in labels.tolist()])[inverse]
 
-    @cached_property
-    def originals(self) -> np.ndarray:
-        """Positions of the rows without their copies, if the data was oversampled; else of all.
+    @lazy
+    def copies(self) -> np.ndarray:
+        """A number for each row, which it shares with its copies."""
+        return find_copies(self.features, np.asarray(self.y))
 
-        A copy of a training row is no test of a model. Rows that repeat because features are
-        discrete do not count as copies: their labels disagree, or there are few distinct ones.
-        """
-        y = np.asarray(self.y)
-        _, first, twin = np.unique(fingerprints(self.X), return_index=True, return_inverse=True)
-        n_copies = len(y) - len(first)
-        n_conflicts = np.count_nonzero(y != y[first][twin])
-        if len(first) >= 50 and n_copies > 0.2 * len(y) and n_conflicts < 0.01 * n_copies:
-            return np.sort(first)
-        return np.arange(len(y))
+    @lazy
+    def units(self) -> np.ndarray:
+        """A number for each row's group, or its copies. Rows of one unit cannot test each other."""
+        if self.groups is not None:
+            _, units = np.unique(self.groups, return_inverse=True)
+            if len(np.unique(units[self.usable])) >= 3:
+                return units
+        return self.copies
+
+    @lazy
+    def usable(self) -> np.ndarray:
+        """Positions of the rows that have weight, without their copies."""
+        rows = np.flatnonzero(self.weights)
+        return rows[np.sort(np.unique(self.copies[rows], return_index=True)[1])]
+
+    def folds(self, n_folds: int) -> np.ndarray:
+        """Return a fold for each row, at random but with every unit whole."""
+        present = np.random.default_rng(0).permutation(np.unique(self.units[self.usable]))
+        fold = np.zeros(self.units.max() + 1, dtype=np.intp)
+        fold[present] = np.arange(len(present)) % n_folds
+        return fold[self.units]

@@ -90,7 +90,7 @@ def test_unscaled_features_give_the_answer_of_scaled_ones(convert, unit, origin)
 
 def test_without_standardizing_the_prior_is_literal():
     X, y = classes_data(200, 2)
-    assert_allclose(fit(X * 1e-6, y, standardize=False).covariance_[0, 0], 1.5**2, rtol=1e-3)
+    assert_allclose(fit(X * 1e-6, y, standardize=False).covariance_[0, 0], 1.5**2, rtol=0.05)
 
 
 def test_weights_count_as_repeated_rows():

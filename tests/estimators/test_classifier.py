@@ -159,6 +159,11 @@ def test_measures_and_their_options_can_be_searched():
         ({"novelty": True}, y, "novelty must"),
         ({"n_members": 1}, y, "n_members must"),
         ({"measure": Wasserstein(order=[0, 1])}, y, "missing from order"),
+        (
+            {"estimator": forest(), "measure": Wasserstein(cost=1 - np.eye(40))},
+            np.arange(300) % 40,
+            "limit",
+        ),
     ],
 )
 def test_bad_input_is_refused_and_nothing_answers(options, labels, message):

@@ -94,6 +94,15 @@ def test_the_default_reads_mixed_frames_in_any_spelling():
         model.predict(frame.assign(size="large"))
 
 
+def test_codes_that_look_like_numbers_are_categories():
+    frame = pd.DataFrame({"children": np.array(["0", "1"])[y], "note": None})
+    model = UncertaintyClassifier(n_members=4, random_state=0).fit(frame, y)
+    known, new = model.predict_uncertainty(
+        pd.DataFrame({"children": ["1", "3+"], "note": "?"})
+    ).total
+    assert known < 0.05 < new
+
+
 def test_the_default_points_raw_text_to_a_pipeline():
     with pytest.raises(ValueError, match="TfidfVectorizer"):
         UncertaintyClassifier().fit(["good film", "bad film"], [1, 0])

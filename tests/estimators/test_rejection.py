@@ -11,7 +11,14 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from sklearn_wuq import Empirical, RejectionClassifier, UncertaintyClassifier, decide
+from sklearn_wuq import (
+    Empirical,
+    RejectionClassifier,
+    UncertaintyClassifier,
+    UncertaintyTransformer,
+    cross_val_uncertainty,
+    decide,
+)
 from sklearn_wuq.estimators._cutoffs import count_for_risk
 from sklearn_wuq.metrics import make_uncertainty_scorer, rejection_report
 from tests.helpers import forest, mixed_frame, preprocess, two_gaussians
@@ -148,8 +155,20 @@ def test_rows_that_tune_a_frozen_forest_do_not_certify():
 
 @pytest.mark.parametrize("model", [forest(), UncertaintyClassifier(n_members=8)])
 def test_a_frozen_forest_s_training_rows_are_refused(model):
+    frozen = FrozenEstimator(clone(model).fit(X, y))
+    both = np.r_[X_new[:500], X[:0:-1]], np.r_[y_new[:500], y[:0:-1]]
+    for use in (RejectionClassifier(frozen).fit, UncertaintyTransformer(frozen).fit_transform):
+        for rows in [(X, y), both]:
+            with pytest.raises(ValueError, match="held-out rows"):
+                use(*rows)
     with pytest.raises(ValueError, match="held-out rows"):
-        RejectionClassifier(FrozenEstimator(clone(model).fit(X, y)), risk=0.05).fit(X, y)
+        cross_val_uncertainty(frozen, X, y)
+    assert RejectionClassifier(frozen).fit(X_new[:2900], y_new[:2900]).threshold_ > 0
+
+
+def test_identical_rows_that_spoil_the_coverage_are_reported():
+    with pytest.warns(UserWarning, match="about 50%, not 60%"):
+        RejectionClassifier(FROZEN, coverage=0.6).fit([SURE, NOISY] * 100, y[:200])
 
 
 def test_a_search_does_not_reward_abstaining():

@@ -113,6 +113,7 @@ def test_no_default_gives_a_split_that_says_nothing(model, method):
         ),
         (BaggingClassifier(RidgeClassifier()), "real probabilities"),
         (BaggingClassifier(KNeighborsClassifier(1)), "real probabilities"),
+        (FrozenEstimator(forest(1).fit(X, y)), "members that differ"),
         (DummyClassifier(strategy="uniform"), "same on every resample"),
         (VotingClassifier(VOTERS), "voting='soft'"),
     ],

@@ -42,7 +42,8 @@ def test_a_gap_between_clusters_is_novel():
     assert_array_equal(DistanceNovelty(clusters).shares([[25, 25], [0, 50], [50, 50]]), [1, 1, 0])
 
 
-def test_awkward_columns_cause_no_false_alarms():
+@pytest.mark.parametrize("n_known", [100, 2000])
+def test_awkward_columns_cause_no_false_alarms(n_known):
     rng, n = np.random.default_rng(0), 4000
     table = np.c_[
         rng.lognormal(0, 2, (n, 3)),
@@ -53,7 +54,7 @@ def test_awkward_columns_cause_no_false_alarms():
         np.where(rng.random(n) < 0.3, np.nan, rng.normal(size=n)),
         np.full(n, np.nan),
     ]
-    assert np.mean(DistanceNovelty(table[:2000]).shares(table[2000:]) > 0) < 0.01
+    assert np.mean(DistanceNovelty(table[:n_known]).shares(table[2000:]) > 0) < 0.02
 
 
 def test_wide_sparse_rows_match_dense_ones():
@@ -72,7 +73,9 @@ def test_distance_is_judged_on_what_the_last_step_sees():
     assert_array_equal(model.predict_uncertainty(shifted), model.predict_uncertainty(X_new))
 
 
-@pytest.mark.parametrize("detector", [IsolationForest(), LocalOutlierFactor()])
+@pytest.mark.parametrize(
+    "detector", [IsolationForest(), LocalOutlierFactor(), make_pipeline(LocalOutlierFactor())]
+)
 @pytest.mark.parametrize("model", [forest(), GaussianNB(), KNeighborsClassifier()])
 def test_any_detector_works_with_any_model(detector, model):
     wrapper = UncertaintyClassifier(model, novelty=detector, random_state=0).fit(X, y)

@@ -4,7 +4,6 @@ from numpy.testing import assert_allclose
 from sklearn.base import clone
 from sklearn.ensemble import BaggingClassifier, ExtraTreesClassifier
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import TargetEncoder
 
@@ -70,9 +69,10 @@ def test_a_frozen_forest_is_sound_on_held_out_and_on_training_rows(trees):
 
 
 @pytest.mark.parametrize("trees", [TREES[0], None])
-def test_copies_of_rows_do_not_hide_the_noise(trees):
-    model = UncertaintyClassifier(trees, random_state=0)
-    assert aleatoric_error(model.fit(X.repeat(3, axis=0), y.repeat(3))) < 0.6
+@pytest.mark.parametrize("n_rows", [1200, 3000])
+def test_copies_of_rows_do_not_hide_the_noise(trees, n_rows):
+    model, rows = UncertaintyClassifier(trees, random_state=0), np.arange(n_rows) % 1000
+    assert aleatoric_error(model.fit(X[rows], y[rows])) < 0.5
 
 
 @pytest.mark.parametrize("trees", TREES[:3])
@@ -118,6 +118,24 @@ def test_a_frozen_forest_needs_rows_only_for_tuning():
         UncertaintyClassifier(frozen).fit(X, y + 1)
 
 
-def test_a_strength_is_refused_for_other_members():
-    with pytest.raises(ValueError, match="not plain trees"):
-        UncertaintyClassifier(LogisticRegression(), smoothing=3).fit(X, y)
+@pytest.mark.parametrize("options", [{"max_samples": 0.1}, {"class_weight": {0: 1, 1: 10}}])
+def test_small_or_reweighted_trees_still_report_noise(options):
+    model = UncertaintyClassifier(forest(60, **options)).fit(X, y)
+    assert model.predict_uncertainty(X_new).aleatoric.mean() > 0.1
+
+
+@pytest.mark.parametrize("trees", [TREES[0], None])
+@pytest.mark.parametrize(("jitter", "is_declared"), [(0.02, False), (0.15, True)])
+def test_visits_of_one_patient_do_not_vouch_for_each_other(trees, jitter, is_declared):
+    rng, groups = np.random.default_rng(0), np.arange(1600) // 4
+    visits = np.c_[X, rng.normal(size=(1000, 3))][groups] + rng.normal(0, jitter, (1600, 5))
+    model = UncertaintyClassifier(trees, random_state=0)
+    model.fit(visits, y[groups], groups=groups if is_declared else None)
+    new = np.c_[X_new, rng.normal(size=(600, 3))]
+    assert model.score(new, y_new) > 0.8
+    assert model.predict_uncertainty(new).aleatoric.mean() == pytest.approx(0.16, abs=0.06)
+
+
+def test_a_class_that_a_frozen_forest_never_saw_is_left_out_of_the_tuning():
+    frozen, labels = FrozenEstimator(forest().fit(X, y)), np.r_[7, y_new[1:]]
+    assert aleatoric_error(UncertaintyClassifier(frozen).fit(X_new, labels)) < 0.6

@@ -1,0 +1,112 @@
+import io
+import subprocess
+import sys
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+
+from sklearn_wuq import (
+    BayesianLogisticRegression,
+    Dirichlet,
+    RejectionClassifier,
+    Uncertainty,
+    UncertaintyClassifier,
+)
+from sklearn_wuq.plot import (
+    DistributionDisplay,
+    RiskCoverageDisplay,
+    UncertaintyMapDisplay,
+    UncertaintyScatterDisplay,
+)
+from tests.helpers import classes_data, mixed_frame
+
+PRICES = np.array(["$5-$10", "$\\oops$", "_low", "high"])
+
+
+def drawn_text(display):
+    """Return the figure as SVG, where text stays text unless it was read as a formula."""
+    with plt.rc_context({"svg.fonttype": "none"}):
+        display.figure_.savefig(svg := io.StringIO(), format="svg")
+    return svg.getvalue()
+
+
+@pytest.mark.parametrize("inner", [GaussianNB(), KNeighborsClassifier()])
+@pytest.mark.parametrize("n_classes", [2, 3, 4])
+def test_class_names_stay_text(inner, n_classes):
+    X, codes = classes_data(100, n_classes)
+    model = make_pipeline(UncertaintyClassifier(inner)).fit(X, PRICES[codes])
+    text = drawn_text(DistributionDisplay.from_estimator(model, X, row=3))
+    assert all(name in text for name in PRICES[n_classes == 2 : n_classes])
+    text = drawn_text(
+        UncertaintyMapDisplay.from_estimator(model, X, PRICES[codes], grid_resolution=5)
+    )
+    assert all(name in text for name in PRICES[:n_classes])
+
+
+@pytest.mark.parametrize("display", [RiskCoverageDisplay, UncertaintyScatterDisplay])
+def test_a_rejector_is_drawn_on_the_axes_given_and_can_be_redrawn(display):
+    X, y = classes_data()
+    _, ax = plt.subplots()
+    shown = display.from_estimator(RejectionClassifier(GaussianNB()).fit(X, y), X, y, ax=ax)
+    assert shown.ax_ is ax
+    assert all([ax.get_xlabel(), ax.get_ylabel(), ax.get_legend()])
+    assert shown.plot().ax_ is not ax
+
+
+def test_risk_coverage_lines():
+    scores = np.array([0.1, 0.2, 0.3, 0.4])
+    uncertainty = Uncertainty(scores, -scores, 0 * scores)
+    lines = RiskCoverageDisplay.from_predictions([0] * 4, [0, 0, 0, 1], uncertainty).lines_
+    at_half = {name: np.interp(0.5, *line.get_data()) for name, line in lines.items()}
+    expected = {"total": 0, "aleatoric": 0.5, "epistemic": 0.25, "random": 0.25, "oracle": 0}
+    assert at_half == pytest.approx(expected)
+
+
+def test_the_scatter_marks_errors_and_rejections():
+    uncertainty = Uncertainty(*np.array([[0.1, 0.4, 0.5], [0.1, 0.4, 0.0], [0.0, 0.1, 0.5]]))
+    ax = UncertaintyScatterDisplay.from_predictions(
+        [0, 0, 0], [0, 1, 0], uncertainty, thresholds={"epistemic": 0.2}
+    ).ax_
+    points = {each.get_label(): each.get_offsets().tolist() for each in ax.collections}
+    assert (points["wrong"], points["rejected"]) == ([[0.4, 0.1]], [[0, 0.5]])
+    assert ax.patches[0].get_path().contains_points([[0.2, 0.3], [0.2, 0.1]]).tolist() == [
+        True,
+        False,
+    ]
+
+
+def test_a_density_is_that_of_the_second_class_and_may_have_a_prior():
+    x, height = DistributionDisplay.from_predictions(Dirichlet([[4, 2]])).ax_.lines[0].get_data()
+    assert_allclose(height, stats.beta(2, 4).pdf(x))
+    model = BayesianLogisticRegression().fit([[0.0], [1.0]], [0, 1])
+    assert "prior, mean 0.50" in drawn_text(
+        DistributionDisplay.from_estimator(model, [[1]], prior=True)
+    )
+    with pytest.raises(ValueError, match="Pick a row"):
+        DistributionDisplay.from_predictions(Dirichlet([[1, 1], [1, 1]]))
+
+
+def test_maps_share_a_scale_and_hold_other_columns_fixed():
+    frame, labels = mixed_frame()
+    model = UncertaintyClassifier(n_members=5, random_state=0).fit(frame, labels)
+    shown = UncertaintyMapDisplay.from_estimator(
+        model, frame, features=["count", "size"], grid_resolution=6
+    )
+    assert len({mesh.get_clim() for mesh in shown.meshes_}) == 1
+    row = frame[:1].assign(
+        count=shown.xx[2, 3], size=shown.yy[2, 3], colour=frame["colour"].mode()[0]
+    )
+    assert_allclose(
+        [mesh.get_array()[2, 3] for mesh in shown.meshes_], np.ravel(model.predict_uncertainty(row))
+    )
+
+
+def test_matplotlib_is_imported_only_on_use():
+    code = "import sys, sklearn_wuq.plot; sys.exit('matplotlib' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -1,0 +1,81 @@
+"""The shape of the package: its layers, its docstrings and what its pickles rely on."""
+
+import ast
+import inspect
+import io
+import json
+import pickle
+import re
+from pathlib import Path
+
+import pytest
+from sklearn.ensemble import BaggingClassifier, IsolationForest, VotingClassifier
+from sklearn.gaussian_process import GaussianProcessClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import GaussianNB
+from sklearn.tree import DecisionTreeClassifier
+
+import sklearn_wuq as wuq
+from tests.helpers import classes_data, forest
+
+ROOT = Path(wuq.__file__).parent
+LAYERS = ["distributions", "measures", "sources", "estimators", "metrics", "plot"]
+PUBLIC = [
+    getattr(module, name)
+    for module in (wuq, wuq.measures, wuq.metrics, wuq.plot)
+    for name in module.__all__
+    if not inspect.ismodule(getattr(module, name))
+]
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}".split(".") for alias in node.names)
+
+
+def test_imports_run_one_way_and_use_only_scikit_learn_s_public_names():
+    def rank(name):
+        return LAYERS.index(name) if name in LAYERS else -1
+
+    for path in set(ROOT.rglob("*.py")) - {ROOT / "__init__.py"}:
+        for package, *parts in imports(path):
+            if package == "sklearn_wuq":
+                assert rank(parts[0]) <= rank(path.parent.name), path
+            if package == "sklearn" and parts != ["utils", "_safe_indexing"]:
+                assert not any(part.startswith("_") for part in parts), path
+
+
+# The fields of a named tuple are documented where they stand.
+@pytest.mark.parametrize("item", [item for item in PUBLIC if not hasattr(item, "_fields")])
+def test_docstrings_list_the_parameters_of_the_signature(item):
+    section = re.search(r"Parameters\n-+\n(.*?)(\n\n\w+\n-+|$)", inspect.getdoc(item), re.DOTALL)
+    entries = re.findall(r"^\**([\w, ]+) : ", section[1], re.MULTILINE) if section else []
+    assert ", ".join(entries) == ", ".join(inspect.signature(item).parameters)
+
+
+def test_pickles_keep_their_layout():
+    """Stored models name these classes and attributes; changing one needs a migration."""
+    voters = [("a", GaussianNB()), ("b", LogisticRegression())]
+    inner = [None, forest(3), BaggingClassifier(), LogisticRegression(), GaussianNB()]
+    inner += [DecisionTreeClassifier(), GaussianProcessClassifier()]
+    models = [
+        *map(wuq.UncertaintyClassifier, inner),
+        wuq.UncertaintyClassifier(
+            VotingClassifier(voters, voting="soft", weights=[1, 2]), novelty=IsolationForest()
+        ),
+        wuq.UncertaintyTransformer(wuq.BayesianLogisticRegression()),
+        wuq.RejectionClassifier(GaussianNB(), measure=wuq.measures.Wasserstein()),
+    ]
+    layout = {}
+
+    class Recorder(pickle.Pickler):
+        def reducer_override(self, value):
+            if type(value).__module__.startswith("sklearn_wuq"):
+                layout[f"{type(value).__module__}.{type(value).__name__}"] = " ".join(
+                    sorted(vars(value))
+                )
+            return NotImplemented
+
+    Recorder(io.BytesIO()).dump([model.fit(*classes_data(60, 2)) for model in models])
+    assert layout == json.loads((Path(__file__).parent / "reference/pickles.json").read_text())
