@@ -312,7 +312,9 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return the model's class probabilities, for rejected rows too."""
-        return self._assess(X).proba
+        check_is_fitted(self)
+        has_own = hasattr(self.estimator_, "predict_proba")
+        return self.estimator_.predict_proba(X) if has_own else self._assess(X).proba
 
     def predict_uncertainty(self, X: Any) -> Uncertainty:
         """Return the model's uncertainty."""

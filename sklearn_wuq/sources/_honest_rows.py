@@ -58,6 +58,8 @@ def find_honest_rows(ensemble: EnsembleSource, nodes: Nodes, training: Training)
 
 def was_grown_on(ensemble: EnsembleSource, X: Any) -> bool:
     """Tell whether `X` holds, beyond doubt, the rows that an ensemble of trees was trained on."""
+    if (_surplus(ensemble, ensemble.leaves(X, 1)[0]) < 0).mean() > 0.05:
+        return False
     bags, leaves = ensemble.model.estimators_samples_, ensemble.leaves(X, 20)
     trees = [last_step(member).tree_ for member in ensemble.members[:20]]
     # A few large leaves could match by chance.
