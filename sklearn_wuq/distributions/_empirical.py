@@ -84,7 +84,9 @@ class Empirical(Distribution):
 
     @property
     def _values_per_row(self) -> int:
-        return self.probabilities.shape[1] * self.probabilities.shape[2]
+        # Weights need several times as many temporary arrays.
+        _, n_members, n_classes = self.probabilities.shape
+        return n_members * n_classes * (1 if self.weights is None else 4)
 
     def _take(self, index: slice | np.ndarray) -> "Empirical":
         weights = self.weights

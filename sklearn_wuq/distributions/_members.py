@@ -29,7 +29,9 @@ class Members:
     def average(self, values: np.ndarray) -> np.ndarray:
         """Average over the last axis, the members."""
         if self.weights is None:
-            return np.einsum("...m->...", values, dtype=np.float64) / values.shape[-1]
+            return (
+                np.einsum("...m->...", values, dtype=self._sum_type(values, -1)) / values.shape[-1]
+            )
         return np.einsum("...m,...m->...", values, self.weights)
 
     def mean(self) -> np.ndarray:
@@ -46,12 +48,14 @@ class Members:
         if len(self.amounts) == 2:
             return self.pinball(0.5) * 2
         if self.weights is None:
-            excess = np.sort(self.amounts, axis=-1).sum(axis=0, dtype=np.float64)
-            excess -= self.whole
+            sums = np.sort(self.amounts, axis=-1).sum(axis=0, dtype=self._sum_type(self.amounts, 0))
+            excess = sums - float(self.whole)
             return self.average(np.abs(excess, out=excess)) / (2 * self.whole)
         starts, sums = _quantile_sums(*self._steps(self.values))
-        widths = np.diff(starts, axis=-1, append=1.0)
-        return np.einsum("rs,rs->r", widths, np.abs(sums - 1)) / 2
+        sums -= 1
+        np.abs(sums, out=sums)
+        inner = np.einsum("rs,rs->r", starts[:, 1:] - starts[:, :-1], sums[:, :-1])
+        return (inner + (1 - starts[:, -1]) * sums[:, -1]) / 2
 
     def pinball(self, level: float) -> np.ndarray:
         """Return the least pinball loss of a constant for the last class's probability."""
@@ -98,13 +102,17 @@ class Members:
             weights = np.tile(weights, (n_classes - 1, 1))
         return Members(sides.reshape(2, -1, n_members), weights)
 
+    def _sum_type(self, values: np.ndarray, axis: int) -> np.dtype:
+        """Integers add up fastest as they are, if they cannot overflow."""
+        return values.dtype if values.shape[axis] * self.whole < 2**31 else np.dtype(np.float64)
+
     def _steps(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return quantile functions: sorted values, and the levels where each starts and ends."""
         n_members = values.shape[-1]
         weights = np.full(n_members, 1 / n_members) if self.weights is None else self.weights
         order = _argsort(values)
         widths = _take_along(weights, order)
-        ends = widths.cumsum(axis=-1)
+        ends = _running_sum(widths, 1)
         return _take_along(values, order), ends - widths, ends
 
 
@@ -122,10 +130,20 @@ def _quantile_sums(
     """Return the levels at which S(u) steps, and its value from each of them on."""
     n_classes, n_rows, n_members = ordered.shape
     shape = (n_rows, n_classes * n_members)
-    rises = np.diff(ordered, axis=-1, prepend=0.0).transpose(1, 0, 2).reshape(shape)
+    rises = ordered.transpose(1, 0, 2).copy()
+    rises[..., 1:] -= ordered[..., :-1].transpose(1, 0, 2)
     levels = starts.transpose(1, 0, 2).reshape(shape)
     order = _argsort(levels)
-    return _take_along(levels, order), _take_along(rises, order).cumsum(axis=-1)
+    return _take_along(levels, order), _running_sum(
+        _take_along(rises.reshape(shape), order), n_classes
+    )
+
+
+def _running_sum(values: np.ndarray, bound: int) -> np.ndarray:
+    """Return cumulative sums up to `bound`. NumPy's are four times as fast on integers."""
+    scale = 2.0 ** (62 - bound.bit_length())
+    fixed = (values * scale).astype(np.int64)
+    return fixed.cumsum(axis=-1, out=fixed) * (1 / scale)
 
 
 def _argsort(values: np.ndarray) -> np.ndarray:

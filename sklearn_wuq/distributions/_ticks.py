@@ -1,4 +1,4 @@
-"""Members whose probabilities are whole numbers of ticks, a tick being 2**-30.
+"""Members whose probabilities are whole numbers of ticks, a tick being 2**-24.
 
 32-bit integers sort nearly three times as fast as floats and add up without rounding. A
 source that is free to choose its probabilities loses nothing by choosing them on this grid.
@@ -10,12 +10,12 @@ from sklearn_wuq._lazy import lazy
 from sklearn_wuq.distributions._empirical import Empirical
 from sklearn_wuq.distributions._members import Members
 
-TICKS = 2**30
+TICKS = 2**24
 
 
 def to_ticks(probabilities: np.ndarray, total: int) -> np.ndarray:
     """Round (row, class) probabilities to integers that add up to `total` in every row."""
-    ticks = (probabilities * total + 0.5).astype(np.int32)
+    ticks = np.ceil(probabilities * total).astype(np.int32)  # What is possible stays possible.
     ticks[np.arange(len(ticks)), ticks.argmax(axis=1)] += total - np.einsum("rk->r", ticks)
     return ticks
 

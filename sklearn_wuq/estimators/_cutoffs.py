@@ -45,7 +45,7 @@ def _best_counts(n_rows: int, risk: float, confidence: float) -> np.ndarray:
     A test between two of these allows no more errors on more rows, so it only adds a hurdle.
     """
     # For each number of errors, bisect for the fewest rows with which it passes.
-    errors = np.unique(np.linspace(0, risk * n_rows, 2000).astype(int))
+    errors = np.unique(np.linspace(0, risk * n_rows, 400).astype(int))
     low, high = np.zeros_like(errors), np.full_like(errors, n_rows)
     while (high - low > 1).any():
         middle = (low + high) // 2

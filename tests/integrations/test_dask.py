@@ -10,6 +10,7 @@ from sklearn.pipeline import make_pipeline
 
 from sklearn_wuq import UncertaintyClassifier, cross_val_uncertainty
 from tests.helpers import mixed_frame, preprocess
+from tests.test_docs import ROOT, run_page
 
 X, y = mixed_frame()
 INNER = make_pipeline(preprocess(), LogisticRegression())
@@ -46,3 +47,8 @@ def test_prediction_by_partitions(client):
         meta={"total": float, "aleatoric": float, "epistemic": float},
     )
     assert_allclose(result.compute().T, model.predict_uncertainty(frame), atol=1e-12)
+
+
+def test_the_manual_s_snippet(capsys):
+    names = run_page(ROOT / "docs" / "speed.md", capsys)
+    assert_allclose(names["table"].T, names["model"].predict_uncertainty(names["X"]), atol=1e-12)
