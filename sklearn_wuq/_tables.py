@@ -16,6 +16,8 @@ def as_table(X: Any) -> Any:
         return X.tocsr()
     if hasattr(X, "iter_rows") and not all(dtype.is_numeric() for dtype in X.dtypes):
         return np.array(X.rows(), dtype=object)  # polars finds no common dtype for dates.
+    if isinstance(X, list | tuple) and X and isinstance(X[0], str):
+        return np.array(X, dtype=object)  # NumPy would pad every text to the longest.
     table = np.asarray(X)
     # NumPy would turn the numbers and NaN of a mixed list into text.
     return table if table.dtype.kind in "biufcO" else np.asarray(X, dtype=object)

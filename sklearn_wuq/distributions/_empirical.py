@@ -86,7 +86,7 @@ class Empirical(Distribution):
     def _values_per_row(self) -> int:
         # Weights need several times as many temporary arrays.
         _, n_members, n_classes = self.probabilities.shape
-        return n_members * n_classes * (1 if self.weights is None else 4)
+        return n_members * n_classes * (1 if self.weights is None else 2)
 
     def _take(self, index: slice | np.ndarray) -> "Empirical":
         weights = self.weights

@@ -11,7 +11,7 @@ from sklearn.utils.metadata_routing import MetadataRouter
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_wuq._nesting import is_frozen, last_step, seed, unfitted_copy, unwrap
-from sklearn_wuq._rows import take_rows
+from sklearn_wuq._rows import count_rows, take_rows
 from sklearn_wuq.estimators._base import DistributionClassifier
 from sklearn_wuq.estimators._default import default_model
 from sklearn_wuq.estimators._fitting import (
@@ -130,7 +130,7 @@ class UncertaintyClassifier(MetaEstimatorMixin, DistributionClassifier):
             smoothing and novelty, and may be held-out or training rows. With
             ``novelty=None`` and a number or None as `smoothing`, it needs none.
         y : array-like of shape (n_samples,), default=None
-            The labels.
+            The labels. A frozen model needs them only for ``smoothing="auto"``.
         **params : dict
             Passed to the wrapped model. `sample_weight` reaches a pipeline's last step.
             `groups` reaches a search that splits by group, and keeps the rows of a group from
@@ -145,8 +145,9 @@ class UncertaintyClassifier(MetaEstimatorMixin, DistributionClassifier):
         rng = check_random_state(self.random_state)
         model = self._unfitted_model(rng)
         weights, groups = np.ones(0), None
-        if X is None and y is None and isinstance(model, FrozenEstimator):
+        if y is None and isinstance(model, FrozenEstimator):
             check_is_fitted(model)
+            weights = weights if X is None else np.ones(count_rows(X))
         else:
             y, inner = check_labels(X, y), inner_params(self, model, params)
             weights, groups = (

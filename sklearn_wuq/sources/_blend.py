@@ -139,5 +139,7 @@ def _fit_factors(parts: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> 
         away = factors - start
         return 0.01 * away @ away - weights @ np.log(right.mean(axis=1)), 0.02 * away - gradient
 
+    # On labels with no pattern both factors would reach 0, and all members would be one.
+    bounds = [(0, None), (1, None)]
     options = {"maxiter": 30, "ftol": 1e-4}
-    return minimize(loss, start, jac=True, bounds=[(0, None)] * 2, options=options).x
+    return minimize(loss, start, jac=True, bounds=bounds, options=options).x

@@ -52,7 +52,9 @@ class Training:
 
     def class_indices(self, classes: np.ndarray) -> np.ndarray:
         """Return the labels as positions in `classes`. An unknown label has no weight."""
-        labels, inverse = np.unique(np.asarray(self.y), return_inverse=True)
+        if self.y is None:
+            raise RowsNeededError("smoothing='auto' needs labels. Call fit(X, y), or set a number.")
+        labels, inverse = np.unique(self.y, return_inverse=True)
         place = {label: index for index, label in enumerate(classes.tolist())}
         return np.array([place.get(label, 0) for label in labels.tolist()])[inverse]
 

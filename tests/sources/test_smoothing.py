@@ -101,6 +101,15 @@ def test_flipped_labels_go_to_aleatoric_and_more_rows_lower_epistemic():
     assert means(X[:100], y[:100])[2] > 1.3 * before[2]
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_labels_with_no_pattern_leave_some_epistemic_uncertainty(seed):
+    labels = np.random.default_rng(seed + 1).integers(2, size=300)
+    model = UncertaintyClassifier(random_state=0).fit(X[:300], labels)
+    _, aleatoric, epistemic = np.mean(model.predict_uncertainty(X_new), axis=1)
+    assert aleatoric > 0.4
+    assert epistemic > 0.005
+
+
 def test_the_integer_table_gives_the_exact_measure_of_its_distribution():
     features, labels = classes_data()
     model = UncertaintyClassifier(forest(), novelty=None).fit(features, labels)
@@ -112,6 +121,11 @@ def test_the_integer_table_gives_the_exact_measure_of_its_distribution():
 def test_a_frozen_forest_needs_rows_only_for_tuning():
     frozen = FrozenEstimator(forest().fit(X, y))
     assert aleatoric_error(UncertaintyClassifier(frozen, smoothing=30, novelty=None).fit()) < 0.6
+    assert (
+        UncertaintyClassifier(frozen, smoothing=30).fit(X).predict_uncertainty([[99, 99]])[2] > 0.49
+    )
+    with pytest.raises(ValueError, match="needs labels"):
+        UncertaintyClassifier(frozen).fit(X)
     with pytest.raises(ValueError, match="novelty=None"):
         UncertaintyClassifier(frozen).fit()
     with pytest.raises(ValueError, match="knows only"):
