@@ -150,10 +150,8 @@ class UncertaintyClassifier(MetaEstimatorMixin, DistributionClassifier):
             weights = weights if X is None else np.ones(count_rows(X))
         else:
             y, inner = check_labels(X, y), inner_params(self, model, params)
-            weights, groups = (
-                row_weights(len(y), params, inner),
-                check_groups(params.get("groups"), y),
-            )
+            weights = row_weights(len(y), params, inner)
+            groups = check_groups(params.get("groups"), y)
             model.fit(X, y, **inner)
 
         front, last = unwrap(model)
@@ -167,7 +165,7 @@ class UncertaintyClassifier(MetaEstimatorMixin, DistributionClassifier):
         blend = self.estimator is None and self.smoothing == "auto"
         source = own_members(last, training, blend=blend) if self.method == "auto" else None
         if source is None:
-            source, training = refitted_members(model, training, params, self.n_jobs, self.verbose)
+            source, training = refitted_members(model, training, params, self)
 
         self._front, self._source = training.front, source
         self._novelty = self._fit_novelty(training)
@@ -196,7 +194,7 @@ class UncertaintyClassifier(MetaEstimatorMixin, DistributionClassifier):
                 "novelty must be 'auto', None or an outlier detector such as IsolationForest(); "
                 f"got {detector!r}."
             )
-        check_classifier(self._wrapped())
+        _check_classifier(self._wrapped())
 
     def _wrapped(self) -> Any:
         if self.estimator is None:
@@ -245,7 +243,7 @@ class UncertaintyClassifier(MetaEstimatorMixin, DistributionClassifier):
         return tags
 
 
-def check_classifier(model: Any) -> None:
+def _check_classifier(model: Any) -> None:
     """Refuse what is no classifier, before any time is spent on fitting it."""
     if isinstance(model, type) or not hasattr(model, "fit"):
         raise TypeError(

@@ -41,21 +41,21 @@ def own_members(last: Any, training: Training, *, blend: bool = False) -> Source
 
 
 def refitted_members(
-    model: Any, training: Training, params: dict[str, Any], n_jobs: int | None, verbose: int
+    model: Any, training: Training, params: dict[str, Any], options: Any
 ) -> tuple[Source, Training]:
     """Refit the last step on resamples, behind one fit of the steps before it.
 
     Refitting those too would lose rare categories, and put copies of a row on both sides of
-    every split inside a search or a TargetEncoder.
+    every split inside a search or a TargetEncoder. `options` is the wrapper being fitted.
     """
     last = last_step(model)
     _check_refittable(last, training.frozen)
     n_members, state = training.n_members or DEFAULT_RESAMPLES, training.rng.randint(2**31 - 1)
 
     def resampled(step: Any) -> Any:
-        if isinstance(step.get_params().get("bootstrap"), bool) and not step.bootstrap:
-            return step.set_params(bootstrap=True)
-        return Bootstrap(step, n_members, n_jobs, state, verbose)
+        if options.method == "auto" and step.get_params().get("bootstrap") is False:
+            return step.set_params(bootstrap=True)  # The ensemble can resample for itself.
+        return Bootstrap(step, n_members, options.n_jobs, state, options.verbose)
 
     refitted = with_last_step(model, resampled)
     if is_routing_enabled():

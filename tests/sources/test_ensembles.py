@@ -133,6 +133,13 @@ def test_resamples_lose_neither_a_class_nor_a_category():
     assert members.min() > 0
 
 
+def test_bootstrap_can_be_forced_on_an_ensemble():
+    model = UncertaintyClassifier(
+        ExtraTreesClassifier(9), method="bootstrap", n_members=3, novelty=None
+    )
+    assert model.fit(X, y).predict_distribution(X_new).probabilities.shape[1] == 3
+
+
 def test_resamples_do_not_depend_on_n_jobs():
     models = (UncertaintyClassifier(LogisticRegression(), n_jobs=n, random_state=0) for n in (1, 2))
     assert_allclose(*(model.fit(X, y).predict_uncertainty(X_new) for model in models), atol=1e-9)
