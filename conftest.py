@@ -1,4 +1,5 @@
 import matplotlib.pyplot as plt
+import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
@@ -16,3 +17,8 @@ def one_thread():
 def close_figures():
     yield
     plt.close("all")
+
+
+@pytest.fixture(autouse=True)
+def seed_unseeded_estimators():
+    np.random.seed(0)

@@ -19,7 +19,12 @@ default_role = "literal"
 myst_heading_anchors = 2
 numpydoc_show_class_members = False
 autodoc_typehints = "none"
-autodoc_default_options = {"members": True, "inherited-members": "BaseEstimator, tuple"}
+autodoc_default_options = {
+    "members": True,
+    "inherited-members": "BaseEstimator, ClassifierMixin, TransformerMixin, tuple",
+    # These come from scikit-learn, and link to its manual.
+    "exclude-members": "get_metadata_routing, set_fit_request, set_output, set_score_request",
+}
 sphinx_gallery_conf = {
     "examples_dirs": "../examples",
     "gallery_dirs": "gallery",

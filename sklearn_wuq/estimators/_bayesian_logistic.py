@@ -67,7 +67,7 @@ class BayesianLogisticRegression(DistributionClassifier):
         The labels.
     n_features_in_ : int
         Number of features.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Names of the features, if X had any.
 
     Examples

@@ -75,7 +75,7 @@ class UncertaintyClassifier(MetaEstimatorMixin, DistributionClassifier):
         The strength of shrinkage in use, if the members are trees.
     n_features_in_ : int
         Number of features, if the wrapped model reports it.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Names of the features, if the wrapped model reports them.
 
     Examples

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.stats import binom
 
 # Testing starts at this part of the coverage that the model itself expects to reach.
-START = 0.4
+START = 0.5
 
 
 def count_for_coverage(weights: np.ndarray, ends: np.ndarray, coverage: float) -> int:

@@ -91,7 +91,7 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         The labels, without `reject_label_`.
     n_features_in_ : int
         Number of features, if the model reports it.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Names of the features, if the model reports them.
 
     Examples

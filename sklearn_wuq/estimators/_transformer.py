@@ -56,7 +56,7 @@ class UncertaintyTransformer(MetaEstimatorMixin, TransformerMixin, BaseEstimator
         The labels.
     n_features_in_ : int
         Number of features, if the model reports it.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Names of the features, if the model reports them.
 
     Examples
