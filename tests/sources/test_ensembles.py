@@ -73,6 +73,8 @@ def test_forests_check_column_order():
 
 
 @pytest.mark.parametrize("family", [RandomForestClassifier, ExtraTreesClassifier])
+# scikit-learn 1.10 gives this warning from the bare forest's own fit.
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 def test_forests_with_categorical_columns(family):
     if "categorical_features" not in family().get_params():
         pytest.skip("needs scikit-learn 1.10")
