@@ -33,6 +33,8 @@ for ax, n_rows in zip(axes, [20, len(y)], strict=False):
     model = BayesianLogisticRegression(random_state=0).fit(X[:n_rows], y[:n_rows])
     DistributionDisplay.from_estimator(model, X_new, row=0, prior=True, ax=ax)
     ax.set_title(f"After {n_rows} biopsies")
-CalibrationDisplay.from_estimator(model, X_new, y_new, n_bins=5, name="posterior mean", ax=axes[2])
+CalibrationDisplay.from_estimator(
+    model, X_new, y_new, n_bins=5, strategy="uniform", name="posterior mean", ax=axes[2]
+)
 axes[2].set(xlabel="Predicted probability of malignant", ylabel="Share malignant")
 plt.show()

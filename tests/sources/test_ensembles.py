@@ -79,6 +79,7 @@ def test_forests_with_categorical_columns(family):
     if "categorical_features" not in family().get_params():
         pytest.skip("needs scikit-learn 1.10")
     frame, labels = mixed_frame()
+    labels = labels == "high"  # Best splits on categories take two classes only.
     bare = family(20, categorical_features=["colour"], random_state=0)
     raw = UncertaintyClassifier(bare, smoothing=None, novelty=None).fit(frame, labels)
     assert_allclose(raw.predict_proba(frame), raw.estimator_.predict_proba(frame))
