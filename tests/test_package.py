@@ -11,10 +11,12 @@ import sklearn_wuq as wuq
 
 ROOT = Path(wuq.__file__).parent
 LAYERS = [
-    "_data",
+    "_tables",
+    "_fitting",
     "distributions",
     "measures",
     "sources",
+    "_held_out",
     "audit",
     "novelty",
     "models",

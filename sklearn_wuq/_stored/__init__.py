@@ -11,7 +11,7 @@ from typing import Any
 
 from sklearn.base import BaseEstimator
 
-from sklearn_wuq._stored import _format1
+from sklearn_wuq._stored import _format1, _format2
 
 FORMAT = 2
 STAMP = "_sklearn_wuq_format"
@@ -46,5 +46,5 @@ def _restore_path(path: str, cls: type) -> None:
 
 for _class, _migration in _format1.MIGRATIONS.items():
     _stamp(_class, _migration)
-for _path, _class in _format1.PATHS.items():
+for _path, _class in (_format1.PATHS | _format2.PATHS).items():
     _restore_path(_path, _class)

@@ -5,8 +5,8 @@ from typing import Any
 
 from sklearn.frozen import FrozenEstimator
 
-from sklearn_wuq._data._bootstrap import Bootstrap
-from sklearn_wuq._data._nesting import last_step
+from sklearn_wuq._fitting._bootstrap import Bootstrap
+from sklearn_wuq._fitting._nesting import last_step
 from sklearn_wuq._stored._format1_encoder import TableEncoder
 from sklearn_wuq._stored._format1_novelty import DetectorNovelty, DistanceNovelty, Format1Chain
 from sklearn_wuq._stored._format1_rule import Format1Rule

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.pipeline import Pipeline
 
-from sklearn_wuq._data._nesting import transform
+from sklearn_wuq._fitting._nesting import transform
 from sklearn_wuq._stored._format1_tables import as_table, numbers
 from sklearn_wuq.estimators._chain import Chain
 from sklearn_wuq.models._base import Batch

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_wuq._data._rows import take_rows
 from sklearn_wuq._stored._format1_tables import fingerprints
+from sklearn_wuq._tables._rows import take_rows
 from sklearn_wuq.measures._assessment import Assessment
 from sklearn_wuq.measures._uncertainty import Uncertainty
 from sklearn_wuq.rejection._targets import by_kind

@@ -8,9 +8,9 @@ spread that labels can reveal.
 
 import numpy as np
 
-from sklearn_wuq._data._blocks import map_blocks
+from sklearn_wuq._fitting._blocks import map_blocks
+from sklearn_wuq._held_out._predictions import HeldOut
 from sklearn_wuq.audit._evidence import Evidence
-from sklearn_wuq.audit._held_out import HeldOut
 from sklearn_wuq.audit._members import SpreadMembers, draw_noise
 from sklearn_wuq.audit._posterior import Regression
 from sklearn_wuq.audit._smoother import as_exponents, fit_smoother, kernel

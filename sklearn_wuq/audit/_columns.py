@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from sklearn_wuq._data._frames import count_columns, is_table, is_texts
-from sklearn_wuq._data._nesting import unwrap
-from sklearn_wuq._data._rows import count_rows
-from sklearn_wuq._data._schema import Schema
-from sklearn_wuq._data._splitting import is_pairwise
+from sklearn_wuq._fitting._nesting import unwrap
+from sklearn_wuq._fitting._splitting import is_pairwise
+from sklearn_wuq._tables._frames import count_columns, is_table, is_texts
+from sklearn_wuq._tables._rows import count_rows
+from sklearn_wuq._tables._schema import Schema
 from sklearn_wuq.audit._usage import text_columns
 
 # A table of more columns with a smaller share of its cells filled is read like a bag of words,

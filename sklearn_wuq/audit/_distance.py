@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sklearn_wuq._data._blocks import map_blocks
+from sklearn_wuq._fitting._blocks import map_blocks
 
 # Rows kept of each class and of all together, which caps the stored size at about 2 MB.
 ROWS_EACH, MOST_ROWS = 192, 4096

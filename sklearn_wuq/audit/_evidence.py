@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from sklearn_wuq._data._frames import count_columns, is_table
-from sklearn_wuq._data._splitting import Sample
+from sklearn_wuq._fitting._splitting import Sample
+from sklearn_wuq._tables._frames import count_columns, is_table
 
 # An audit has a few hundred parameters, so more rows than the first would only cost time.
 MOST_ROWS, FEWEST_ROWS = 20_000, 2000

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import ndtri
 
-from sklearn_wuq._data._lazy import lazy
+from sklearn_wuq._fitting._lazy import lazy
 from sklearn_wuq.distributions._members import Members
 
 

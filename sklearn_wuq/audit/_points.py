@@ -5,7 +5,7 @@ from scipy import sparse
 from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 
-from sklearn_wuq._data._rows import some_rows
+from sklearn_wuq._tables._rows import some_rows
 from sklearn_wuq.audit._columns import Reading
 from sklearn_wuq.audit._reliance import Reliance
 

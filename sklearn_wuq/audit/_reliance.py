@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sklearn_wuq._data._frames import count_columns, gather_cells
-from sklearn_wuq._data._hashing import hash_rows
-from sklearn_wuq._data._nesting import transform, unwrap
-from sklearn_wuq._data._rows import count_rows
+from sklearn_wuq._fitting._nesting import transform, unwrap
+from sklearn_wuq._tables._frames import count_columns, gather_cells
+from sklearn_wuq._tables._hashing import hash_rows
+from sklearn_wuq._tables._rows import count_rows
 from sklearn_wuq.audit._columns import WIDE, Reading
 from sklearn_wuq.audit._usage import dropped_columns
 

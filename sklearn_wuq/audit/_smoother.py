@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_wuq._data._splitting import shuffled_clusters
+from sklearn_wuq._fitting._splitting import shuffled_clusters
 
 # Kernel precisions for points of total variance 1, and ridges in units of one row.
 GAMMAS = (0.25, 1.0, 4.0)

@@ -9,8 +9,8 @@ from sklearn.compose import ColumnTransformer
 from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
 
-from sklearn_wuq._data._frames import column_names, count_columns
-from sklearn_wuq._data._nesting import parts, unwrap
+from sklearn_wuq._fitting._nesting import parts, unwrap
+from sklearn_wuq._tables._frames import column_names, count_columns
 
 
 def dropped_columns(model: Any, X: Any) -> np.ndarray:

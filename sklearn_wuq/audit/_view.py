@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sklearn_wuq._data._frames import column_names, with_numbers
-from sklearn_wuq._data._nesting import parts, transform, unwrap
-from sklearn_wuq._data._rows import take_rows
-from sklearn_wuq._data._schema import UNSEEN
+from sklearn_wuq._fitting._nesting import parts, transform, unwrap
+from sklearn_wuq._held_out._predictions import predict_moments
+from sklearn_wuq._tables._frames import column_names, with_numbers
+from sklearn_wuq._tables._rows import take_rows
+from sklearn_wuq._tables._schema import UNSEEN
 from sklearn_wuq.audit._columns import Columns, Reading
-from sklearn_wuq.audit._held_out import predict_moments
 from sklearn_wuq.audit._points import Points, ends
 from sklearn_wuq.audit._reliance import find_reliance, probe
 from sklearn_wuq.audit._vocabulary import Vocabulary

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklearn_wuq._data._blocks import check_memory, map_blocks
+from sklearn_wuq._fitting._blocks import check_memory, map_blocks
 from sklearn_wuq.distributions._checks import per_class
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklearn_wuq._data._blocks import map_blocks
+from sklearn_wuq._fitting._blocks import map_blocks
 
 # Sums this close to 1 are left alone; dividing by them would only cost time.
 EXACT_SUM = 1e-12

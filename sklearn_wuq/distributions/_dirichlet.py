@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import gammaincinv, softmax
 
-from sklearn_wuq._data._blocks import check_memory
+from sklearn_wuq._fitting._blocks import check_memory
 from sklearn_wuq.distributions._base import Distribution
 from sklearn_wuq.distributions._checks import as_numbers, check_classes
 from sklearn_wuq.distributions._concentrations import Concentrations

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklearn_wuq._data._blocks import map_blocks
+from sklearn_wuq._fitting._blocks import map_blocks
 from sklearn_wuq.distributions._base import Distribution
 from sklearn_wuq.distributions._checks import (
     EXACT_SUM,

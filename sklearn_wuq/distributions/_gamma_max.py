@@ -7,7 +7,7 @@ import numpy as np
 from numpy.polynomial import legendre
 from scipy.special import gammaln
 
-from sklearn_wuq._data._blocks import map_blocks
+from sklearn_wuq._fitting._blocks import map_blocks
 
 # Standard deviations on each side of the largest variable; beyond them lies under 1e-12.
 REACH = 7.2

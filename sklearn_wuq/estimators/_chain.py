@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_wuq._data._frames import column_names
-from sklearn_wuq._data._nesting import transform, unwrap
-from sklearn_wuq._data._rows import take_rows
+from sklearn_wuq._fitting._nesting import transform, unwrap
+from sklearn_wuq._held_out._predictions import predict_moments
+from sklearn_wuq._tables._frames import column_names
+from sklearn_wuq._tables._rows import take_rows
 from sklearn_wuq.audit._audit import Audit
 from sklearn_wuq.audit._distance import Distance
-from sklearn_wuq.audit._held_out import predict_moments
 from sklearn_wuq.audit._temperature import Temperature
 from sklearn_wuq.audit._view import Description, View
 from sklearn_wuq.models._base import Batch

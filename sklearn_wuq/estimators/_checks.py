@@ -6,9 +6,9 @@ import numpy as np
 from sklearn.base import is_regressor
 from sklearn.frozen import FrozenEstimator
 
-from sklearn_wuq._data._fitting import check_several_classes
-from sklearn_wuq._data._nesting import has_several_outputs, last_step
-from sklearn_wuq._data._rows import positions_in
+from sklearn_wuq._fitting._contract import check_several_classes
+from sklearn_wuq._fitting._nesting import has_several_outputs, last_step
+from sklearn_wuq._tables._rows import positions_in
 
 MULTI_OUTPUT = "Fit one model per output: MultiOutputClassifier(UncertaintyClassifier(model))."
 OUTPUTS = ("predict_proba", "decision_function", "predict_distribution")

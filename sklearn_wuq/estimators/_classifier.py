@@ -11,14 +11,14 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.metadata_routing import MetadataRouter
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_wuq._data._fitting import (
+from sklearn_wuq._fitting._contract import (
     all_or_nothing,
     check_count,
     copy_input_description,
     inherit_tags,
 )
-from sklearn_wuq._data._routing import check_params, router_to
-from sklearn_wuq._data._rows import take_rows
+from sklearn_wuq._fitting._routing import check_params, router_to
+from sklearn_wuq._tables._rows import take_rows
 from sklearn_wuq.estimators._chain import Chain
 from sklearn_wuq.estimators._checks import (
     check_classifier,

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from sklearn.utils.parallel import Parallel, delayed
 
-from sklearn_wuq._data._cloning import unfitted_copy
-from sklearn_wuq._data._nesting import is_frozen, last_step
-from sklearn_wuq._data._splitting import Sample, Split
-from sklearn_wuq.audit._seen import has_seen, is_prefitted
+from sklearn_wuq._fitting._cloning import unfitted_copy
+from sklearn_wuq._fitting._nesting import is_frozen, last_step
+from sklearn_wuq._fitting._splitting import Sample, Split
+from sklearn_wuq._held_out._seen import has_seen, is_prefitted
 from sklearn_wuq.estimators._functions import assess
 from sklearn_wuq.estimators._wrapping import with_uncertainty
 from sklearn_wuq.measures._assessment import Assessment

@@ -10,23 +10,29 @@ from sklearn.ensemble import StackingClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_wuq._data._bootstrap import Bootstrap
-from sklearn_wuq._data._cloning import (
+from sklearn_wuq._fitting._bootstrap import Bootstrap
+from sklearn_wuq._fitting._cloning import (
+    refittable_copy,
     seed,
     settled_copy,
-    thawed_copy,
     unfitted_copy,
     with_last_step,
 )
-from sklearn_wuq._data._frames import column_names
-from sklearn_wuq._data._nesting import is_frozen, is_wrapper, last_step, unwrap
-from sklearn_wuq._data._routing import usable_params
-from sklearn_wuq._data._splitting import Sample, fitted_classes, is_pairwise, shuffled_clusters
+from sklearn_wuq._fitting._nesting import is_frozen, is_wrapper, last_step, unwrap
+from sklearn_wuq._fitting._routing import usable_params
+from sklearn_wuq._fitting._splitting import Sample, fitted_classes, is_pairwise, shuffled_clusters
+from sklearn_wuq._held_out._predictions import (
+    N_FOLDS,
+    HeldOut,
+    cross_fitted,
+    out_of_bag,
+    predict_moments,
+)
+from sklearn_wuq._held_out._seen import RowRecord, has_seen, is_prefitted
+from sklearn_wuq._tables._frames import column_names
 from sklearn_wuq.audit._audit import Audit
 from sklearn_wuq.audit._distance import Distance
 from sklearn_wuq.audit._evidence import choose_evidence
-from sklearn_wuq.audit._held_out import N_FOLDS, HeldOut, cross_fitted, out_of_bag, predict_moments
-from sklearn_wuq.audit._seen import RowRecord, has_seen, is_prefitted
 from sklearn_wuq.audit._temperature import fit_temperature
 from sklearn_wuq.audit._view import View
 from sklearn_wuq.estimators._chain import Chain
@@ -221,9 +227,9 @@ class Fitter:
             verbose=self.wrapper.verbose,
         )
         if self.seen and is_prefitted(self.template):
-            self._check_thawable()
+            self._check_refittable()
             # What the frozen model was fitted with is unknown, but weights are likely the same.
-            template = seed(thawed_copy(self.model), self.rng)
+            template = seed(refittable_copy(self.model), self.rng)
             params, is_square = usable_params(template, sample.params), is_pairwise(template)
             return refit(template, sample=replace(sample, params=params, is_pairwise=is_square))
         if (found := out_of_bag(self.audited_model, chain.source, sample, rows)) is not None:
@@ -232,7 +238,7 @@ class Fitter:
             return refit(settled_copy(self.template, self.model), sample=sample)
         return refit(self.audited_template, sample=sample)
 
-    def _check_thawable(self) -> None:
+    def _check_refittable(self) -> None:
         """Refuse a model that has learnt from a frozen one's answers on its own training rows."""
         last = last_step(self.model)
         if not is_frozen(self.model) and isinstance(

@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_wuq._data._blocks import BATCH_VALUES, map_blocks
-from sklearn_wuq._data._nesting import has_several_outputs, last_step, transform, unwrap
+from sklearn_wuq._fitting._blocks import BATCH_VALUES, map_blocks
+from sklearn_wuq._fitting._nesting import has_several_outputs, last_step, transform, unwrap
 from sklearn_wuq.distributions import Distribution
 from sklearn_wuq.estimators._checks import MULTI_OUTPUT
 from sklearn_wuq.measures._assessment import Assessment, assessment

@@ -8,14 +8,14 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.metadata_routing import MetadataRouter
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_wuq._data._fitting import (
+from sklearn_wuq._fitting._contract import (
     all_or_nothing,
     copy_input_description,
     inherit_tags,
 )
-from sklearn_wuq._data._nesting import last_step
-from sklearn_wuq._data._routing import check_params, router_to
-from sklearn_wuq._data._splitting import Sample
+from sklearn_wuq._fitting._nesting import last_step
+from sklearn_wuq._fitting._routing import check_params, router_to
+from sklearn_wuq._fitting._splitting import Sample
 from sklearn_wuq.estimators._cross_fitting import cross_fit
 from sklearn_wuq.estimators._functions import assess
 from sklearn_wuq.estimators._wrapping import measure_of, ready_to_fit, with_uncertainty

@@ -4,8 +4,8 @@ from typing import Any
 
 from sklearn.utils import check_random_state
 
-from sklearn_wuq._data._cloning import seed, unfitted_copy
-from sklearn_wuq._data._nesting import last_step
+from sklearn_wuq._fitting._cloning import seed, unfitted_copy
+from sklearn_wuq._fitting._nesting import last_step
 from sklearn_wuq.estimators._classifier import UncertaintyClassifier
 from sklearn_wuq.estimators._functions import gives_uncertainty
 from sklearn_wuq.measures._quantify import MeasureLike

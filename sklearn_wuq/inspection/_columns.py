@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from sklearn_wuq._data._frames import as_table, column_at, is_table
-from sklearn_wuq._data._rows import count_rows, some_rows, take_rows
-from sklearn_wuq._data._schema import Schema
-from sklearn_wuq._data._values import factorize, to_numbers, to_text
+from sklearn_wuq._tables._frames import as_table, column_at, is_table
+from sklearn_wuq._tables._rows import count_rows, some_rows, take_rows
+from sklearn_wuq._tables._schema import Schema
+from sklearn_wuq._tables._values import factorize, to_numbers, to_text
 from sklearn_wuq.inspection._column_tests import (
     FEWEST_ROWS,
     Change,

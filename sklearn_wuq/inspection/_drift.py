@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from sklearn.utils import check_random_state
 
-from sklearn_wuq._data._nesting import last_step, transform, unwrap
-from sklearn_wuq._data._printing import format_head
-from sklearn_wuq._data._rows import count_rows, some_rows, take_rows
+from sklearn_wuq._fitting._nesting import last_step, transform, unwrap
+from sklearn_wuq._tables._printing import format_head
+from sklearn_wuq._tables._rows import count_rows, some_rows, take_rows
 from sklearn_wuq.estimators._functions import assess
 from sklearn_wuq.inspection._columns import PooledColumns
 from sklearn_wuq.inspection._mending import Mender

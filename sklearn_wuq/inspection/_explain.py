@@ -10,11 +10,11 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_random_state
 
-from sklearn_wuq._data._blocks import BATCH_VALUES, check_memory, map_blocks
-from sklearn_wuq._data._frames import as_table, column_at, is_table
-from sklearn_wuq._data._printing import format_head
-from sklearn_wuq._data._rows import count_rows, some_rows, take_rows
-from sklearn_wuq._data._values import factorize, to_text
+from sklearn_wuq._fitting._blocks import BATCH_VALUES, check_memory, map_blocks
+from sklearn_wuq._tables._frames import as_table, column_at, is_table
+from sklearn_wuq._tables._printing import format_head
+from sklearn_wuq._tables._rows import count_rows, some_rows, take_rows
+from sklearn_wuq._tables._values import factorize, to_text
 from sklearn_wuq.estimators._functions import assess
 from sklearn_wuq.inspection._pool import check_rows, index_of, pool_rows, swap_cells
 from sklearn_wuq.inspection._shapley import MOST_EXACT, exact_values, sampled_values

@@ -8,11 +8,11 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import check_random_state
 
-from sklearn_wuq._data._cloning import thawed_copy, unfitted_copy
-from sklearn_wuq._data._nesting import is_frozen, is_search, last_step, layers
-from sklearn_wuq._data._printing import format_head
-from sklearn_wuq._data._splitting import Sample
-from sklearn_wuq.audit._seen import has_seen
+from sklearn_wuq._fitting._cloning import refittable_copy, unfitted_copy
+from sklearn_wuq._fitting._nesting import is_frozen, is_search, last_step, layers
+from sklearn_wuq._fitting._splitting import Sample
+from sklearn_wuq._held_out._seen import has_seen
+from sklearn_wuq._tables._printing import format_head
 from sklearn_wuq.estimators._cross_fitting import cross_fit
 from sklearn_wuq.estimators._wrapping import measure_of, ready_to_fit, with_uncertainty
 from sklearn_wuq.inspection._pool import index_of
@@ -121,7 +121,7 @@ def find_label_issues(
     model = ready_to_fit(estimator, None, rng)
     sample = Sample.checked(model, X, y, {} if groups is None else {"groups": groups}, rng)
     if is_frozen(estimator) and has_seen(estimator, X, sample.y, rng):
-        model = ready_to_fit(thawed_copy(estimator), None, rng)
+        model = ready_to_fit(refittable_copy(estimator), None, rng)
     classes = np.unique(sample.y)
     if is_frozen(estimator):
         classes = np.union1d(classes, last_step(estimator).classes_)

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import pairwise_distances_argmin
 
-from sklearn_wuq._data._frames import count_columns, is_table
-from sklearn_wuq._data._rows import count_rows, some_rows, take_rows
+from sklearn_wuq._tables._frames import count_columns, is_table
+from sklearn_wuq._tables._rows import count_rows, some_rows, take_rows
 from sklearn_wuq.estimators._functions import assess
 from sklearn_wuq.inspection._column_tests import DETACHED, Change
 from sklearn_wuq.inspection._columns import PooledColumns

@@ -7,9 +7,9 @@ from scipy import sparse
 from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.preprocessing import normalize
 
-from sklearn_wuq._data._frames import is_texts
-from sklearn_wuq._data._schema import Schema
-from sklearn_wuq._data._values import to_text
+from sklearn_wuq._tables._frames import is_texts
+from sklearn_wuq._tables._schema import Schema
+from sklearn_wuq._tables._values import to_text
 
 # Standard deviations beyond which a value counts as no farther, so that a wild one decides nothing.
 FARTHEST = 3

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from sklearn_wuq._data._frames import (
+from sklearn_wuq._tables._frames import (
     column_names,
     count_columns,
     gather_cells,
@@ -13,7 +13,7 @@ from sklearn_wuq._data._frames import (
     is_texts,
     stack_rows,
 )
-from sklearn_wuq._data._rows import count_rows, take_rows
+from sklearn_wuq._tables._rows import count_rows, take_rows
 
 
 def check_rows(X: Any, reference: Any) -> list[Any]:

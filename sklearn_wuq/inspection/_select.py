@@ -8,10 +8,10 @@ from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_wuq._data._fitting import check_count
-from sklearn_wuq._data._frames import is_table, is_texts
-from sklearn_wuq._data._nesting import has_several_outputs
-from sklearn_wuq._data._rows import count_rows, take_rows
+from sklearn_wuq._fitting._contract import check_count
+from sklearn_wuq._fitting._nesting import has_several_outputs
+from sklearn_wuq._tables._frames import is_table, is_texts
+from sklearn_wuq._tables._rows import count_rows, take_rows
 from sklearn_wuq.estimators._checks import MULTI_OUTPUT
 from sklearn_wuq.estimators._functions import assess
 from sklearn_wuq.inspection._points import to_points

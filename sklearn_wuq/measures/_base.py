@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from sklearn_wuq._data._blocks import map_blocks
-from sklearn_wuq._data._rows import distinct_rows
+from sklearn_wuq._fitting._blocks import map_blocks
+from sklearn_wuq._tables._rows import distinct_rows
 from sklearn_wuq.distributions import Distribution
 from sklearn_wuq.distributions._concentrations import Concentrations
 from sklearn_wuq.distributions._members import Members

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import linprog
 
-from sklearn_wuq._data._blocks import map_blocks
+from sklearn_wuq._fitting._blocks import map_blocks
 from sklearn_wuq.distributions import Dirichlet
 from sklearn_wuq.distributions._members import Members
 from sklearn_wuq.measures._base import Rows

@@ -6,15 +6,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklearn_wuq._data._fitting import check_share
-from sklearn_wuq._data._labels import label_pair
-from sklearn_wuq._data._printing import format_table
-from sklearn_wuq._data._rows import check_weights
-from sklearn_wuq._data._values import is_missing
+from sklearn_wuq._fitting._contract import check_share
+from sklearn_wuq._tables._labels import label_pair
+from sklearn_wuq._tables._printing import format_segment, format_share, format_table
+from sklearn_wuq._tables._rows import check_weights
+from sklearn_wuq._tables._segments import as_columns, find_segments
+from sklearn_wuq._tables._values import is_missing
 from sklearn_wuq.rejection._bounds import interval
 from sklearn_wuq.rejection._decision import Decision, choose_reject_label
-from sklearn_wuq.rejection._segments import as_columns, find_segments
-from sklearn_wuq.rejection._text import format_segment, format_share
 
 if TYPE_CHECKING:
     import pandas as pd

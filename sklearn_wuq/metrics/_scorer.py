@@ -9,11 +9,11 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from sklearn_wuq._data._fitting import check_share
-from sklearn_wuq._data._labels import find_errors, label_pair
-from sklearn_wuq._data._nesting import last_step, transform, unwrap
-from sklearn_wuq._data._rows import check_weights, positions_in
-from sklearn_wuq._data._splitting import Sample
+from sklearn_wuq._fitting._contract import check_share
+from sklearn_wuq._fitting._nesting import last_step, transform, unwrap
+from sklearn_wuq._fitting._splitting import Sample
+from sklearn_wuq._tables._labels import find_errors, label_pair
+from sklearn_wuq._tables._rows import check_weights, positions_in
 from sklearn_wuq.estimators._classifier import UncertaintyClassifier
 from sklearn_wuq.estimators._cross_fitting import cross_fit
 from sklearn_wuq.estimators._functions import assess, gives_uncertainty

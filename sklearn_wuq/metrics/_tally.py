@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklearn_wuq._data._rows import check_weights
+from sklearn_wuq._tables._rows import check_weights
 
 # Scores this close, relative to their scale, differ only by rounding.
 TIE = 1e-13

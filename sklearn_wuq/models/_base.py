@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_wuq._data._blocks import BATCH_VALUES, map_blocks
+from sklearn_wuq._fitting._blocks import BATCH_VALUES, map_blocks
 from sklearn_wuq.distributions import Dirichlet, Distribution, Empirical
 from sklearn_wuq.measures._assessment import Assessment, assessment, cheapest, label_costs
 from sklearn_wuq.measures._quantify import MeasureLike, bind_measure

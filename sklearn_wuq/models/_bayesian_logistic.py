@@ -9,14 +9,14 @@ from scipy import sparse
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import validate_data
 
-from sklearn_wuq._data._blocks import check_memory
-from sklearn_wuq._data._fitting import (
+from sklearn_wuq._fitting._blocks import check_memory
+from sklearn_wuq._fitting._contract import (
     all_or_nothing,
     check_count,
     check_labels,
     check_several_classes,
 )
-from sklearn_wuq._data._rows import check_weights
+from sklearn_wuq._tables._rows import check_weights
 from sklearn_wuq.distributions import Distribution
 from sklearn_wuq.measures._quantify import MeasureLike, bind_measure
 from sklearn_wuq.models._base import DistributionClassifier

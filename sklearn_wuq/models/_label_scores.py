@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.linear_model import Ridge
 
-from sklearn_wuq._data._splitting import shuffled_clusters
+from sklearn_wuq._fitting._splitting import shuffled_clusters
 
 # The number of scores for a column does not grow past this with the number of classes.
 MOST_SCORES = 8

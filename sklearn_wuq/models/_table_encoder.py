@@ -11,7 +11,8 @@ from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from sklearn_wuq._data._frames import (
+from sklearn_wuq._fitting._splitting import Sample
+from sklearn_wuq._tables._frames import (
     as_frame,
     as_table,
     column_at,
@@ -19,10 +20,9 @@ from sklearn_wuq._data._frames import (
     is_categorical,
     is_texts,
 )
-from sklearn_wuq._data._rows import check_weights
-from sklearn_wuq._data._schema import UNSEEN, Cells, Schema
-from sklearn_wuq._data._splitting import Sample
-from sklearn_wuq._data._values import count_from, map_cells, to_number, to_text
+from sklearn_wuq._tables._rows import check_weights
+from sklearn_wuq._tables._schema import UNSEEN, Cells, Schema
+from sklearn_wuq._tables._values import count_from, map_cells, to_number, to_text
 from sklearn_wuq.models._label_scores import CrossFitting
 from sklearn_wuq.models._rescaling import Rescaling, find_origins
 from sklearn_wuq.models._table_checks import check_finite, check_markers, check_text

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_wuq._data._schema import MISSING, UNSEEN
+from sklearn_wuq._tables._schema import MISSING, UNSEEN
 from sklearn_wuq.audit._columns import Reading
 from sklearn_wuq.audit._points import centre_and_spread
 from sklearn_wuq.novelty._ramp import Ramp, upper_quantile

@@ -7,9 +7,9 @@ from scipy import sparse
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
-from sklearn_wuq._data._cloning import seed, unfitted_copy
-from sklearn_wuq._data._frames import as_table, is_table
-from sklearn_wuq._data._rows import some_rows, take_rows
+from sklearn_wuq._fitting._cloning import seed, unfitted_copy
+from sklearn_wuq._tables._frames import as_table, is_table
+from sklearn_wuq._tables._rows import some_rows, take_rows
 from sklearn_wuq.audit._points import centre_and_spread
 from sklearn_wuq.novelty._ramp import Ramp
 

@@ -6,7 +6,7 @@ it has no aleatoric uncertainty, and as much epistemic uncertainty as its mean a
 
 import numpy as np
 
-from sklearn_wuq._data._lazy import lazy
+from sklearn_wuq._fitting._lazy import lazy
 from sklearn_wuq.distributions import Dirichlet, Distribution, Empirical
 from sklearn_wuq.distributions._deferred import Deferred
 from sklearn_wuq.distributions._members import Members, deviation_of_steps

@@ -5,8 +5,8 @@ from typing import Any, Self, cast
 import numpy as np
 from scipy import stats
 
-from sklearn_wuq._data._nesting import transform, unwrap
-from sklearn_wuq._data._rows import take_rows
+from sklearn_wuq._fitting._nesting import transform, unwrap
+from sklearn_wuq._tables._rows import take_rows
 from sklearn_wuq.distributions import Dirichlet, Distribution, Empirical
 from sklearn_wuq.estimators._functions import predict_distribution
 from sklearn_wuq.plot._style import BLUE, GREY, VERMILION, axes_or_new, plain

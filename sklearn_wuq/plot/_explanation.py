@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from sklearn_wuq._data._fitting import check_count
+from sklearn_wuq._fitting._contract import check_count
 from sklearn_wuq.inspection._explain import Explanation, explain_uncertainty
 from sklearn_wuq.plot._style import BLUE, GREY, VERMILION, axes_or_new, plain
 

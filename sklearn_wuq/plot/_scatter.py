@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklearn_wuq._data._labels import find_errors
-from sklearn_wuq._data._nesting import transform, unwrap
+from sklearn_wuq._fitting._nesting import transform, unwrap
+from sklearn_wuq._tables._labels import find_errors
 from sklearn_wuq.estimators._functions import assess
 from sklearn_wuq.measures._uncertainty import Uncertainty, check_kind
 from sklearn_wuq.plot._style import BLUE, GREY, VERMILION, axes_or_new

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_wuq._data._rows import positions_in
+from sklearn_wuq._tables._rows import positions_in
 from sklearn_wuq.measures._assessment import Assessment
 from sklearn_wuq.rejection._certificate import (
     Certificate,

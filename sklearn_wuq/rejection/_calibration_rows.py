@@ -7,9 +7,9 @@ import numpy as np
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import check_array
 
-from sklearn_wuq._data._nesting import is_frozen, last_step
-from sklearn_wuq._data._splitting import Sample
-from sklearn_wuq.audit._seen import has_seen, is_prefitted
+from sklearn_wuq._fitting._nesting import is_frozen, last_step
+from sklearn_wuq._fitting._splitting import Sample
+from sklearn_wuq._held_out._seen import has_seen, is_prefitted
 from sklearn_wuq.estimators._checks import needs_no_rows
 from sklearn_wuq.estimators._classifier import UncertaintyClassifier
 

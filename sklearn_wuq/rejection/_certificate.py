@@ -5,11 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sklearn_wuq._data._printing import format_table
+from sklearn_wuq._tables._printing import format_segment, format_share, format_table
 from sklearn_wuq.rejection._bounds import fewest_rows, p_value
 from sklearn_wuq.rejection._certification import Outcome, Segment
 from sklearn_wuq.rejection._promises import Promise, tally_path
-from sklearn_wuq.rejection._text import format_segment, format_share
 
 if TYPE_CHECKING:
     import pandas as pd

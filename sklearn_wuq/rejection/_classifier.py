@@ -9,19 +9,19 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.metadata_routing import MetadataRouter
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_wuq._data._fitting import (
+from sklearn_wuq._fitting._contract import (
     all_or_nothing,
     check_labels,
     check_share,
     copy_input_description,
     inherit_tags,
 )
-from sklearn_wuq._data._frames import column_names
-from sklearn_wuq._data._labels import find_errors
-from sklearn_wuq._data._nesting import last_step
-from sklearn_wuq._data._routing import check_params, router_to
-from sklearn_wuq._data._rows import check_weights
-from sklearn_wuq._data._splitting import Sample
+from sklearn_wuq._fitting._nesting import last_step
+from sklearn_wuq._fitting._routing import check_params, router_to
+from sklearn_wuq._fitting._splitting import Sample
+from sklearn_wuq._tables._frames import column_names
+from sklearn_wuq._tables._labels import find_errors
+from sklearn_wuq._tables._rows import check_weights
 from sklearn_wuq.distributions import Distribution
 from sklearn_wuq.estimators._checks import check_not_empty, check_seen
 from sklearn_wuq.estimators._functions import assess, predict_distribution, predict_uncertainty

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sklearn_wuq._data._nesting import transform
+from sklearn_wuq._fitting._nesting import transform
 from sklearn_wuq.estimators._functions import unwrap_to
 from sklearn_wuq.measures._uncertainty import Uncertainty
 

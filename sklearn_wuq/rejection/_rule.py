@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_wuq._data._hashing import hash_rows
-from sklearn_wuq._data._rows import positions_in, take_rows
+from sklearn_wuq._tables._hashing import hash_rows
+from sklearn_wuq._tables._rows import positions_in, take_rows
 from sklearn_wuq.measures._assessment import Assessment
 from sklearn_wuq.measures._uncertainty import Uncertainty
 from sklearn_wuq.rejection._segments import Segments

@@ -4,7 +4,7 @@ import numbers
 from collections.abc import Mapping
 from typing import Any
 
-from sklearn_wuq._data._fitting import check_share
+from sklearn_wuq._fitting._contract import check_share
 from sklearn_wuq.measures._uncertainty import check_kind
 from sklearn_wuq.rejection._promises import Promise
 

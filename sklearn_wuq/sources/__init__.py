@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sklearn_wuq._data._nesting import defined_in
+from sklearn_wuq._fitting._nesting import defined_in
 from sklearn_wuq.sources._bagging import BaggingSource
 from sklearn_wuq.sources._base import Options, Source
 from sklearn_wuq.sources._bootstrap import BootstrapSource

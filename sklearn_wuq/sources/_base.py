@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sklearn_wuq._data._blocks import map_blocks
+from sklearn_wuq._fitting._blocks import map_blocks
 from sklearn_wuq.distributions import Distribution, Empirical
 from sklearn_wuq.measures import Variance
 

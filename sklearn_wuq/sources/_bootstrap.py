@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_wuq._data._bootstrap import Bootstrap
+from sklearn_wuq._fitting._bootstrap import Bootstrap
 from sklearn_wuq.sources._ensemble import EnsembleSource
 from sklearn_wuq.sources._plain import probabilities
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_wuq._data._blocks import map_blocks
-from sklearn_wuq._data._nesting import unwrap
-from sklearn_wuq._data._rows import count_rows
+from sklearn_wuq._fitting._blocks import map_blocks
+from sklearn_wuq._fitting._nesting import unwrap
+from sklearn_wuq._tables._rows import count_rows
 from sklearn_wuq.distributions import Empirical
 from sklearn_wuq.sources._base import Moments, Source, moments_of
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from sklearn.ensemble import StackingClassifier
 
-from sklearn_wuq._data._nesting import defined_in, parts
-from sklearn_wuq._data._rows import positions_in, take_rows
+from sklearn_wuq._fitting._nesting import defined_in, parts
+from sklearn_wuq._tables._rows import positions_in, take_rows
 from sklearn_wuq.sources._base import Source
 
 # The parameters, across scikit-learn, CatBoost, LightGBM and XGBoost, by which users tilt a model.

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_wuq._data._rows import count_rows
+from sklearn_wuq._tables._rows import count_rows
 from sklearn_wuq.distributions import Distribution
 from sklearn_wuq.sources._base import Options, Source
 

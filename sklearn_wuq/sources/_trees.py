@@ -6,9 +6,9 @@ import numpy as np
 from scipy import sparse
 from sklearn.tree import DecisionTreeClassifier
 
-from sklearn_wuq._data._blocks import map_blocks
-from sklearn_wuq._data._lazy import lazy
-from sklearn_wuq._data._nesting import defined_in, last_step, unwrap
+from sklearn_wuq._fitting._blocks import map_blocks
+from sklearn_wuq._fitting._lazy import lazy
+from sklearn_wuq._fitting._nesting import defined_in, last_step, unwrap
 from sklearn_wuq.distributions import Empirical
 from sklearn_wuq.sources._base import Moments, Source, share_of_impurity
 from sklearn_wuq.sources._ensemble import EnsembleSource

@@ -1,1 +1,0 @@
-"""Users' containers, blocks of rows, nested models, fit parameters and splits."""

@@ -1,0 +1,92 @@
+"""Unfitted copies of a model, to fit on other rows."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+
+from sklearn_wuq._fitting._nesting import is_frozen_classifier, is_search, parts
+
+
+def unfitted_copy(model: Any) -> Any:
+    """Return a copy to fit. Frozen parts stay fitted."""
+    try:
+        return clone(model, safe=False)
+    except RuntimeError:  # CatBoost copies its list of cat_features, which clone refuses.
+        # A deep copy is no way out: once fitted, copied and refitted, CatBoost can hang.
+        return _rebuilt(model, unfitted_copy)
+
+
+def settled_copy(template: Any, fitted: Any) -> Any:
+    """Return an unfitted copy of `template` with each search replaced by its choice in `fitted`.
+
+    The copy is of the template because fitting can change a parameter, as XGBoost does with
+    its callbacks.
+    """
+    copy = unfitted_copy(template)
+    if is_search(template):
+        chosen = copy.estimator.set_params(**unfitted_copy(fitted.best_params_))
+        return settled_copy(chosen, fitted.best_estimator_)
+    if isinstance(template, Pipeline):
+        name, last = copy.steps[-1]
+        copy.steps[-1] = (name, settled_copy(last, fitted.steps[-1][1]))
+    return copy
+
+
+def refittable_copy(model: Any) -> Any:
+    """Return an unfitted copy in which frozen classifiers, at any depth, can be fitted again."""
+    if isinstance(model, FrozenEstimator):
+        return refittable_copy(model.estimator) if is_frozen_classifier(model) else model
+    if is_search(model) and hasattr(model, "best_estimator_"):
+        return refittable_copy(model.best_estimator_)
+    # A booster that stopped early needs its validation rows to do so again. They are gone.
+    if getattr(model, "best_iteration_", 0) and hasattr(model, "booster_"):  # LightGBM
+        stops = {name: 0 for name in model.get_params() if name.startswith("early_stopping")}
+        return unfitted_copy(model).set_params(n_estimators=model.best_iteration_, **stops)
+    if hasattr(model, "get_booster") and hasattr(model, "best_iteration"):  # XGBoost
+        rounds = {"n_estimators": model.best_iteration + 1, "early_stopping_rounds": None}
+        return unfitted_copy(model).set_params(callbacks=None, **rounds)
+    if hasattr(model, "get_cat_feature_indices") and model.is_fitted():  # CatBoost
+        names = ("iterations", "n_estimators", "num_boost_round", "num_trees", "use_best_model")
+        options = {k: v for k, v in model.get_params().items() if k not in names}
+        # It may have been told of these in `fit` alone.
+        options["cat_features"] = model.get_cat_feature_indices() or None
+        options["text_features"] = model.get_text_feature_indices() or None
+        return type(model)(iterations=model.tree_count_, **options)
+    if len(list(parts(model))) > 1 or isinstance(model, list | tuple):
+        return _rebuilt(model, refittable_copy)
+    return unfitted_copy(model)
+
+
+def _rebuilt(model: Any, copy: Callable[[Any], Any]) -> Any:
+    if isinstance(model, list | tuple):
+        return type(model)(map(copy, model))
+    if isinstance(model, dict):
+        return {name: copy(value) for name, value in model.items()}
+    return type(model)(**_rebuilt(model.get_params(deep=False), copy))
+
+
+def with_last_step(model: Any, change: Callable[[Any], Any]) -> Any:
+    """Replace the last step of an unfitted copy that holds no search."""
+    if not isinstance(model, Pipeline):
+        return change(model)
+    name, last = model.steps[-1]
+    model.steps[-1] = (name, with_last_step(last, change))
+    return model
+
+
+def seed(model: Any, rng: np.random.RandomState, *, replace: bool = False) -> Any:
+    """Give a seed to every part of an unfitted copy that has none, or to all of them."""
+    for part in parts(model):
+        is_estimator = hasattr(part, "get_params")
+        options = part.get_params(deep=False) if is_estimator else vars(part)
+        if "random_state" not in options or not (replace or options["random_state"] is None):
+            continue
+        if is_estimator:
+            part.set_params(random_state=rng.randint(2**31 - 1))
+        elif options.get("shuffle", True):  # A splitter that does not shuffle refuses a seed.
+            part.random_state = rng.randint(2**31 - 1)
+    return model

@@ -1,0 +1,80 @@
+"""The one place that decides which fit parameters a model gets, with metadata routing or not."""
+
+from typing import Any
+
+import numpy as np
+from sklearn import get_config
+from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import (
+    MetadataRouter,
+    MethodMapping,
+    get_routing_for_object,
+    process_routing,
+)
+from sklearn.utils.validation import has_fit_parameter
+
+from sklearn_wuq._fitting._nesting import is_search, last_step, layers
+from sklearn_wuq._tables._rows import check_weights
+
+
+def router_to(owner: Any, estimator: Any) -> MetadataRouter:
+    """Return routing that keeps what the owner asks for itself, and passes on the rest."""
+    router = MetadataRouter(owner=type(owner).__name__).add_self_request(owner)
+    return router if estimator is None else _with_child(router, estimator)
+
+
+def check_params(owner: Any, params: dict[str, Any]) -> None:
+    """Under metadata routing, refuse the parameters that nothing has asked for."""
+    if _is_routing_enabled():
+        process_routing(owner, "fit", **params)
+
+
+def route(model: Any, params: dict[str, Any]) -> dict[str, Any]:
+    """Return the keywords for `model.fit`, out of those that the user gave to its wrapper."""
+    if _is_routing_enabled():
+        router = _with_child(MetadataRouter(owner="fit"), model)
+        return dict(router.route_params(caller="fit", params=params).estimator.fit)
+    # Weights go to the last step; groups to each layer that splits by them.
+    routed = {k: v for k, v in params.items() if k not in ("sample_weight", "groups")}
+    prefix, wants_groups = "", {}
+    for layer in layers(model):
+        if isinstance(layer, Pipeline):
+            prefix += f"{layer.steps[-1][0]}__"
+        elif is_search(layer):
+            splitter = get_routing_for_object(layer.cv)
+            wants_groups[prefix] = bool(splitter.consumes("split", ["groups"]))
+        elif hasattr(layer, "predict_uncertainty") and "estimator" in vars(layer):
+            wants_groups.setdefault(prefix, True)  # A search keeps the bare name for itself.
+    if prefix and prefix not in wants_groups:  # The search that they were meant for is settled.
+        routed.pop(f"{prefix}groups", None)
+    if params.get("groups") is not None:
+        routed |= {f"{step}groups": params["groups"] for step in wants_groups if wants_groups[step]}
+    if params.get("sample_weight") is not None:
+        routed[f"{prefix}sample_weight"] = params["sample_weight"]
+    return routed
+
+
+def usable_params(model: Any, params: dict[str, Any]) -> dict[str, Any]:
+    """Return the weights and groups that a model can take, though they were not meant for it."""
+    names = [name for name in ("sample_weight", "groups") if params.get(name) is not None]
+    if _is_routing_enabled():
+        names = list(get_routing_for_object(model).consumes("fit", names))
+    elif not has_fit_parameter(last_step(model), "sample_weight"):
+        names = [name for name in names if name != "sample_weight"]
+    return {name: params[name] for name in names}
+
+
+def row_weights(n_rows: int, *params: dict[str, Any]) -> np.ndarray:
+    """Return the row weights among fit parameters, also if they name a pipeline's step."""
+    found = (v for each in params for k, v in each.items() if k.split("__")[-1] == "sample_weight")
+    # No rows at all are for the model to refuse, in its usual words.
+    return check_weights(next(found, None), n_rows) if n_rows else np.ones(0)
+
+
+def _with_child(router: MetadataRouter, estimator: Any) -> MetadataRouter:
+    mapping = MethodMapping().add(caller="fit", callee="fit")
+    return router.add(estimator=estimator, method_mapping=mapping)
+
+
+def _is_routing_enabled() -> bool:
+    return bool(get_config()["enable_metadata_routing"])

@@ -1,0 +1,163 @@
+"""The one splitter, for auditing, calibrating and cross-fitting."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+from sklearn.model_selection import StratifiedKFold, check_cv
+from sklearn.utils import get_tags
+
+from sklearn_wuq._fitting._contract import check_groups, check_labels
+from sklearn_wuq._fitting._lazy import lazy
+from sklearn_wuq._fitting._nesting import is_frozen, is_frozen_classifier, last_step, parts
+from sklearn_wuq._fitting._routing import route, row_weights
+from sklearn_wuq._tables._copies import find_copies
+from sklearn_wuq._tables._rows import positions_in, take_params, take_rows
+
+Split = tuple[np.ndarray, np.ndarray]
+
+
+@dataclass
+class Sample:
+    """The rows given to `fit`, with everything that has to be cut along with them."""
+
+    X: Any
+    y: np.ndarray
+    weights: np.ndarray
+    groups: np.ndarray | None
+    rng: np.random.RandomState
+    #: The fit parameters as the user named them.
+    params: dict[str, Any] = field(default_factory=dict)
+    #: Whether X holds kernel values or distances between its own rows.
+    is_pairwise: bool = False
+
+    @classmethod
+    def checked(
+        cls, model: Any, X: Any, y: Any, params: dict[str, Any], rng: np.random.RandomState
+    ) -> "Sample":
+        """Validate what a user has passed for fitting `model`."""
+        y = check_labels(X, y)
+        weights = row_weights(len(y), params, route(model, params))
+        # A frozen model needs the columns of its own training rows, whichever rows it is given.
+        learns_pairs = is_pairwise(model) and not any(map(is_frozen_classifier, parts(model)))
+        is_square = learns_pairs and np.shape(X) == (len(y), len(y))
+        return cls(X, y, weights, check_groups(params.get("groups"), y), rng, params, is_square)
+
+    @lazy
+    def copies(self) -> np.ndarray:
+        """For each row, the position of the first row of which it is a copy, or its own."""
+        return find_copies(self.X, self.y, self.rng)
+
+    @lazy
+    def clusters(self) -> np.ndarray:
+        """A number from 0 up for each row, shared with its group and its copies.
+
+        Rows of one cluster depend on each other, so no split may part them.
+        """
+        if self.groups is None:
+            return np.unique(self.copies, return_inverse=True)[1]
+        group = np.unique(self.groups, return_inverse=True)[1]
+        links = np.ones(len(group), dtype=bool), (group, group[self.copies])
+        graph = sparse.csr_matrix(links, shape=(group.max() + 1,) * 2)
+        return connected_components(graph, directed=False)[1][group]
+
+    def folds(self, cv: Any, *, shuffle: bool = False) -> list[Split]:
+        """Return a splitter's own splits or, for a number, stratified folds of whole clusters."""
+        if cv is not None and not isinstance(cv, int | np.integer):
+            return list(check_cv(cv, self.y, classifier=True).split(self.X, self.y, self.groups))
+        n_folds, strata = 5 if cv is None else cv, self._strata()
+        if not 2 <= n_folds <= len(strata):
+            raise ValueError(
+                f"cv={n_folds} folds cannot be cut from n_samples={len(strata)} rows or groups."
+            )
+        is_plain = len(strata) == len(self.y) and np.bincount(strata).min() >= n_folds
+        if is_plain and not shuffle:
+            return list(StratifiedKFold(n_folds).split(self.y, self.y))
+        # Dealing the clusters out in order of class spreads each class over the folds.
+        ties = self.rng.permutation(len(strata)) if shuffle else np.arange(len(strata))
+        fold = (np.lexsort([ties, strata]).argsort() % n_folds)[self.clusters]
+        return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(n_folds)]
+
+    def hold_out(self, share: float, *, shuffle: bool = True, stratify: bool = True) -> Split:
+        """Return rows to fit on, and a `share` of the clusters to hold out: the last, or at random.
+
+        Stratifying ties the classes of the held rows to those of the others, so that they are no
+        longer an independent sample.
+        """
+        strata = self._strata() * (stratify and shuffle)
+        last_rows = np.zeros_like(strata)
+        np.maximum.at(last_rows, self.clusters, np.arange(len(self.y)))
+        held = np.zeros(len(strata), dtype=bool)
+        for stratum in np.unique(strata):
+            if shuffle:
+                clusters = self.rng.permutation(np.flatnonzero(strata == stratum))
+            else:
+                clusters = last_rows.argsort()[::-1]
+            # Rounding at random gives every cluster the same chance, however rare its class.
+            rounding = self.rng.uniform() if shuffle else 0.5
+            held[clusters[: int(share * len(clusters) + rounding)]] = True
+        if held.all() or not held.any():
+            raise ValueError(
+                f"n_samples={len(strata)} rows or groups are too few to hold some out. Give more."
+            )
+        return np.flatnonzero(~held[self.clusters]), np.flatnonzero(held[self.clusters])
+
+    def fit(self, model: Any, rows: np.ndarray | None = None) -> Any:
+        """Fit an unfitted copy in place, on some of the rows or on all, and return it."""
+        X, y, params = self.X, self.y, route(model, self.params)
+        if rows is not None:
+            X, y, params = self.take(rows, rows), y[rows], take_params(params, len(y), rows)
+        if _needs_codes(model):
+            classes, y = np.unique(y, return_inverse=True)
+            for name in [name for name in params if name.endswith("eval_set") and params[name]]:
+                params[name] = [_as_codes(classes, *pair) for pair in params[name]]
+        model.fit(X, y, **params)
+        return model
+
+    def take(self, rows: np.ndarray, fitted_on: np.ndarray | None = None) -> Any:
+        """Return some rows of X, as a model that was fitted on the rows `fitted_on` needs them."""
+        X = take_rows(self.X, rows)
+        if not self.is_pairwise or fitted_on is None:
+            return X
+        return (X if sparse.issparse(X) else np.asarray(X))[:, fitted_on]
+
+    def _strata(self) -> np.ndarray:
+        """Return the rarest class in each cluster, as its rank among the classes."""
+        _, labels, counts = np.unique(self.y, return_inverse=True, return_counts=True)
+        strata = np.full(self.clusters.max() + 1, len(counts))
+        np.minimum.at(strata, self.clusters, counts.argsort(kind="stable").argsort()[labels])
+        return strata
+
+
+def shuffled_clusters(clusters: np.ndarray, rng: np.random.RandomState) -> np.ndarray:
+    """Renumber the clusters at random, so that a remainder deals them out to folds whole."""
+    return rng.permutation(clusters.max() + 1)[clusters]
+
+
+def is_pairwise(model: Any) -> bool:
+    """Tell whether a model takes a precomputed kernel or distances."""
+    return hasattr(model, "__sklearn_tags__") and get_tags(model).input_tags.pairwise
+
+
+def fitted_classes(model: Any, y: np.ndarray | None) -> np.ndarray:
+    """Return the label of each column of probabilities, after `Sample.fit` on the labels `y`."""
+    if y is not None and _needs_codes(model):
+        return np.unique(y)
+    return np.asarray(last_step(model).classes_)
+
+
+def _needs_codes(model: Any) -> bool:
+    """XGBoost learns only the labels 0 to K - 1, none of which may be absent."""
+    return hasattr(last_step(model), "get_booster") and not is_frozen(model)
+
+
+def _as_codes(classes: np.ndarray, X: Any, y: Any) -> tuple[Any, np.ndarray]:
+    """Return the rows of a validation set whose labels are known, and those labels' positions."""
+    codes = positions_in(classes, y)
+    return (
+        (X, codes)
+        if codes.min() >= 0
+        else (take_rows(X, np.flatnonzero(codes >= 0)), codes[codes >= 0])
+    )

@@ -1,0 +1,98 @@
+"""Made-up rows close to real ones, which a model has certainly not been trained on.
+
+Each is made from a real row and a donor, a near neighbour with the same label. Every cell is one
+that its column already holds, so dtypes, categories and missing values stay as the model knows
+them.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.stats import rankdata
+from sklearn.metrics.pairwise import euclidean_distances
+
+from sklearn_wuq._tables._frames import gather_cells
+from sklearn_wuq._tables._schema import Schema
+
+# A step is this share of the way to the donor. New rows suffer from a step with the square of its
+# length, and training rows in proportion to it, so short steps tell them apart best. From 0.05 to
+# 0.08 did equally well; at 0.2, far fewer cases were caught at the same rate of false alarms.
+STEP = 0.07
+# Donors are this many nearest neighbours, in turn. Further ones lead off the data.
+MOST_DONORS = 4
+# A sparse matrix with more columns than this holds words or categories, and is never made dense.
+MOST_DENSE_COLUMNS = 1000
+
+
+class NearbyRows:
+    """Make rows near those of a table. A row that is alone in its class stays as it is."""
+
+    def __init__(self, X: Any, y: np.ndarray, n_donors: int, rng: np.random.RandomState) -> None:
+        self.X, self.rng = X, rng
+        self.is_wide = sparse.issparse(X) and X.shape[1] > MOST_DENSE_COLUMNS
+        if self.is_wide:
+            distances = euclidean_distances(X.astype(float), squared=True)
+        else:
+            schema = Schema(X)
+            self.numbers, codes, texts = schema.read(X)
+            self.numeric, self.n_columns = schema.numeric, schema.n_columns
+            # Ranks make steps and distances independent of a column's units and outliers.
+            self.order = np.argsort(self.numbers, axis=0, kind="stable")
+            self.ranks = rankdata(self.numbers, axis=0, nan_policy="omit") - 1
+            distances = _distances(self.ranks, [*codes.T, *map(np.array, texts)])
+        np.fill_diagonal(distances, np.inf)
+        spacing = np.sort(distances, axis=1)[:, :3].max(axis=1)
+        distances[y[:, None] != y] = np.inf
+        n_usable = np.isfinite(distances).sum(axis=1).clip(1, MOST_DONORS)
+        rows = np.arange(len(y))
+        donors = np.argsort(distances, axis=1)[rows, np.arange(n_donors)[:, None] % n_usable]
+        self.donors = np.where(np.isfinite(distances[rows, donors]), donors, rows)
+        # Where a class has few rows, a donor is far off, and the step to it is shortened.
+        far = distances[rows, donors]
+        self.steps = STEP * np.divide(spacing, far, out=np.ones(far.shape), where=far > spacing)
+
+    def stepped(self) -> Iterator[Any]:
+        """Yield, for each donor, the table with its numbers moved a little to it and from it.
+
+        The two opposite steps cancel the slope of the model's answer, and leave its peaks.
+        """
+        rows = np.arange(self.donors.shape[1])[:, None]
+        last = (np.isfinite(self.ranks).sum(axis=0) - 1).clip(0)
+        for donors, shares in zip(self.donors, self.steps, strict=True):
+            step = np.nan_to_num(shares[:, None] * (self.ranks[donors] - self.ranks))
+            step = np.floor(step + self.rng.rand(*step.shape))
+            ranks = np.nan_to_num([self.ranks + step, self.ranks - step]).round().clip(0, last)
+            moved = np.take_along_axis(self.order[None], ranks.astype(int), axis=1)
+            # One rank can be a leap, as from a word's weight to zero. Such cells stay.
+            lengths = np.abs(np.take_along_axis(self.numbers[None], moved, axis=1) - self.numbers)
+            is_short = lengths.max(axis=0) <= np.abs(self.numbers[donors] - self.numbers) / 2
+            for cells in moved:
+                index = np.repeat(rows, self.n_columns, axis=1)
+                index[:, self.numeric] = np.where(is_short & (step != 0), cells, rows)
+                yield gather_cells(self.X, index)
+
+    def crossed(self) -> Iterator[Any]:
+        """Yield, for each donor, the table with half of each row's cells taken from the donor."""
+        rows = np.arange(self.donors.shape[1])[:, None]
+        for donors in self.donors:
+            if self.is_wide:
+                is_own = self.rng.rand(self.X.shape[1]) < 0.5
+                yield (self.X.multiply(is_own) + self.X[donors].multiply(~is_own)).tocsr()
+            else:
+                is_own = self.rng.rand(len(rows), self.n_columns) < 0.5
+                yield gather_cells(self.X, np.where(is_own, rows, donors[:, None]))
+
+
+def _distances(ranks: np.ndarray, categories: list[np.ndarray]) -> np.ndarray:
+    """Return squared distances, in which another category counts as much as an unrelated number."""
+    is_known = ~np.isnan(ranks)
+    centred = np.where(is_known, ranks - (is_known.sum(axis=0) - 1) / 2, 0)
+    scaled = centred / centred.std(axis=0).clip(1e-9)
+    squares = (scaled**2).sum(axis=1)
+    distances = squares[:, None] + squares - 2 * scaled @ scaled.T
+    for column in categories:
+        codes = np.unique(column, return_inverse=True)[1]
+        distances += 2 * (codes[:, None] != codes)
+    return np.asarray(distances)

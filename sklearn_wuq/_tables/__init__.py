@@ -1,0 +1,1 @@
+"""Users' containers and their cells: reading, hashing, profiling and printing them."""

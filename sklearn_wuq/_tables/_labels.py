@@ -1,0 +1,38 @@
+"""Comparing true labels with predicted ones."""
+
+from typing import Any
+
+import numpy as np
+
+from sklearn_wuq._tables._values import is_missing
+
+
+def label_pair(y_true: Any, y_pred: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return both sets of labels as one-dimensional arrays of one length."""
+    truth, said = (np.asarray(labels) for labels in (y_true, y_pred))
+    truth, said = (a[:, 0] if a.shape[1:] == (1,) else a for a in (truth, said))
+    if truth.ndim != 1 or truth.shape != said.shape or not len(truth):
+        raise ValueError(
+            f"y_true and y_pred must hold one label per row, and at least one row; got shapes "
+            f"{truth.shape} and {said.shape}. Pass the output of predict, not of predict_proba."
+        )
+    if truth.dtype.kind in "Of" and any(map(is_missing, set(truth.tolist()))):
+        raise ValueError("y_true contains NaN or missing labels. Drop those rows.")
+    return truth, said
+
+
+def find_errors(y_true: Any, y_pred: Any) -> np.ndarray:
+    """Return a mask of the wrong predictions."""
+    truth, said = label_pair(y_true, y_pred)
+    if _are_texts(truth).isdisjoint(_are_texts(said)):
+        raise ValueError(
+            "The true labels and the predicted ones cannot be compared: one set is text and the "
+            f"other numbers, such as {truth[:1].tolist()} and {said[:1].tolist()}. Convert one."
+        )
+    return np.asarray(truth != said)
+
+
+def _are_texts(labels: np.ndarray) -> set[bool]:
+    """Return {True} if all labels are text, {False} if none is, and both if some are."""
+    kinds = set(map(type, labels)) if labels.dtype == object else {labels.dtype.type}
+    return {issubclass(kind, str | bytes) for kind in kinds}

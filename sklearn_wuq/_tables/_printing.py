@@ -1,0 +1,35 @@
+"""Tables as plain text."""
+
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+# A long result prints this many lines of its table; `to_frame` gives them all.
+MOST_LINES = 10
+
+
+def format_table(rows: Iterable[Sequence[Any]], *, align_left: bool = False) -> str:
+    """Return the rows with their cells aligned, each on one line."""
+    cells = [[" ".join(str(cell).splitlines()) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    pad = str.ljust if align_left else str.rjust
+    return "\n".join("  ".join(map(pad, row, widths)).rstrip() for row in cells)
+
+
+def format_head(header: Sequence[str], rows: Iterable[Sequence[Any]], n_rows: int) -> str:
+    """Return a table of the first of `n_rows` rows, and say how many more there are."""
+    table = format_table([header, *islice(rows, MOST_LINES)], align_left=True)
+    return f"{table}\n... and {n_rows - MOST_LINES:,} more" if n_rows > MOST_LINES else table
+
+
+def format_share(share: float) -> str:
+    """Return a percentage, or a dash for NaN."""
+    return "-" if np.isnan(share) else f"{share:.1%}"
+
+
+def format_segment(name: Any) -> str:
+    """Return a segment's value or values."""
+    values = name if isinstance(name, tuple) else (name,)
+    return ", ".join("(missing)" if value is None else str(value) for value in values)

@@ -1,0 +1,271 @@
+"""Which columns of a table hold numbers, categories and sentences, and reading them as such."""
+
+import copy
+from collections import Counter
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from sklearn_wuq._tables._frames import (
+    FEW_ROWS,
+    as_table,
+    column_at,
+    column_names,
+    is_categorical,
+    to_objects,
+)
+from sklearn_wuq._tables._values import (
+    is_missing,
+    is_time,
+    map_cells,
+    to_number,
+    to_numbers,
+    to_text,
+)
+
+MISSING, UNSEEN = -1, -2
+# This bounds the size of a stored model. Rarer levels are read as unseen.
+MOST_LEVELS = 10_000
+# Up to this many whole numbers held as text are codes, of which the next may be "4+".
+MOST_CODES = 64
+# Markers such as "?" and "n/a" are few; a column with more of them is not one of numbers.
+MOST_MARKERS = 5
+
+
+class Cells(NamedTuple):
+    """The cells of a table, by kind of column."""
+
+    numbers: np.ndarray
+    """Shape (n_rows, n_numeric), NaN where missing. It may be the caller's array: never write."""
+    codes: np.ndarray
+    """Shape (n_rows, n_categorical): positions in the column's levels, MISSING or UNSEEN."""
+    texts: list[list[str]]
+    """For each text column, a string per row; "" where missing."""
+
+
+class Schema:
+    """The kinds of a dense table's columns, learnt from its rows.
+
+    The columns at the positions `text` are read as text, whatever they hold.
+
+    Attributes
+    ----------
+    names : list or None
+        The names of all the columns, if the table was a frame.
+    n_columns : int
+        The number of all the columns.
+    numeric, categorical, text : ndarray of int
+        The positions of the columns of each kind. Booleans and times are numeric.
+    temporal : ndarray of int
+        The positions of the numeric columns that hold times, which are read as seconds.
+    levels : list of list of str
+        For each categorical column, its values as text, sorted.
+    markers : dict of int to list of str
+        By position, the text that a numeric column held in place of a number, such as "unknown".
+    """
+
+    def __init__(self, X: Any, text: ArrayLike = ()) -> None:
+        table = _as_table(X)
+        self.names, self.n_columns = column_names(X), int(table.shape[1])
+        words: dict[int, list[str]] = {}
+        kinds = np.full(self.n_columns, "numeric", dtype=object)
+        if not (isinstance(table, np.ndarray) and table.dtype.kind in "biuf"):
+            for position in range(self.n_columns):
+                column = column_at(table, position)
+                is_declared = is_categorical(table, position)
+                kinds[position], words[position] = _describe(column, is_declared)
+        for position in np.asarray(text, dtype=np.intp).tolist():
+            kinds[position], words[position] = "text", []
+        self.temporal = np.flatnonzero(kinds == "temporal")
+        self.numeric = np.flatnonzero((kinds == "numeric") | (kinds == "temporal"))
+        self.categorical = np.flatnonzero(kinds == "categorical")
+        self.text = np.flatnonzero(kinds == "text")
+        self.levels = [words[position] for position in self.categorical.tolist()]
+        self.markers = {p: words[p] for p in words if words[p] and kinds[p] != "categorical"}
+        self._lookups = [_lookup(levels) for levels in self.levels]
+
+    def select(self, positions: ArrayLike) -> Self:
+        """Return a schema that reads only these columns. They keep their positions and order."""
+        chosen = copy.copy(self)
+        for kind in ("numeric", "temporal", "categorical", "text"):
+            setattr(chosen, kind, getattr(self, kind)[np.isin(getattr(self, kind), positions)])
+        kept = np.flatnonzero(np.isin(self.categorical, positions))
+        chosen.levels = [self.levels[place] for place in kept]
+        chosen._lookups = [self._lookups[place] for place in kept]
+        return chosen
+
+    def name(self, position: Any) -> str:
+        """Return what to call a column in a message."""
+        if self.names is None:
+            return f"column at position {position}"
+        return f"column {self.names[position]!r}"
+
+    def read(self, X: Any, *, strict: bool = False) -> Cells:
+        """Return the cells of `X`. A frame is read by name, and anything else by position.
+
+        A cell of a numeric column that is not a number is read as NaN. With `strict`, that is an
+        error, unless the cell is blank or one of the column's markers.
+        """
+        table = _as_table(X)
+        where = self._locate(column_names(X), table.shape[1])
+        quick = table if isinstance(table, np.ndarray) else self._convert_at_once(table)
+        numbers = self._read_numbers(table, quick, where)
+        if strict:
+            self._check_numbers(quick, where, numbers)
+        codes = np.empty((len(numbers), len(self.categorical)), dtype=np.intp)
+        for place, position in enumerate(self.categorical):
+            codes[:, place] = _to_codes(column_at(quick, where[position]), self._lookups[place])
+        texts = [map_cells(to_text, column_at(quick, where[p]), object).tolist() for p in self.text]
+        return Cells(numbers, codes, texts)
+
+    def _locate(self, names: list[Any] | None, n_columns: int) -> np.ndarray:
+        """Return where each of the fitted columns is in a new table."""
+        absent = []
+        if names is not None and self.names is not None and names != self.names:
+            found = {name: position for position, name in enumerate(names)}
+            where = np.array([found.get(name, -1) for name in self.names], dtype=np.intp)
+            needed = np.concatenate([self.numeric, self.categorical, self.text])
+            absent = [self.names[position] for position in needed if where[position] < 0]
+            if not absent:
+                return where
+        if n_columns == self.n_columns:
+            return np.arange(n_columns)
+        if absent:
+            raise ValueError(f"X lacks the columns {absent}, which it had during fit.")
+        raise ValueError(f"X has {n_columns} features, but had {self.n_columns} during fit.")
+
+    def _convert_at_once(self, table: Any) -> Any:
+        """Return the table as one array, if that is quicker than reading each column."""
+        if sparse.issparse(table):
+            return table
+        if len(self.numeric) - len(self.temporal) == self.n_columns == table.shape[1]:
+            try:
+                return np.asarray(table.to_native(), dtype=np.float64)
+            except (TypeError, ValueError):
+                return table
+        return to_objects(table) if len(table) <= FEW_ROWS else table
+
+    def _read_numbers(self, table: Any, quick: Any, where: np.ndarray) -> np.ndarray:
+        columns = where[self.numeric]
+        if sparse.issparse(table):
+            return np.asarray(table[:, columns].toarray(), dtype=np.float64)
+        if isinstance(quick, np.ndarray) and quick.dtype.kind in "biufO" and not self.temporal.size:
+            is_whole = len(columns) == quick.shape[1] and (columns == self.numeric).all()
+            try:
+                block = quick if is_whole else quick[:, columns]
+                return block.astype(np.float64, copy=False)
+            except (TypeError, ValueError):
+                pass
+        numbers = np.empty((table.shape[0], len(columns)), order="F")
+        temporal = set(self.temporal.tolist())  # As objects, they would lose their nanoseconds.
+        for place, position in enumerate(self.numeric):
+            source = table if position in temporal else quick
+            numbers[:, place] = to_numbers(column_at(source, where[position]))
+        return numbers
+
+    def _check_numbers(self, table: Any, where: np.ndarray, numbers: np.ndarray) -> None:
+        if isinstance(table, np.ndarray) and table.dtype.kind in "biuf":
+            return
+        gaps = np.isnan(numbers)
+        for place in np.flatnonzero(gaps.any(axis=0)):
+            position = int(self.numeric[place])
+            cells = column_at(table, where[position])[gaps[:, place]]
+            texts = set(map_cells(to_text, cells, object)) - set(self.markers.get(position, []))
+            if words := sorted(filter(_is_word, texts)):
+                raise ValueError(
+                    f"The {self.name(position)} held numbers during fit, but now holds text, such "
+                    f"as {words[0]!r}. Convert it to numbers, with NaN for missing values."
+                )
+
+
+def _as_table(X: Any) -> Any:
+    table = as_table(X)
+    if len(table.shape) != 2:
+        raise ValueError(
+            f"Expected a table of rows and columns, got shape {table.shape}. Reshape your data: "
+            "a single row goes in a list."
+        )
+    return table
+
+
+def _is_word(text: str) -> bool:
+    """Tell text that says something from the usual ways to leave a cell blank."""
+    return text.strip(" ?-.").lower() not in ("", "na", "n/a", "nan", "nat", "none", "null")
+
+
+def _describe(column: np.ndarray, is_declared_categorical: bool) -> tuple[str, list[str]]:
+    """Return the kind of a column, and its levels or markers."""
+    if not is_declared_categorical and column.dtype.kind in "biufmM":
+        return "temporal" if column.dtype.kind in "mM" else "numeric", []
+    cells = column.tolist()
+    samples = dict(zip(map(type, cells), cells, strict=True)).values()
+    numeric = "temporal" if any(map(is_time, samples)) else "numeric"
+    present = [cell for cell in samples if not is_missing(cell)]
+    is_text = any(isinstance(cell, str | bytes) or np.isnan(to_number(cell)) for cell in present)
+    if not (is_text or is_declared_categorical) and not np.isnan(to_numbers(column)).all():
+        return numeric, []
+    counts = Counter(map_cells(to_text, column, object).tolist())
+    del counts[""]
+    if counts and not is_declared_categorical:
+        if _holds_numbers(counts):
+            markers = sorted(
+                text for text in counts if np.isnan(to_number(text)) and _is_word(text)
+            )
+            return numeric, markers[:MOST_LEVELS]
+        if _holds_sentences(counts):
+            return "text", []
+    commonest = sorted(sorted(counts), key=counts.__getitem__, reverse=True)[:MOST_LEVELS]
+    return "categorical", sorted(commonest)
+
+
+def _holds_numbers(counts: Counter[str]) -> bool:
+    """Tell numbers and times that are held as text from codes and names."""
+    numbers, markers, n_marked, n_rows = [], 0, 0, counts.total()
+    for text, count in counts.items():
+        if not np.isnan(to_number(text)):
+            numbers.append(text)
+            continue
+        markers, n_marked = markers + 1, n_marked + count
+        if markers > MOST_MARKERS and n_marked > 0.01 * n_rows:
+            return False
+    if len(numbers) <= 4 * markers:
+        return False
+    if not all(text.lstrip("-").isdigit() for text in numbers):
+        return True
+    # Whole numbers are codes if they keep recurring, as postcodes do, unless they are many and
+    # only a marker made text of them.
+    n_single = sum(counts[text] == 1 for text in numbers)
+    return (n_single > 10 and n_single > 0.05 * n_rows) or (
+        markers > 0 and len(numbers) > MOST_CODES
+    )
+
+
+def _holds_sentences(counts: Counter[str]) -> bool:
+    """Tell sentences from categories, which are short or recur ten times each on average."""
+    is_varied = len(counts) > max(10, counts.total() / 10)
+    return is_varied and sum(len(text.split()) for text in counts) >= 3 * len(counts)
+
+
+def _respell(text: str) -> str:
+    """Return the text as it reads once a file reader has taken it for a number or a boolean."""
+    try:
+        return str(int(text))
+    except ValueError:
+        number = {"true": 1.0, "false": 0.0}.get(text.lower(), to_number(text))
+        return text if np.isnan(number) else to_text(number)
+
+
+def _lookup(levels: list[str]) -> dict[str, int]:
+    codes = {level: code for code, level in enumerate(levels)}
+    return {_respell(level): code for level, code in codes.items()} | codes
+
+
+def _to_codes(column: np.ndarray, lookup: dict[str, int]) -> np.ndarray:
+    def code(cell: Any) -> int:
+        if not (text := to_text(cell)):
+            return MISSING
+        return lookup[text] if text in lookup else lookup.get(_respell(text), UNSEEN)
+
+    return map_cells(code, column, np.intp)

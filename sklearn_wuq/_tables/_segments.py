@@ -1,0 +1,55 @@
+"""The distinct values of some columns, and which of them each row has."""
+
+from typing import Any
+
+import numpy as np
+
+from sklearn_wuq._tables._frames import as_frame, as_table, column_at, count_columns
+from sklearn_wuq._tables._values import factorize, to_text
+
+
+def find_segments(columns: list[np.ndarray], n_rows: int) -> tuple[list[Any], np.ndarray]:
+    """Return the distinct values or tuples of values, sorted, and which of them each row has.
+
+    Values that read alike, such as 1, 1.0 and "1", are one; all missing values are None.
+    """
+    if not columns or any(column.shape != (n_rows,) for column in columns):
+        raise ValueError(
+            f"by must give one value for each of the {n_rows} rows, in one or more columns; got "
+            f"shapes {[column.shape for column in columns]}."
+        )
+    position, names = np.zeros(n_rows, dtype=np.int64), [()]
+    for column in columns:
+        cells, codes = factorize(column)
+        first = {segment_key(value): value for value in map(_plain, cells[::-1])}
+        values = sorted(first.values(), key=lambda v: (v is None, isinstance(v, str), v or 0))
+        rank = {segment_key(value): index for index, value in enumerate(values)}
+        codes = np.array([rank[segment_key(_plain(cell))] for cell in cells], dtype=np.int64)[codes]
+        pairs, position = np.unique(position * len(values) + codes, return_inverse=True)
+        names = [(*names[pair // len(values)], values[pair % len(values)]) for pair in pairs]
+    return (names if len(columns) > 1 else [name[0] for name in names]), position  # type: ignore[misc]
+
+
+def as_columns(values: Any) -> list[np.ndarray]:
+    """Return the columns of a frame or a two-dimensional array, or one column as it is."""
+    table = as_table(values)
+    if as_frame(values) is None and table.ndim != 2:
+        return [table]
+    return [column_at(table, position) for position in range(count_columns(table))]
+
+
+def _plain(cell: Any) -> Any:
+    """Return a cell as None, a Python number or text, the same whatever dtype it came in."""
+    if not (text := to_text(cell)):
+        return None
+    value = (
+        cell.item() if isinstance(cell, np.number | np.bool_) and cell.dtype.kind != "m" else cell
+    )
+    if isinstance(value, float):
+        return int(value) if value.is_integer() else float(f"{value:.7g}")  # As in float32.
+    return value if isinstance(value, int) else text
+
+
+def segment_key(name: Any) -> Any:
+    """Return what the names of one segment share, whatever their types."""
+    return tuple(map(to_text, name)) if isinstance(name, tuple) else to_text(name)
