@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 from sklearn.model_selection import StratifiedKFold, check_cv
 from sklearn.utils import get_tags
 
@@ -13,10 +12,12 @@ from sklearn_wuq._fitting._contract import check_groups, check_labels
 from sklearn_wuq._fitting._lazy import lazy
 from sklearn_wuq._fitting._nesting import is_frozen, is_frozen_classifier, last_step, parts
 from sklearn_wuq._fitting._routing import route, row_weights
-from sklearn_wuq._tables._copies import find_copies
+from sklearn_wuq._tables._hashing import hash_rows
 from sklearn_wuq._tables._rows import positions_in, take_params, take_rows
 
 Split = tuple[np.ndarray, np.ndarray]
+# scikit-learn's default.
+N_FOLDS = 5
 
 
 @dataclass
@@ -46,28 +47,30 @@ class Sample:
         return cls(X, y, weights, check_groups(params.get("groups"), y), rng, params, is_square)
 
     @lazy
-    def copies(self) -> np.ndarray:
-        """For each row, the position of the first row of which it is a copy, or its own."""
-        return find_copies(self.X, self.y, self.rng)
+    def repeats(self) -> np.ndarray:
+        """A number from 0 up for each row, in order of first occurrence, shared by equal rows."""
+        _, first, kind = np.unique(hash_rows(self.X, 0), return_index=True, return_inverse=True)
+        return first.argsort().argsort()[kind]
 
     @lazy
     def clusters(self) -> np.ndarray:
-        """A number from 0 up for each row, shared with its group and its copies.
+        """A number from 0 up for each row, shared by the rows that no split may part.
 
-        Rows of one cluster depend on each other, so no split may part them.
+        They are the user's groups. Without groups they are the repeats of a row, so that a
+        held-out row is new to the model, unless too few distinct rows would be left to learn from.
         """
-        if self.groups is None:
-            return np.unique(self.copies, return_inverse=True)[1]
-        group = np.unique(self.groups, return_inverse=True)[1]
-        links = np.ones(len(group), dtype=bool), (group, group[self.copies])
-        graph = sparse.csr_matrix(links, shape=(group.max() + 1,) * 2)
-        return connected_components(graph, directed=False)[1][group]
+        if self.groups is not None:
+            return np.unique(self.groups, return_inverse=True)[1]
+        first = np.unique(self.repeats, return_index=True)[1]
+        n_distinct = np.unique(self.y[first], return_counts=True)[1]
+        can_split = np.count_nonzero(n_distinct >= N_FOLDS) > 1
+        return self.repeats if can_split else np.arange(len(self.y))
 
     def folds(self, cv: Any, *, shuffle: bool = False) -> list[Split]:
         """Return a splitter's own splits or, for a number, stratified folds of whole clusters."""
         if cv is not None and not isinstance(cv, int | np.integer):
             return list(check_cv(cv, self.y, classifier=True).split(self.X, self.y, self.groups))
-        n_folds, strata = 5 if cv is None else cv, self._strata()
+        n_folds, strata = N_FOLDS if cv is None else cv, self._strata()
         if not 2 <= n_folds <= len(strata):
             raise ValueError(
                 f"cv={n_folds} folds cannot be cut from n_samples={len(strata)} rows or groups."

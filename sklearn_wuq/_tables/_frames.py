@@ -115,15 +115,6 @@ def column_at(table: Any, position: int) -> np.ndarray:
     return column
 
 
-def drop_columns(X: Any, positions: np.ndarray) -> Any:
-    """Return a table without the columns at these positions."""
-    kept = np.delete(np.arange(count_columns(X)), positions).tolist()
-    if _is_pandas(X):
-        return X.iloc[:, kept]
-    table = as_table(X)[:, kept]
-    return table.to_native() if isinstance(table, nw.DataFrame) else table
-
-
 def is_categorical(table: Any, position: int) -> bool:
     """Tell whether the user gave this column of what `as_table` gave a categorical dtype."""
     is_frame = isinstance(table, nw.DataFrame)

@@ -87,20 +87,6 @@ def hash_cells(cells: np.ndarray, *, exact: bool) -> np.ndarray:
     return hashes[position]
 
 
-def hash_each_cell(X: Any) -> Any:
-    """Return the exact hashes of a table's cells, as a sparse matrix if the table is one."""
-    table = as_table(X)
-    if sparse.issparse(table):
-        table = table.copy()
-        table.sum_duplicates()
-        table.data = hash_cells(table.data, exact=True)
-        return table
-    order = np.arange(table.shape[1])
-    if (array := _as_array(table, order)) is not None:
-        return hash_cells(array.ravel(), exact=True).reshape(array.shape)
-    return np.column_stack([hash_cells(column_at(table, place), exact=True) for place in order])
-
-
 def _blocks(n_rows: int, width: int) -> Iterator[slice]:
     size = max(1, _BLOCK // max(1, width))
     return (slice(start, start + size) for start in range(0, n_rows, size))

@@ -1,6 +1,7 @@
-"""Tables as plain text."""
+"""Tables as plain text, and as HTML for notebooks."""
 
 from collections.abc import Iterable, Sequence
+from html import escape
 from itertools import islice
 from typing import Any
 
@@ -16,6 +17,23 @@ def format_table(rows: Iterable[Sequence[Any]], *, align_left: bool = False) -> 
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     pad = str.ljust if align_left else str.rjust
     return "\n".join("  ".join(map(pad, row, widths)).rstrip() for row in cells)
+
+
+def format_html(rows: Iterable[Sequence[Any]], caption: str = "") -> str:
+    """Return a caption and a table whose first row is the header. Every cell stays text."""
+
+    def text(cell: Any) -> str:
+        # A notebook would read what stands between two dollar signs as a formula.
+        return escape(str(cell)).replace("$", "<span>$</span>")
+
+    lines = (
+        "".join(f"<td>{text(cell)}</td>" if index else f"<th>{text(cell)}</th>" for cell in row)
+        for index, row in enumerate(rows)
+    )
+    table = "".join(f"<tr>{line}</tr>" for line in lines)
+    return "".join(f"<p>{text(line)}</p>" for line in caption.splitlines()) + (
+        f"<table>{table}</table>" if table else ""
+    )
 
 
 def format_head(header: Sequence[str], rows: Iterable[Sequence[Any]], n_rows: int) -> str:

@@ -50,7 +50,7 @@ def choose_evidence(sample: Sample, labels: np.ndarray, n_classes: int) -> Evide
     A row stands for its copies. Of too many rows, the commonest classes are thinned out.
     """
     usable = np.flatnonzero((sample.weights > 0) & (labels >= 0))
-    _, first, copy = np.unique(sample.copies[usable], return_index=True, return_inverse=True)
+    _, first, copy = np.unique(np.arange(len(usable)), return_index=True, return_inverse=True)
     rows, weights = usable[first], np.bincount(copy, sample.weights[usable])
     is_dense = is_table(sample.X) and not sparse.issparse(sample.X)
     most = min(MOST_SCORES // n_classes, MOST_CELLS // (count_columns(sample.X) if is_dense else 1))

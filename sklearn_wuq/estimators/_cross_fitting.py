@@ -70,7 +70,6 @@ def cross_val_uncertainty(
     """
     params = dict(params or {}) | ({} if groups is None else {"groups": groups})
     model = with_uncertainty(estimator)
-    # The folds are not random, but the search for near copies looks at a sample first.
     sample = Sample.checked(model, X, y, params, np.random.RandomState(0))
     return cross_fit(model, sample, sample.folds(cv), n_jobs).uncertainty
 

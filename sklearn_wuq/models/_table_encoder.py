@@ -11,7 +11,6 @@ from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from sklearn_wuq._fitting._splitting import Sample
 from sklearn_wuq._tables._frames import (
     as_frame,
     as_table,
@@ -41,7 +40,7 @@ class TableEncoder(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
     Numbers and times stay numbers, with NaN for missing ones, and sparse rows stay sparse. A
     category gets an indicator for each level; an unseen level sets none. Categories with many
     levels, and text, are target encoded. `fit_transform` cross-fits that, so no row's features
-    depend on its own label, or on those of its copies or its group.
+    depend on its own label, or on those of its group.
 
     Parameters
     ----------
@@ -74,8 +73,8 @@ class TableEncoder(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
         self.coefficients_, scores = [], []
         if wide := self._wide_features(X, cells):
             rng = check_random_state(self.random_state)
-            sample = Sample(X, np.ravel(y), weights, groups, rng)
-            fitting = CrossFitting(sample.y, weights, sample.clusters, rng)
+            clusters = np.arange(len(weights)) if groups is None else groups
+            fitting = CrossFitting(np.ravel(y), weights, clusters, rng)
             for features in wide:
                 coefficients, held_out = fitting.fit(features)
                 self.coefficients_.append(coefficients)

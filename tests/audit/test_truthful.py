@@ -128,7 +128,7 @@ def test_a_rare_class_keeps_its_rate_and_its_ranking_on_discrete_features(family
 
 
 @pytest.mark.parametrize("family", [None, KNeighborsClassifier(1)])
-@pytest.mark.parametrize(("jitter", "is_declared"), [(0, False), (0.02, False), (0.15, True)])
+@pytest.mark.parametrize(("jitter", "is_declared"), [(0, False), (0.15, True)])
 def test_repeat_visits_do_not_hide_the_noise(family, jitter, is_declared):
     rng, patients = np.random.default_rng(0), np.arange(1600) // 4
     rows = rng.normal(size=(1000, 5))

@@ -166,13 +166,13 @@ def test_many_levels_are_learnt_in_few_features(n_classes):
     assert TableEncoder().fit_transform(X, y).shape[1] < 10
 
 
-@pytest.mark.parametrize("repeats", ["none", "copies", "groups"])
+@pytest.mark.parametrize("repeats", ["none", "groups"])
 def test_training_features_do_not_give_their_labels_away(repeats):
     rng = np.random.default_rng(2)
     rows = np.arange(3000) % (3000 if repeats == "none" else 1000)
     names, y = rng.integers(2000, size=3000)[rows], rng.integers(2, size=3000)[rows]
     X = pd.DataFrame({"c": [f"z{n}" for n in names], "note": [f"seen by z{n}" for n in names]})
-    X.insert(0, "x", rng.normal(size=3000)[rows if repeats == "copies" else slice(None)])
+    X.insert(0, "x", rng.normal(size=3000))
     encoder = TableEncoder(random_state=0)
     held_out = encoder.fit_transform(X, y, groups=rows if repeats == "groups" else None)
     for column in (1, 2, 3)[: held_out.shape[1] - 1]:
