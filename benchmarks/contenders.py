@@ -2,11 +2,15 @@
 
 from typing import Any
 
+import numpy as np
 from catboost import CatBoostClassifier
-from lightgbm import LGBMClassifier
+from lightgbm import LGBMClassifier, early_stopping
+from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+from sklearn.model_selection import KFold
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
@@ -56,3 +60,26 @@ def unaudited(seed: int) -> dict[str, Any]:
         name: UncertaintyClassifier(model, smoothing=None, novelty=None, random_state=seed)
         for name, model in models.items()
     }
+
+
+def tuned(name: str, X: np.ndarray, y: np.ndarray) -> Any:
+    """Return an unfitted model whose main setting was chosen on a fifth of these rows."""
+    n = len(y) * 4 // 5
+    is_known = np.isin(y[n:], y[:n])
+    train, check = (X[:n], y[:n]), (X[n:][is_known], y[n:][is_known])
+    if name == "booster":
+        booster = LGBMClassifier(n_estimators=1000, learning_rate=0.08, n_jobs=1, verbose=-1)
+        booster.set_params(subsample=0.8, subsample_freq=1, colsample_bytree=0.7, random_state=0)
+        booster.fit(*train, eval_set=[check], callbacks=[early_stopping(20, verbose=False)])
+        return clone(booster).set_params(n_estimators=booster.best_iteration_)
+    network = MLPClassifier((64,), learning_rate_init=0.005, max_iter=60, random_state=0)
+    candidates = {
+        "network": [clone(network).set_params(alpha=alpha) for alpha in (0.003, 0.1, 2)],
+        "SVM": [CalibratedClassifierCV(SVC(C=C), ensemble=False, cv=KFold(3)) for C in (1, 10)],
+    }[name]
+    pipelines = [make_pipeline(StandardScaler(), model) for model in candidates]
+    losses = [
+        log_loss(check[1], clone(each).fit(*train).predict_proba(check[0]), labels=np.unique(y[:n]))
+        for each in pipelines
+    ]
+    return pipelines[np.argmin(losses)]

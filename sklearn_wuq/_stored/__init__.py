@@ -13,13 +13,15 @@ from sklearn.base import BaseEstimator
 
 from sklearn_wuq._stored import _format1, _format2
 
-FORMAT = 2
+FORMAT = 3
 STAMP = "_sklearn_wuq_format"
 
 State = dict[str, Any]
 
 
-def _stamp(cls: Any, from_format_1: Callable[[State], State]) -> None:
+def _stamp(cls: Any, migrations: list[Callable[[State], State]]) -> None:
+    """The first migration takes format 1's state to format 2's, and so on."""
+
     def __getstate__(self: BaseEstimator) -> State:
         return {**BaseEstimator.__getstate__(self), STAMP: FORMAT}
 
@@ -31,9 +33,9 @@ def _stamp(cls: Any, from_format_1: Callable[[State], State]) -> None:
                 f"This {cls.__name__} was stored in format {number} by a later sklearn_wuq, and "
                 f"this release reads formats up to {FORMAT}. Upgrade sklearn_wuq to open it."
             )
-        if number == 1:
+        for migrate in migrations[number - 1 :]:
             # Parameters that were added since take their defaults.
-            state = cls().get_params(deep=False) | from_format_1(state)
+            state = cls().get_params(deep=False) | migrate(state)
         BaseEstimator.__setstate__(self, state)
 
     cls.__getstate__, cls.__setstate__ = __getstate__, __setstate__
@@ -45,6 +47,6 @@ def _restore_path(path: str, cls: type) -> None:
 
 
 for _class, _migration in _format1.MIGRATIONS.items():
-    _stamp(_class, _migration)
+    _stamp(_class, [_migration, _format2.MIGRATIONS.get(_class, dict)])
 for _path, _class in (_format1.PATHS | _format2.PATHS).items():
     _restore_path(_path, _class)

@@ -1,8 +1,15 @@
 """Format 2, written by 0.2.0: where its classes were, and how their state becomes today's."""
 
+from collections.abc import Callable
+from typing import Any
+
 from sklearn_wuq._fitting._bootstrap import Bootstrap
 from sklearn_wuq._held_out._seen import RowRecord
 from sklearn_wuq._tables._schema import Schema
+
+State = dict[str, Any]
+
+MIGRATIONS: dict[type, Callable[[State], State]] = {}
 
 PATHS: dict[str, type] = {
     "_data._bootstrap.Bootstrap": Bootstrap,
