@@ -5,7 +5,12 @@ from sklearn_wuq import inspection, measures, metrics, plot
 from sklearn_wuq.distributions import Dirichlet, Empirical
 from sklearn_wuq.estimators._classifier import UncertaintyClassifier
 from sklearn_wuq.estimators._cross_fitting import cross_val_uncertainty
-from sklearn_wuq.estimators._functions import predict_distribution, predict_uncertainty
+from sklearn_wuq.estimators._functions import (
+    assess,
+    has_seen,
+    predict_distribution,
+    predict_uncertainty,
+)
 from sklearn_wuq.estimators._transformer import UncertaintyTransformer
 from sklearn_wuq.measures._assessment import Assessment
 from sklearn_wuq.measures._quantify import quantify
@@ -26,8 +31,10 @@ __all__ = [
     "Uncertainty",
     "UncertaintyClassifier",
     "UncertaintyTransformer",
+    "assess",
     "cross_val_uncertainty",
     "decide",
+    "has_seen",
     "inspection",
     "measures",
     "metrics",

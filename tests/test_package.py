@@ -3,6 +3,7 @@
 import ast
 import inspect
 import re
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -48,6 +49,24 @@ def test_imports_run_one_way_and_use_only_scikit_learn_s_public_names():
                 assert rank(parts[0]) <= rank(path.parent.name), path
             if package == "sklearn" and parts != ["utils", "_safe_indexing"]:
                 assert not any(part.startswith("_") for part in parts), path
+
+
+REPORTS = ["metrics", "inspection", "plot"]
+
+
+@pytest.mark.parametrize("layer", REPORTS)
+def test_reports_use_only_what_users_can(layer):
+    exported = [*PUBLIC, wuq.distributions.Distribution]
+    for path in (ROOT / layer).glob("*.py"):
+        for *module, name in imports(path):
+            if module[0] == "sklearn_wuq" and module[1] not in ["_tables", "_fitting", *REPORTS]:
+                assert getattr(import_module(".".join(module)), name) in exported, (path, name)
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Attribute) and re.match("_[a-z]", node.attr):
+                is_own = getattr(node.value, "id", None) == "self"
+                assert is_own or node.attr in ("_fields", "_asdict", "_replace"), (path, node.attr)
+            if isinstance(node, ast.Call) and getattr(node.func, "id", "").endswith("attr"):
+                assert not getattr(node.args[1], "value", "").startswith("_"), path
 
 
 # The fields of a named tuple are documented where they stand.

@@ -79,6 +79,13 @@ def check_count(value: Any, name: str, least: int) -> None:
         raise ValueError(f"{name} must be an integer of at least {least}, got {value!r}.")
 
 
+def check_choice(value: Any, name: str, choices: tuple[str, ...]) -> str:
+    """Return `value` if it is one of the choices."""
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {choices}, got {value!r}.")
+    return value
+
+
 def check_share(value: Any, name: str, *, may_be_one: bool = False) -> None:
     """Refuse anything but a number between 0 and 1."""
     is_share = isinstance(value, numbers.Real) and 0 < float(value) < 1

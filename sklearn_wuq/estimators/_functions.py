@@ -5,10 +5,13 @@ from typing import Any
 
 import numpy as np
 from sklearn.multioutput import MultiOutputClassifier
+from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_wuq._fitting._blocks import BATCH_VALUES, map_blocks
+from sklearn_wuq._fitting._contract import check_labels
 from sklearn_wuq._fitting._nesting import has_several_outputs, last_step, transform, unwrap
+from sklearn_wuq._held_out import _seen
 from sklearn_wuq.distributions import Distribution
 from sklearn_wuq.estimators._checks import MULTI_OUTPUT
 from sklearn_wuq.measures._assessment import Assessment, assessment
@@ -82,10 +85,32 @@ def predict_distribution(model: Any, X: Any) -> Distribution:
     return own_distribution(last, transform(preprocessing, X))
 
 
-def assess(
-    model: Any, X: Any, kinds: Collection[str] = KINDS, keeps_labels: bool = True
+def assess(model: Any, X: Any, kinds: Collection[str] = KINDS) -> Assessment:
+    """Return labels, probabilities and uncertainty from one pass through a pipeline or search.
+
+    Parameters
+    ----------
+    model : fitted estimator
+        An estimator with `predict_distribution`, inside any nesting of pipelines, searches
+        and frozen estimators.
+    X : array-like, frame, sparse matrix or list of texts
+        Rows, as `model.predict` takes them.
+    kinds : collection of str, default=("total", "aleatoric", "epistemic")
+        The kinds of uncertainty that are needed. The total is always there; the others may be
+        skipped and come back as NaN, which saves time.
+
+    Returns
+    -------
+    Assessment
+        A named tuple with `labels` (before any rejection), `proba`, `uncertainty` and `doubt`.
+    """
+    return assess_with_labels(model, X, kinds, keeps_labels=True)
+
+
+def assess_with_labels(
+    model: Any, X: Any, kinds: Collection[str], keeps_labels: bool
 ) -> Assessment:
-    """Return labels (before any rejection), probabilities and uncertainty."""
+    """Assess the labels of a user's own `predict` or, without `keeps_labels`, the likeliest."""
     preprocessing, last = unwrap_to(model, "predict_distribution", "UncertaintyClassifier")
     features = transform(preprocessing, X)
     if hasattr(last, "assess"):
@@ -106,6 +131,29 @@ def assess(
     return Assessment(labels, proba, Uncertainty(*parts), doubt)
 
 
+def has_seen(model: Any, X: Any, y: Any, *, random_state: Any = 0) -> bool | None:
+    """Tell whether a fitted model was trained on some of these rows, as ``seen="auto"`` does.
+
+    Parameters
+    ----------
+    model : fitted classifier
+        Any classifier, inside any nesting of pipelines, searches and frozen estimators.
+    X : array-like, frame, sparse matrix or list of texts
+        Rows, as `model.predict` takes them.
+    y : array-like of shape (n_samples,)
+        Their labels.
+    random_state : int, RandomState or None, default=0
+        Seed of the test, for a model that keeps no record of its rows.
+
+    Returns
+    -------
+    bool or None
+        True if it was, and False if its record shows that the rows are new. None means that no
+        sign was found, which does not prove them new.
+    """
+    return _seen.has_seen(model, X, check_labels(X, y), check_random_state(random_state))
+
+
 def gives_uncertainty(model: Any) -> bool:
     """Tell whether a model, fitted or not, needs no wrapping."""
     return hasattr(last_step(model), "predict_distribution")
@@ -116,8 +164,11 @@ def unwrap_to(model: Any, method: str, wrapper: str) -> tuple[list[Any], Any]:
     preprocessing, last = unwrap(model)
     if not hasattr(last, method):
         if has_several_outputs(last):
+            is_wrapped = hasattr(getattr(last, "estimator", None), method)
+            advice = "Pass one output's model, such as estimators_[0]."
             raise TypeError(
-                f"{type(last).__name__} has several outputs and no {method}. {MULTI_OUTPUT}"
+                f"{type(last).__name__} has several outputs and no {method}. "
+                f"{advice if is_wrapped else MULTI_OUTPUT}"
             )
         raise TypeError(
             f"The model ends in {type(last).__name__}, which has no {method}. Wrap it: "

@@ -141,7 +141,8 @@ class UncertaintyTransformer(MetaEstimatorMixin, TransformerMixin, BaseEstimator
         model = ready_to_fit(self.estimator, self.measure, self.random_state)
         sample = self._sample(model, X, y, params)
         folds = sample.folds(self.cv)
-        columns = self._columns(cross_fit(model, sample, folds, self.n_jobs, self.classes_))
+        classes = self.classes_ if self.include_proba else None
+        columns = cross_fit(model, sample, folds, self.n_jobs, classes)
         if (is_untested := np.isnan(columns[:, 0])).any():
             columns[is_untested] = self._columns(self._ignorance())
         return columns

@@ -11,6 +11,7 @@ from scipy import sparse
 from sklearn.utils import check_random_state
 
 from sklearn_wuq._fitting._blocks import BATCH_VALUES, check_memory, map_blocks
+from sklearn_wuq._fitting._contract import check_choice
 from sklearn_wuq._tables._frames import as_table, column_at, is_table
 from sklearn_wuq._tables._printing import format_head
 from sklearn_wuq._tables._rows import count_rows, some_rows, take_rows
@@ -18,7 +19,7 @@ from sklearn_wuq._tables._values import factorize, to_text
 from sklearn_wuq.estimators._functions import assess
 from sklearn_wuq.inspection._pool import check_rows, index_of, pool_rows, swap_cells
 from sklearn_wuq.inspection._shapley import MOST_EXACT, exact_values, sampled_values
-from sklearn_wuq.measures._uncertainty import check_kind
+from sklearn_wuq.measures._uncertainty import Uncertainty
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -124,7 +125,7 @@ def explain_uncertainty(
     >>> explain_uncertainty(model, [[5.9, 2.8, 43.0, 1.3]], X).values.argmax(axis=1)
     array([2])
     """
-    check_kind(kind)
+    check_choice(kind, "kind", Uncertainty._fields)
     columns, rng = check_rows(X, reference), check_random_state(random_state)
 
     def uncertainty(rows: Any) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Labels that are probably wrong."""
 
 import copy
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -8,15 +9,21 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import check_random_state
 
-from sklearn_wuq._fitting._cloning import refittable_copy, unfitted_copy
-from sklearn_wuq._fitting._nesting import is_frozen, is_search, last_step, layers
+from sklearn_wuq._fitting._cloning import refittable_copy, seed, unfitted_copy
+from sklearn_wuq._fitting._nesting import (
+    is_frozen,
+    is_frozen_classifier,
+    is_search,
+    last_step,
+    parts,
+)
+from sklearn_wuq._fitting._out_of_fold import out_of_fold
 from sklearn_wuq._fitting._splitting import Sample
-from sklearn_wuq._held_out._seen import has_seen
 from sklearn_wuq._tables._printing import format_head
-from sklearn_wuq.estimators._cross_fitting import cross_fit
-from sklearn_wuq.estimators._wrapping import measure_of, ready_to_fit, with_uncertainty
+from sklearn_wuq.estimators._classifier import UncertaintyClassifier
+from sklearn_wuq.estimators._functions import has_seen
 from sklearn_wuq.inspection._pool import index_of
-from sklearn_wuq.measures._ignorance import quantify_ignorance
+from sklearn_wuq.inspection._predictions import epistemic_under
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -118,23 +125,24 @@ def find_label_issues(
     True 0
     """
     rng, estimator = check_random_state(random_state), _without_rejector(estimator)
-    model = ready_to_fit(estimator, None, rng)
+    if is_frozen(estimator) and has_seen(estimator, X, y, random_state=rng):
+        estimator = refittable_copy(estimator)
+    if not hasattr(last_step(estimator), "predict_distribution"):
+        estimator = UncertaintyClassifier(estimator)
+    model = seed(unfitted_copy(estimator), rng)
     sample = Sample.checked(model, X, y, {} if groups is None else {"groups": groups}, rng)
-    if is_frozen(estimator) and has_seen(estimator, X, sample.y, rng):
-        model = ready_to_fit(refittable_copy(estimator), None, rng)
     classes = np.unique(sample.y)
-    if is_frozen(estimator):
-        classes = np.union1d(classes, last_step(estimator).classes_)
-    folds = sample.folds(cv, shuffle=True)
-    model, scale = _with_scale(model, sample, folds[0][0], classes) if folds else (model, 1.0)
-    found = cross_fit(model, sample, folds, None, classes)
+    for frozen in filter(is_frozen_classifier, parts(model)):
+        classes = np.union1d(classes, last_step(frozen).classes_)
+    judged = out_of_fold(partial(_judge, classes), model, sample, sample.folds(cv, shuffle=True))
+    ignorance, proba = judged[:, 0], judged[:, 1:]
 
-    given = found.proba[sample.y[:, None] == classes]
-    knowledge = np.interp(found.uncertainty.epistemic / scale, IGNORANCE, [1, 0])
-    flagged = (found.proba.max(axis=1) > FLAG_ODDS * given) & (knowledge > 0.5)
+    given = proba[sample.y[:, None] == classes]
+    knowledge = np.interp(ignorance, IGNORANCE, [1, 0])
+    flagged = (proba.max(axis=1) > FLAG_ODDS * given) & (knowledge > 0.5)
     _, codes, sizes = np.unique(sample.y, return_inverse=True, return_counts=True)
     flagged &= given < FLAG_SHARE * sizes[codes] / len(codes)
-    suggested = np.where(np.isnan(given), sample.y, classes[found.proba.argmax(axis=1)])
+    suggested = np.where(np.isnan(given), sample.y, classes[proba.argmax(axis=1)])
     score = np.clip(1 - given, 0, 1) * knowledge
     return LabelIssues(score, suggested, flagged, sample.y.copy(), index_of(X, y))
 
@@ -154,28 +162,17 @@ def _without_rejector(model: Any, *, fitted: bool = False) -> Any:
         return model if best is None else _without_rejector(best, fitted=fitted)
     if fitted:
         return model.estimator_
-    return with_uncertainty(None) if model.estimator is None else model.estimator
+    return UncertaintyClassifier() if model.estimator is None else model.estimator
 
 
-def _with_scale(
-    model: Any, sample: Sample, train: np.ndarray, classes: np.ndarray
-) -> tuple[Any, float]:
-    """Return the model to fit, and the epistemic uncertainty of pure ignorance in its measure.
-
-    The default measure stands in for one that has no upper bound, such as pairwise entropy.
-    """
-    if len(classes) < 2:
-        return model, 1.0
-    settled, is_rejector = model, hasattr(last_step(model), "decide")
-    if any(map(is_search, layers(model))):  # A search may choose its measure in `fit`.
-        settled = sample.fit(unfitted_copy(model), train)
-    scale = float(quantify_ignorance(classes, measure_of(settled)).epistemic[0])
-    if 0 < scale < np.inf:
-        return model, scale
-    if is_rejector:
+def _judge(classes: np.ndarray, model: Any, X: Any, y: np.ndarray) -> np.ndarray:
+    """Return EU as a share of that of pure ignorance, and the probability of each of `classes`."""
+    last = last_step(model)
+    if getattr(last, "seen_", False) and is_frozen(last.estimator):
         raise ValueError(
-            f"The rejector's measure gives pure ignorance an epistemic uncertainty of {scale}, "
-            "which cannot serve as a scale. Pass the model inside the rejector."
+            "These include rows that the frozen model was trained on, so it would vouch for their "
+            "labels. Pass the model itself, frozen or not, in place of its wrapper."
         )
-    scale = float(quantify_ignorance(classes, "wasserstein").epistemic[0])
-    return ready_to_fit(model, "wasserstein", sample.rng), scale
+    proba, epistemic = epistemic_under("wasserstein", model, X)
+    known = np.asarray(last.classes_)
+    return np.c_[epistemic / (1 - 1 / len(known)), proba @ (known[:, None] == classes)]

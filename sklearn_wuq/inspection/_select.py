@@ -4,18 +4,18 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.special import softmax
 from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_wuq._fitting._contract import check_count
-from sklearn_wuq._fitting._nesting import has_several_outputs
+from sklearn_wuq._fitting._nesting import has_several_outputs, last_step
 from sklearn_wuq._tables._frames import is_table, is_texts
+from sklearn_wuq._tables._hashing import hash_rows
 from sklearn_wuq._tables._rows import count_rows, take_rows
-from sklearn_wuq.estimators._checks import MULTI_OUTPUT
 from sklearn_wuq.estimators._functions import assess
 from sklearn_wuq.inspection._points import to_points
-from sklearn_wuq.sources._plain import probabilities
 
 # For each row to choose, this many of the closest calls are candidates.
 CANDIDATES_PER_ROW = 20
@@ -24,6 +24,7 @@ ROUND_SIZE = 50
 # Candidates count as alike up to about the distance of the nearest 5% of their pairs. With the
 # squared weights below, this did as well as any of ten other rules and settings, over eight sets.
 ALIKE = 0.05
+OUTPUTS = ("predict_proba", "decision_function", "predict_distribution")
 
 
 def select_to_label(model: Any, X: Any, n: int, *, random_state: Any = 0) -> np.ndarray:
@@ -74,7 +75,10 @@ def select_to_label(model: Any, X: Any, n: int, *, random_state: Any = 0) -> np.
     margins = (ordered[:, -1] - ordered[:, -2]).round(9)
     # Ties must not follow the order of the rows.
     shuffled = check_random_state(random_state).permutation(len(margins))
-    candidates = shuffled[margins[shuffled].argsort(kind="stable")[: CANDIDATES_PER_ROW * n]]
+    order = shuffled[margins[shuffled].argsort(kind="stable")]
+    candidates, copies = _first_distinct(X, order, CANDIDATES_PER_ROW * n)
+    if len(candidates) <= n:
+        return np.r_[candidates, copies][:n]
     points = _locate(take_rows(X, candidates), proba[candidates])
     # The small constant keeps the batch varied when the model is sure of every row.
     weights = (1 - margins[candidates]) ** 2 + 1e-6
@@ -88,13 +92,34 @@ def select_to_label(model: Any, X: Any, n: int, *, random_state: Any = 0) -> np.
 
 
 def _probabilities(model: Any, X: Any) -> np.ndarray:
-    if not (hasattr(model, "predict_proba") or hasattr(model, "decision_function")):
-        return assess(model, X, ("total",)).proba
+    last = last_step(model)
+    if not any(hasattr(last, method) for method in OUTPUTS):
+        raise TypeError(
+            "model must be a fitted classifier that gives probabilities or scores. With no model "
+            "yet, label some rows at random, and fit one on those."
+        )
     if not hasattr(model, "classes_"):
         check_is_fitted(model)
-    if has_several_outputs(model):
-        raise ValueError(f"The model has several outputs. {MULTI_OUTPUT}")
-    return probabilities(model, X)
+    if has_several_outputs(last):
+        raise ValueError("The model has several outputs. Pass the model of one of them.")
+    if hasattr(model, "predict_proba"):
+        return np.asarray(model.predict_proba(X), dtype=float)
+    if not hasattr(model, "decision_function"):
+        return assess(model, X, ("total",)).proba
+    scores = np.reshape(model.decision_function(X), (count_rows(X), -1))
+    if scores.shape[1] > 1 and getattr(last, "decision_function_shape", None) == "ovo":
+        raise ValueError("The model scores pairs of classes. Set decision_function_shape='ovr'.")
+    return np.asarray(softmax(scores * [0, 1] if scores.shape[1] == 1 else scores, axis=1))
+
+
+def _first_distinct(X: Any, order: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return up to `n` distinct rows from the start of `order`, and the copies passed over."""
+    head = order[:n]
+    while True:
+        first = np.sort(np.unique(hash_rows(take_rows(X, head), 0), return_index=True)[1])
+        if len(first) >= n or len(head) == len(order):
+            return head[first[:n]], np.delete(head, first)
+        head = order[: 2 * len(head)]
 
 
 def _locate(rows: Any, proba: np.ndarray) -> Any:

@@ -30,7 +30,7 @@ class Assessment(NamedTuple):
 def label_costs(measure: MeasureLike, classes: np.ndarray) -> np.ndarray | None:
     """Return the cost of each (truth, label), if the measure has a cost or an order."""
     resolved = resolve_measure(measure)
-    return resolved._costs(classes) if isinstance(resolved, Measure) else None
+    return resolved.costs(classes) if isinstance(resolved, Measure) else None
 
 
 def cheapest(proba: np.ndarray, costs: np.ndarray | None) -> np.ndarray:

@@ -34,8 +34,8 @@ class Measure(ABC):
         """Return the measure as a function of one block of a distribution."""
         return partial(_apply, self._partial_formula(classes, kinds))
 
-    def _costs(self, classes: np.ndarray) -> np.ndarray | None:
-        """Return the cost of each (truth, label), if the measure has costs that choose labels."""
+    def costs(self, classes: np.ndarray) -> np.ndarray | None:
+        """Return the cost of each (truth, label) of `classes`; None if all errors cost alike."""
         return None
 
     def _error_cost(self, classes: np.ndarray) -> float | None:

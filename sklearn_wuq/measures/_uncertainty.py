@@ -4,6 +4,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from sklearn_wuq._fitting._contract import check_choice
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -52,6 +54,4 @@ KINDS = Uncertainty._fields
 
 def check_kind(kind: Any) -> str:
     """Return `kind` if it names a field of `Uncertainty`."""
-    if not isinstance(kind, str) or kind not in KINDS:
-        raise ValueError(f"kind must be 'total', 'aleatoric' or 'epistemic', got {kind!r}.")
-    return kind
+    return check_choice(kind, "kind", KINDS)

@@ -102,7 +102,7 @@ class Wasserstein(Measure):
             )
         return lambda rows: [np.minimum(part / largest, 1) for part in formula(rows)]
 
-    def _costs(self, classes: np.ndarray) -> np.ndarray | None:
+    def costs(self, classes: np.ndarray) -> np.ndarray | None:
         if self.order is not None:
             positions, _ = read_order(self.order, classes)
             return np.abs(positions[:, None] - positions)

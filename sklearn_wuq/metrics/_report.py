@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklearn_wuq._fitting._contract import check_share
+from sklearn_wuq._fitting._contract import check_choice, check_share
 from sklearn_wuq._tables._labels import label_pair
 from sklearn_wuq._tables._printing import format_segment, format_share, format_table
 from sklearn_wuq._tables._rows import check_weights
 from sklearn_wuq._tables._segments import as_columns, find_segments
 from sklearn_wuq._tables._values import is_missing
-from sklearn_wuq.rejection._bounds import interval
-from sklearn_wuq.rejection._decision import Decision, choose_reject_label
+from sklearn_wuq.metrics._rates import rate_interval
+from sklearn_wuq.rejection._decision import Decision
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -56,7 +56,7 @@ class RejectionReport(NamedTuple):
     def interval(self, rate: str, confidence: float = 0.9) -> np.ndarray:
         """Return exact (Clopper-Pearson) intervals of a rate, each at `confidence` by itself.
 
-        With unequal weights they are approximate, from the effective number of rows.
+        With unequal weights they are approximate, from effective numbers of rows.
 
         Parameters
         ----------
@@ -70,14 +70,10 @@ class RejectionReport(NamedTuple):
         ndarray of shape (n_classes + 1, 2)
             The lower and upper end for each class, and last for all rows (NaN for recall).
         """
-        if rate not in RATES:
-            raise ValueError(f"rate must be one of {RATES}, got {rate!r}.")
+        check_choice(rate, "rate", RATES)
         check_share(confidence, "confidence")
-        _, weight = _counts(self.confusion, rate)
-        _, squares = _counts(self.confusion if self.squares is None else self.squares, rate)
-        with np.errstate(invalid="ignore"):
-            rows = weight**2 / squares
-        return interval(_rate(self.confusion, rate) * rows, rows, confidence)
+        squares = self.confusion if self.squares is None else self.squares
+        return rate_interval(_counts(self.confusion, rate), _counts(squares, rate), confidence)
 
     def to_frame(self, confidence: float = 0.9) -> "pd.DataFrame":
         """Return the rates and their intervals, with a row per segment and class. Needs pandas.
@@ -107,7 +103,7 @@ class RejectionReport(NamedTuple):
                 np.c_[_rate(report.confusion, rate), report.interval(rate, confidence)]
                 for rate in RATES
             ]
-            sizes = _counts(report.confusion, "coverage")[1]
+            sizes = _counts(report.confusion, "coverage").sum(axis=0)
             for index, label in enumerate([*self.classes.tolist(), "(all)"]):
                 yield name, label, sizes[index], np.array([part[index] for part in figures])
 
@@ -157,7 +153,8 @@ def rejection_report(
     y_pred : array-like of shape (n_samples,), or Decision
         The output of a rejector's `predict` or `decide`.
     reject_label : object, default="auto"
-        The rejector's `reject_label_`, if it is not the default. Not needed with a Decision.
+        The rejector's `reject_label_`. "auto" looks for the default, and refuses to guess where
+        that could be a class which `y_true` lacks. Not needed with a Decision.
     sample_weight : array-like of shape (n_samples,), default=None
         Weights of the rows.
     by : array-like of shape (n_samples,) or (n_samples, n_columns), default=None
@@ -189,10 +186,7 @@ def rejection_report(
         (truth, said), accepted = label_pair(y_true, y_pred.label), y_pred.accepted
     else:
         truth, said = label_pair(y_true, np.asarray(y_pred, dtype=object))
-        marker = choose_reject_label(reject_label, np.array(sorted(set(truth.tolist()))))
-        accepted = said != marker
-        if is_missing(marker):
-            accepted = ~np.array([is_missing(label) for label in said])
+        accepted = _find_accepted(truth, said, reject_label)
     labels = [*truth.tolist(), *said[accepted].tolist()]
     if len({isinstance(label, str) for label in set(labels)}) > 1:
         raise ValueError(
@@ -225,19 +219,43 @@ def rejection_report(
     return report(slice(None))._replace(segments=segments)
 
 
+def _find_accepted(truth: np.ndarray, said: np.ndarray, marker: Any) -> np.ndarray:
+    """Return a mask of the rows that do not carry the marker."""
+    classes, answers = set(truth.tolist()), set(said.tolist())
+    if isinstance(marker, str) and marker == "auto":
+        # A rejector takes the first of these that is no class, and y_true may lack a class.
+        has_texts = any(isinstance(label, str) for label in classes)
+        steps = range(len(classes | answers) + 1)
+        defaults = ["rejected" + "_" * step if has_texts else -1 - step for step in steps]
+        marker, *later = (label for label in defaults if label not in classes)
+        is_lone = marker in answers and len(classes | answers) == 2
+        if is_lone or not answers.isdisjoint(later):
+            raise ValueError(
+                f"{marker!r} may mark a rejected row, or be a class that y_true lacks. Pass "
+                "reject_label=model.reject_label_, or model.decide(X) in place of the labels."
+            )
+    elif np.ndim(marker) != 0 or marker in classes:
+        raise ValueError(f"reject_label must be one value that is no class, got {marker!r}.")
+    if is_missing(marker):
+        return ~np.array([is_missing(label) for label in said])
+    return np.asarray(said != marker)
+
+
 def _counts(confusion: np.ndarray, rate: str) -> np.ndarray:
-    """Return the numerator and the denominator of a rate for each class, and last for all rows."""
-    right, answered = confusion.diagonal(), confusion[:, :-1].sum(axis=1)
+    """Return the rows that raise a rate and that lower it, for each class and last for all rows."""
+    answers, right, rejected = confusion[:, :-1], confusion.diagonal(), confusion[:, -1]
+    wrong = answers - np.diag(right)
     parts = {
-        "coverage": (answered, confusion.sum(axis=1)),
-        "error": (answered - right, answered),
-        "precision": (right, confusion[:, :-1].sum(axis=0)),
-        "recall": (right + confusion[:, -1], confusion.sum(axis=1)),
+        "coverage": (answers.sum(axis=1), rejected),
+        "error": (wrong.sum(axis=1), right),
+        "precision": (right, wrong.sum(axis=0)),
+        "recall": (right + rejected, wrong.sum(axis=1)),
     }[rate]
     # Recall is a promise to one class. Over all rows it would say nothing of a rare one.
     return np.array([np.r_[part, 0 if rate == "recall" else part.sum()] for part in parts])
 
 
 def _rate(confusion: np.ndarray, rate: str) -> np.ndarray:
+    counts = _counts(confusion, rate)
     with np.errstate(invalid="ignore"):
-        return np.asarray(np.divide(*_counts(confusion, rate)))
+        return np.asarray(counts[0] / counts.sum(axis=0))

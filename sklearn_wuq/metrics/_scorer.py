@@ -9,18 +9,17 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from sklearn_wuq._fitting._contract import check_share
+from sklearn_wuq._fitting._contract import check_choice, check_share
 from sklearn_wuq._fitting._nesting import last_step, transform, unwrap
+from sklearn_wuq._fitting._out_of_fold import out_of_fold
 from sklearn_wuq._fitting._splitting import Sample
 from sklearn_wuq._tables._labels import find_errors, label_pair
 from sklearn_wuq._tables._rows import check_weights, positions_in
 from sklearn_wuq.estimators._classifier import UncertaintyClassifier
-from sklearn_wuq.estimators._cross_fitting import cross_fit
-from sklearn_wuq.estimators._functions import assess, gives_uncertainty
-from sklearn_wuq.estimators._wrapping import measure_of
-from sklearn_wuq.measures._assessment import Assessment, label_costs
-from sklearn_wuq.measures._label_distances import read_cost
-from sklearn_wuq.measures._uncertainty import Uncertainty, check_kind
+from sklearn_wuq.estimators._functions import assess
+from sklearn_wuq.measures import Measure, Wasserstein
+from sklearn_wuq.measures._assessment import Assessment
+from sklearn_wuq.measures._uncertainty import Uncertainty
 from sklearn_wuq.metrics._ranking import accuracy_at_coverage, augrc, aurc, error_auroc
 
 MEANS = {f"neg_mean_{kind}": kind for kind in Uncertainty._fields}
@@ -116,8 +115,10 @@ def make_uncertainty_scorer(
     if (matrix := params.get("cost_matrix")) is not None:
         if np.ndim(matrix) != 2:
             raise ValueError(f"cost_matrix must be a square matrix or data frame, got {matrix!r}.")
-        read_cost(matrix, np.array(getattr(matrix, "columns", range(len(matrix))), dtype=object))
-    return UncertaintyScorer(metric if isinstance(metric, str) else names, check_kind(kind), params)
+        labels = np.array(getattr(matrix, "columns", range(len(matrix))), dtype=object)
+        Wasserstein(cost=matrix).costs(labels)
+    check_choice(kind, "kind", Uncertainty._fields)
+    return UncertaintyScorer(metric if isinstance(metric, str) else names, kind, params)
 
 
 class UncertaintyScorer:
@@ -145,7 +146,7 @@ class UncertaintyScorer:
         self, names: list[str], model: Any, X: Any, y: Any, weights: Any
     ) -> dict[str, float]:
         kinds = {MEANS.get(name, self.kind) for name in names}
-        if gives_uncertainty(model):
+        if hasattr(last_step(model), "predict_distribution"):
             preprocessing, model = unwrap(model)
             X = transform(preprocessing, X)
             result = assess(model, X, kinds)
@@ -177,9 +178,7 @@ class UncertaintyScorer:
     def _costs(self, model: Any, X: Any, y: Any, result: Assessment) -> np.ndarray:
         """Return what each row costs, answered or rejected."""
         classes, given = np.asarray(last_step(model).classes_), self.params.get("cost_matrix")
-        matrix = (
-            label_costs(measure_of(model), classes) if given is None else read_cost(given, classes)
-        )
+        matrix = _cost_matrix(model, given, classes)
         losses, doubt = find_errors(y, result.labels), result.ranking(self.kind)
         if matrix is not None:
             truth, said = (positions_in(classes, each) for each in label_pair(y, result.labels))
@@ -206,20 +205,34 @@ class UncertaintyScorer:
         return True
 
 
+def _cost_matrix(model: Any, given: Any, classes: np.ndarray) -> np.ndarray | None:
+    """Return the cost of each (truth, label): as given, or else by the measure of the model."""
+    last = last_step(model)
+    if hasattr(last, "decide"):  # A rejector's own option may be None, for its model's.
+        return _cost_matrix(last.estimator_, given, classes)
+    measure = getattr(last, "measure", None) if given is None else Wasserstein(cost=given)
+    return measure.costs(classes) if isinstance(measure, Measure) else None
+
+
 def _assess_plain(model: Any, X: Any, y: Any, kinds: set[str]) -> Assessment:
     """Take the total from the model's own probabilities, and the rest from an audit of it."""
-    classes, has_proba = np.asarray(last_step(model).classes_), hasattr(model, "predict_proba")
+    labels, has_proba = np.ravel(model.predict(X)), hasattr(model, "predict_proba")
+    parts = np.full((2, len(labels)), np.nan)
     if kinds != {"total"} or not has_proba:
         # A scorer has no random_state, and must give one model one score.
         wrapper = UncertaintyClassifier(
             FrozenEstimator(model), novelty=None, seen=False, random_state=0
         )
         sample = Sample.checked(wrapper, X, y, {}, np.random.RandomState(0))
-        audited = cross_fit(wrapper, sample, sample.folds(2, shuffle=True), None, classes)
-        if not has_proba:
-            return audited
-    labels, proba = np.ravel(model.predict(X)), model.predict_proba(X)
+        audited = out_of_fold(_parts_and_proba, wrapper, sample, sample.folds(2, shuffle=True))
+        parts = audited[:, :2].T
+    proba = model.predict_proba(X) if has_proba else audited[:, 2:]
     proba = proba / proba.sum(axis=1, keepdims=True)
-    total = 1 - proba[np.arange(len(proba)), positions_in(classes, labels)]
-    parts = np.full((2, len(total)), np.nan) if kinds == {"total"} else audited.uncertainty[1:]
+    said = positions_in(np.asarray(last_step(model).classes_), labels)
+    total = 1 - proba[np.arange(len(proba)), said]
     return Assessment(labels, proba, Uncertainty(total, *parts), total)
+
+
+def _parts_and_proba(wrapper: Any, X: Any, y: np.ndarray) -> np.ndarray:
+    found = wrapper.assess(X)
+    return np.column_stack([*found.uncertainty[1:], found.proba])

@@ -6,12 +6,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sklearn_wuq._fitting._contract import check_choice
 from sklearn_wuq._fitting._nesting import transform, unwrap
 from sklearn_wuq._tables._labels import find_errors
 from sklearn_wuq.estimators._functions import assess
-from sklearn_wuq.measures._uncertainty import Uncertainty, check_kind
+from sklearn_wuq.measures._uncertainty import Uncertainty
 from sklearn_wuq.plot._style import BLUE, GREY, VERMILION, axes_or_new
-from sklearn_wuq.rejection._targets import by_kind
 
 
 class UncertaintyScatterDisplay:
@@ -66,8 +66,10 @@ class UncertaintyScatterDisplay:
         result, thresholds, accepted = assess(last, X), None, None
         if hasattr(last, "accept"):
             accepted = last.accept(X, result)
-            if last.threshold is not None or not isinstance(last.threshold_, Mapping):
-                thresholds = by_kind(last.threshold_, last.kind)
+            if not isinstance(last.threshold_, Mapping):
+                thresholds = {last.kind: last.threshold_}
+            elif last.threshold is not None:  # The user's own are by kind, and not by label.
+                thresholds = dict(last.threshold_)
         wrong = find_errors(y, result.labels)
         return cls(result.uncertainty, wrong, thresholds=thresholds, accepted=accepted).plot(ax=ax)
 
@@ -86,7 +88,10 @@ class UncertaintyScatterDisplay:
 
     def plot(self, ax: Any = None) -> Self:
         """Draw on `ax`, or on a new figure."""
-        limits = {check_kind(kind): limit for kind, limit in (self.thresholds or {}).items()}
+        # No axis shows the novelty score, so its threshold has no region.
+        limits = {kind: t for kind, t in (self.thresholds or {}).items() if kind != "novelty"}
+        for kind in limits:
+            check_choice(kind, "kind", Uncertainty._fields)
         ax = axes_or_new(ax)
         _, x, y = self.uncertainty
         for rows, style in [

@@ -24,7 +24,12 @@ from sklearn_wuq._tables._labels import find_errors
 from sklearn_wuq._tables._rows import check_weights
 from sklearn_wuq.distributions import Distribution
 from sklearn_wuq.estimators._checks import check_not_empty, check_seen
-from sklearn_wuq.estimators._functions import assess, predict_distribution, predict_uncertainty
+from sklearn_wuq.estimators._functions import (
+    assess,
+    assess_with_labels,
+    predict_distribution,
+    predict_uncertainty,
+)
 from sklearn_wuq.estimators._wrapping import ready_to_fit, with_uncertainty
 from sklearn_wuq.measures._assessment import Assessment
 from sklearn_wuq.measures._quantify import MeasureLike
@@ -325,7 +330,8 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
             A named tuple with `labels`, `proba`, `uncertainty` and `doubt`.
         """
         X = self._model_input(X)
-        return assess(self.estimator_, X, {*kinds, *self._rule.kinds}, self._rule.keeps_labels)
+        kinds = {*kinds, *self._rule.kinds}
+        return assess_with_labels(self.estimator_, X, kinds, self._rule.keeps_labels)
 
     def accept(self, X: Any, assessment: Assessment | None = None) -> np.ndarray:
         """Tell which rows are answered.

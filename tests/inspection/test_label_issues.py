@@ -145,11 +145,11 @@ def test_every_measure_tells_wrong_labels_from_unfamiliar_rows(estimator):
     assert issues.score[1] < 0.2
 
 
-def test_a_search_over_rejectors_with_an_unbounded_measure_is_refused():
+def test_a_wrapper_around_a_model_that_knows_the_labels_is_refused():
     X, _, y, _ = blobs()
-    rejector = RejectionClassifier(LogisticRegression(), threshold=1, measure="pairwise_entropy")
-    with pytest.raises(ValueError, match="inside the rejector"):
-        find_label_issues(GridSearchCV(rejector, {}, cv=2), X, y, cv=3)
+    wrapper = UncertaintyClassifier(FrozenEstimator(forest().fit(X, y)), seen=True)
+    with pytest.raises(ValueError, match="vouch"):
+        find_label_issues(wrapper, X, y, cv=3)
 
 
 @pytest.mark.parametrize("nest", [lambda model: model, make_pipeline])

@@ -39,7 +39,7 @@ def test_copies_of_the_closest_call_are_chosen_once(n):
     X, y, _ = two_gaussians(1000)
     model = LogisticRegression().fit(X, y)
     closest = X[abs(model.decision_function(X)).argmin()]
-    pool = np.r_[X, np.tile(closest, (40, 1))]
+    pool = np.r_[X, np.tile(closest, (3000, 1))]
     assert len(np.unique(pool[select_to_label(model, pool, n)], axis=0)) == n
 
 
@@ -87,7 +87,20 @@ def test_n_is_checked(n):
         select_to_label(LogisticRegression().fit(X, y), X, n)
 
 
-def test_scores_of_pairs_of_classes_are_not_taken_for_scores_of_classes():
-    X, y = np.arange(40.0)[:, None], np.arange(40) // 10
-    with pytest.raises(ValueError, match="one probability or score per class"):
-        select_to_label(SVC(decision_function_shape="ovo").fit(X, y), X, 2)
+@pytest.mark.parametrize("n_classes", [3, 4])
+def test_scores_of_pairs_of_classes_are_not_taken_for_scores_of_classes(n_classes):
+    X, y = np.arange(40.0)[:, None], np.arange(40) % n_classes
+    with pytest.raises(ValueError, match="'ovr'"):
+        select_to_label(make_pipeline(SVC(decision_function_shape="ovo")).fit(X, y), X, 2)
+
+
+def test_every_distinct_row_comes_before_any_copy():
+    X, y, _ = two_gaussians(6)
+    pool = X.repeat(100, axis=0)
+    chosen = select_to_label(LogisticRegression().fit(X, y), pool, 8)
+    assert (len(set(chosen[:6] // 100)), len(set(chosen))) == (6, 8)
+
+
+def test_without_a_model_the_advice_is_to_start_at_random():
+    with pytest.raises(TypeError, match="at random"):
+        select_to_label(None, np.eye(3), 2)

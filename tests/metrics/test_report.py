@@ -76,3 +76,31 @@ def test_intervals_ignore_the_scale_of_weights_and_widen_if_they_are_uneven():
 def test_bad_segments_are_refused(by, message):
     with pytest.raises(ValueError, match=message):
         rejection_report(TRUTH, SAID, by=by)
+
+
+@pytest.mark.parametrize(("heavy_errs", "light_errs"), [(0.4, 0.01), (0.05, 0.05), (0.0, 0.2)])
+def test_weighted_intervals_hold_wherever_the_heavy_rows_fall(heavy_errs, light_errs):
+    rng, held = np.random.default_rng(1), []
+    truth = (0.03 * 20 * heavy_errs + 0.97 * light_errs) / (0.03 * 20 + 0.97)
+    for _ in range(200):
+        y = rng.random(500) < 0.03
+        said = y ^ (rng.random(500) < np.where(y, heavy_errs, light_errs))
+        low, high = rejection_report(y, said, sample_weight=1 + 19 * y).interval("error")[-1]
+        held.append(low <= truth <= high)
+    assert np.mean(held) >= 0.87
+
+
+@pytest.mark.parametrize(
+    ("truth", "said", "marker"),
+    [
+        ([1, 1, 1], [1, -1, -2], -2),
+        ([1, 1, 1], [1, -1, 1], -2),
+        ([0, 1, 1], [-1, 1, -2], -2),
+        (["granted"] * 3, ["granted", "rejected", "rejected_"], "rejected_"),
+    ],
+)
+def test_a_class_that_looks_like_the_marker_is_not_guessed_at(truth, said, marker):
+    with pytest.raises(ValueError, match="reject_label_"):
+        rejection_report(truth, said)
+    report = rejection_report(truth, said, reject_label=marker)
+    assert report.overall_error == 1 / (3 - said.count(marker))

@@ -1,0 +1,22 @@
+"""Intervals for the share of rows on which something happens."""
+
+import numpy as np
+from scipy.special import betaincinv
+
+
+def rate_interval(sums: np.ndarray, squares: np.ndarray, confidence: float) -> np.ndarray:
+    """Return the ends of an interval on a last axis; NaN where there are no rows.
+
+    `sums[0]` is the weight of the rows with the event and `sums[1]` that of the others, and
+    `squares` holds the same for the squares of the weights. With equal weights the interval is
+    Clopper and Pearson's. Otherwise each side counts as its own effective number of rows, since
+    the event may come with the heavy ones.
+    """
+    with np.errstate(invalid="ignore", divide="ignore"):
+        heavier = np.fmax(*(squares / sums))
+        # An exact interval asks what the rate could be, had the next row gone the other way.
+        more, more_squares = (sums + heavier)[::-1], (squares + heavier**2)[::-1]
+        least = betaincinv(sums**2 / squares, more**2 / more_squares, (1 - confidence) / 2)
+        odds = least / (1 - least) * (squares / sums) / (more_squares / more)
+        low, rest = np.where(sums > 0, odds / (1 + odds), 0)
+    return np.where(np.isnan(heavier)[..., None], np.nan, np.stack([low, 1 - rest], axis=-1))
