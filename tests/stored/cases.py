@@ -1,12 +1,4 @@
-"""The objects that each release stores, and the questions that they must answer alike for ever.
-
-With a release installed, `python -m tests.stored.cases 2` writes its files as format 2.
-"""
-
-import lzma
-import pickle
-import sys
-from pathlib import Path
+"""The objects that each release stores, and the questions that they must answer alike for ever."""
 
 import numpy as np
 import pandas as pd
@@ -27,7 +19,6 @@ from sklearn.tree import DecisionTreeClassifier
 import sklearn_wuq as wuq
 from sklearn_wuq import measures, metrics
 
-FOLDER = Path(__file__).parent
 N_FITTED = 150
 
 
@@ -194,16 +185,3 @@ def answers(item, form, number=2):
     if hasattr(item, "scorer_"):
         found["scores"] = list(item.scorer_(item.best_estimator_, X, y).values())
     return {name: np.asarray(values).tolist() for name, values in found.items()}
-
-
-def write(number):
-    cases = {
-        name: (pickle.dumps(item), form, answers(item, form, int(number)))
-        for name, (item, form) in objects().items()
-    }
-    content = {"scikit-learn": sklearn.__version__, "cases": cases}
-    (FOLDER / f"format{number}.pickle.xz").write_bytes(lzma.compress(pickle.dumps(content)))
-
-
-if __name__ == "__main__":
-    write(sys.argv[1])

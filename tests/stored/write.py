@@ -1,0 +1,32 @@
+"""With a release installed, `python -m tests.stored.write` stores the files of its format.
+
+A file that exists is kept, because it must stay as its release wrote it.
+"""
+
+import lzma
+import pickle
+from pathlib import Path
+
+import sklearn
+
+from sklearn_wuq._stored import FORMAT
+from tests.stored import cases, unusual_cases
+
+FOLDER = Path(__file__).parent
+#: The modules that have `objects` and `answers`, by the ending of their files' names.
+SUITES = {"": cases, "_unusual": unusual_cases}
+
+
+def write(suite, path):
+    stored = {
+        name: (pickle.dumps(item), form, suite.answers(item, form, FORMAT))
+        for name, (item, form) in suite.objects().items()
+    }
+    content = {"scikit-learn": sklearn.__version__, "cases": stored}
+    path.write_bytes(lzma.compress(pickle.dumps(content)))
+
+
+if __name__ == "__main__":
+    for suffix, suite in SUITES.items():
+        if not (path := FOLDER / f"format{FORMAT}{suffix}.pickle.xz").exists():
+            write(suite, path)
