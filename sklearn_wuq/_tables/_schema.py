@@ -2,6 +2,7 @@
 
 import copy
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -48,7 +49,8 @@ class Cells(NamedTuple):
 class Schema:
     """The kinds of a dense table's columns, learnt from its rows.
 
-    The columns at the positions `text` are read as text, whatever they hold.
+    The columns at the positions `text` are read as text, whatever they hold, and those in `levels`
+    as categories that have at least those levels.
 
     Attributes
     ----------
@@ -66,7 +68,9 @@ class Schema:
         By position, the text that a numeric column held in place of a number, such as "unknown".
     """
 
-    def __init__(self, X: Any, text: ArrayLike = ()) -> None:
+    def __init__(
+        self, X: Any, text: ArrayLike = (), levels: Mapping[int, Any] | None = None
+    ) -> None:
         table = _as_table(X)
         self.names, self.n_columns = column_names(X), int(table.shape[1])
         words: dict[int, list[str]] = {}
@@ -76,6 +80,10 @@ class Schema:
                 column = column_at(table, position)
                 is_declared = is_categorical(table, position)
                 kinds[position], words[position] = _describe(column, is_declared)
+        for position, known in (levels or {}).items():
+            given = _describe(column_at(table, position), True)[1]
+            kinds[position] = "categorical"
+            words[position] = sorted({*given, *map(to_text, known[:MOST_LEVELS])} - {""})
         for position in np.asarray(text, dtype=np.intp).tolist():
             kinds[position], words[position] = "text", []
         self.temporal = np.flatnonzero(kinds == "temporal")
@@ -84,7 +92,7 @@ class Schema:
         self.text = np.flatnonzero(kinds == "text")
         self.levels = [words[position] for position in self.categorical.tolist()]
         self.markers = {p: words[p] for p in words if words[p] and kinds[p] != "categorical"}
-        self._lookups = [_lookup(levels) for levels in self.levels]
+        self._lookups = [_lookup(each) for each in self.levels]
 
     def select(self, positions: ArrayLike) -> Self:
         """Return a schema that reads only these columns. They keep their positions and order."""
@@ -149,6 +157,8 @@ class Schema:
 
     def _read_numbers(self, table: Any, quick: Any, where: np.ndarray) -> np.ndarray:
         columns = where[self.numeric]
+        if not len(columns):
+            return np.empty((table.shape[0], 0))
         if sparse.issparse(table):
             return np.asarray(table[:, columns].toarray(), dtype=np.float64)
         if isinstance(quick, np.ndarray) and quick.dtype.kind in "biufO" and not self.temporal.size:

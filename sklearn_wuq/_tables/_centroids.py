@@ -1,0 +1,52 @@
+"""Means of a few neighbouring points, which stand in for rows that must not be stored."""
+
+import numpy as np
+
+# From the mean of three rows, one who knows a row still cannot tell the others.
+FEWEST_ROWS = 3
+
+
+def find_centroids(
+    points: np.ndarray, labels: np.ndarray, most_each: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return up to `most_each` centroids for each label, in order of label, and their labels.
+
+    Each label's points are halved across their widest direction, again and again. Unlike k-means,
+    that leaves no point alone. Equal points count once, and a label with too few gets none.
+    """
+    keys = points @ np.cos(np.arange(points.shape[1])) + np.pi * labels
+    rows = np.unique(keys, return_index=True)[1]
+    rows = rows[np.bincount(labels[rows])[labels[rows]] >= FEWEST_ROWS]
+    rows = rows[labels[rows].argsort(kind="stable")]
+    if not len(rows):
+        return points[:0], labels[:0]
+    sizes = np.unique(labels[rows], return_counts=True)[1]
+    # The number of centroids that each part is still to become.
+    counts = np.minimum(sizes // FEWEST_ROWS, most_each)
+    while True:
+        starts, part = sizes.cumsum() - sizes, np.repeat(np.arange(len(sizes)), sizes)
+        centred = points[rows]
+        centroids = np.add.reduceat(centred, starts) / sizes[:, None]
+        if counts.max() == 1:
+            return centroids, labels[rows[starts]]
+        centred -= centroids[part]
+        # One step of the power method, from the farthest point.
+        farthest = np.lexsort([-np.einsum("rd,rd->r", centred, centred), part])[starts]
+        along = np.einsum("rd,rd->r", centred, centred[farthest[part]])
+        widest = np.add.reduceat(centred * along[:, None], starts)
+        rows = rows[np.lexsort([np.einsum("rd,rd->r", centred, widest[part]), part])]
+        first = sizes * (counts // 2) // counts
+        sizes, counts = np.c_[first, sizes - first], np.c_[counts // 2, counts - counts // 2]
+        sizes, counts = sizes[counts > 0], counts[counts > 0]
+
+
+def distance_terms(centroids: np.ndarray) -> np.ndarray:
+    """Return the (centroid, term) matrix by which `squared_distances` needs only one product."""
+    return np.c_[-2 * centroids, np.ones(len(centroids)), (centroids**2).sum(axis=1)]
+
+
+def squared_distances(terms: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Return the (centroid, point) squared distances, given the centroids' `distance_terms`."""
+    extended = np.ones((len(points), terms.shape[1]))
+    extended[:, :-2], extended[:, -2] = points, np.einsum("rd,rd->r", points, points)
+    return np.asarray(terms @ extended.T)

@@ -1,0 +1,111 @@
+"""Rows as points, between which a distance means something."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from sklearn.utils.extmath import randomized_svd
+
+from sklearn_wuq._tables._profile import Profile
+from sklearn_wuq._tables._rows import some_rows
+from sklearn_wuq._tables._schema import UNSEEN, Cells
+
+# A category gets a dimension for each of this many of its commonest levels.
+N_LEVELS = 16
+# So many rows are enough to weigh the columns, and to find their principal axes.
+ENOUGH_ROWS = 2000
+
+
+@dataclass
+class Points:
+    """Gives each number a dimension, and each common level of a category."""
+
+    #: For each numeric column: values are held between the first two, and then standardised.
+    low: np.ndarray
+    high: np.ndarray
+    centre: np.ndarray
+    factor: np.ndarray
+    #: For each dimension of a level, its categorical column and its code there.
+    columns: np.ndarray
+    codes: np.ndarray
+    #: For each dimension. The points have a total variance of 1.
+    weights: np.ndarray
+
+    def __call__(self, cells: Cells) -> np.ndarray:
+        """Return the (row, dimension) points. A missing number counts as average."""
+        values = np.maximum(cells.numbers, self.low)
+        np.minimum(values, self.high, out=values)
+        values -= self.centre
+        values *= self.factor
+        values[np.isnan(values)] = 0
+        # This leaves the bulk as it is, and pulls a heavy tail in to its root.
+        damping = np.abs(values)
+        damping += 1
+        values /= np.sqrt(damping, out=damping)
+        if len(self.codes):
+            values = np.hstack([values, cells.codes[:, self.columns] == self.codes])
+        values *= self.weights
+        return values
+
+
+def fit_points(profile: Profile, cells: Cells, targets: np.ndarray | None = None) -> Points:
+    """Standardise the columns. With (row, class) `targets`, favour those that tell of them.
+
+    The targets may be those of the first rows only.
+    """
+    centre, spread = _centre_and_spread(cells.numbers)
+    columns, codes = [], []
+    for column, levels in enumerate(cells.codes.T):
+        distinct, counts = np.unique(levels[levels != UNSEEN], return_counts=True)
+        codes += distinct[np.argsort(-counts, kind="stable")[:N_LEVELS]].tolist()
+        columns += [column] * (len(codes) - len(columns))
+    # Two deviations then count about as much as another level does.
+    factor = 0.5 / np.where(spread > 0, spread, np.inf)
+    low, high = (np.where(spread > 0, fence, centre) for fence in (profile.low, profile.high))
+    levels = np.array([columns, codes], dtype=np.intp)
+    points = Points(low, high, centre, factor, *levels, np.ones(len(centre) + len(codes)))
+
+    n_rows = len(cells.codes if targets is None else targets)
+    rows = slice(0, n_rows, 1 + n_rows // ENOUGH_ROWS)
+    plain = points(Cells(cells.numbers[rows], cells.codes[rows], []))
+    if targets is not None:
+        shares = np.array([_explained(each, targets[rows]) for each in plain.T])
+        # The floor and the root leave room for columns that act only jointly.
+        points.weights = (shares + 0.02 * shares.max(initial=0) + 1e-12) ** 0.25
+    points.weights /= np.sqrt(plain.var(axis=0) @ points.weights**2) or 1
+    return points
+
+
+def principal_axes(points: np.ndarray, most: int, rng: np.random.RandomState) -> np.ndarray | None:
+    """Return the (dimension, axis) projection onto the `most` widest axes; None if none is lost."""
+    if points.shape[1] <= most:
+        return None
+    rows = points[some_rows(len(points), ENOUGH_ROWS, rng)]
+    rows -= rows.mean(axis=0)
+    axes = randomized_svd(rows, min(most, len(rows)), n_iter=1, random_state=rng)[2]
+    return np.ascontiguousarray(axes.T)
+
+
+def _centre_and_spread(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each column's mean and standard deviation over its finite cells, at any magnitude."""
+    found = np.zeros((2, numbers.shape[1]))
+    for place, column in enumerate(numbers.T):
+        if len(values := column[np.isfinite(column)]):
+            low, high = values.min(), values.max()
+            unit = max(-low, high) or 1
+            # Standardising a rare flag would put its few rows far from all others.
+            is_flag = not ((values > low) & (values < high)).any()
+            spread = high / 2 - low / 2 if is_flag else (values / unit).std() * unit
+            found[:, place] = (values / unit).mean() * unit, spread
+    return found[0], found[1]
+
+
+def _explained(values: np.ndarray, targets: np.ndarray) -> float:
+    """Return the share of the targets' variance that lies between a dimension's octiles."""
+    edges = np.unique(np.sort(values)[np.arange(8) * len(values) // 8])
+    is_in = edges.searchsorted(values) == np.arange(len(edges) + 1)[:, None]
+    sizes, mean = is_in.sum(axis=1), targets.mean(axis=0)
+    sums = is_in @ targets - sizes[:, None] * mean
+    between = (sums**2).sum(axis=1) @ (1 / np.maximum(sizes, 1))
+    total = np.vdot(targets, targets) - len(values) * mean @ mean
+    by_chance = (np.count_nonzero(sizes) - 1) / len(values)
+    return max(float(between / max(total, 1e-9)) - by_chance, 0.0)

@@ -1,0 +1,149 @@
+"""What is ordinary in each column of a table, and which cells are not."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from sklearn_wuq._tables._frames import count_columns
+from sklearn_wuq._tables._schema import MISSING, UNSEEN, Cells, Schema
+
+# A column's fence stands this many tail lengths beyond its last known value. Even a Pareto tail
+# passes it only once in e**4 = 55 times that it passes that value.
+FENCE = 4.0
+# A model learns nothing about a kind of cell, such as a gap, from fewer rows than this.
+FEW_CELLS = 5
+# Where more than this share of the rows bring a new level, that is what the column is like.
+OFTEN_NEW = 0.05
+# With more numeric columns than this, mostly zero, a table is a bag of words or of indicators.
+WIDE = 256
+
+
+@dataclass
+class Profile:
+    """The kinds of a table's columns, and the cells that are ordinary in each."""
+
+    #: Reads the columns that are described one by one.
+    schema: Schema
+    #: Reads the numeric columns of a wide table that is mostly zero, if it is one.
+    bag: Schema | None
+    #: A number that the model reads as missing, or NaN.
+    marker: float
+    #: For each numeric column, the fences between which values are ordinary.
+    low: np.ndarray
+    high: np.ndarray
+    #: For each numeric and then each categorical column, whether a gap is ordinary.
+    may_be_missing: np.ndarray
+    #: For each categorical column, whether a new level is.
+    may_be_new: np.ndarray
+
+    def read(self, X: Any) -> Cells:
+        """Return the cells of some rows."""
+        return _without_marker(self.schema.read(X), self.marker)
+
+    def odd_cells(self, cells: Cells) -> np.ndarray:
+        """Return a mask of the cells that are not ordinary: the numbers, then the categories."""
+        numbers, codes, n_numbers = cells.numbers, cells.codes, len(self.low)
+        is_odd = ~((numbers >= self.low) & (numbers <= self.high))
+        if self.may_be_missing[:n_numbers].any():
+            is_odd &= ~(np.isnan(numbers) & self.may_be_missing[:n_numbers])
+        if not codes.shape[1]:
+            return is_odd
+        is_gap = (codes == MISSING) & ~self.may_be_missing[n_numbers:]
+        return np.hstack([is_odd, is_gap | ((codes == UNSEEN) & ~self.may_be_new)])
+
+
+def fit_profile(
+    X: Any,
+    *,
+    text: Sequence[int] = (),
+    ignored: Sequence[int] = (),
+    levels: Mapping[int, np.ndarray] | None = None,
+    marker: float = np.nan,
+    is_complete: bool = True,
+) -> tuple[Profile, Cells]:
+    """Return the profile of a table, and its cells.
+
+    The columns at the positions `text` are read as text, and those in `levels` as categories that
+    have at least those levels. Unless the table `is_complete`, the model was trained on other
+    rows, and may know rare cells that these rows lack.
+    """
+    levels = levels or {}
+    schema = Schema(np.empty((0, count_columns(X))) if sparse.issparse(X) else X, text, levels)
+    schema, bag = _set_bag_apart(schema.select(np.setdiff1d(range(schema.n_columns), ignored)), X)
+    cells = _without_marker(schema.read(X), marker)
+
+    low, high = _fences(cells.numbers)
+    is_open = np.isnan(low) | ((low == high) & (not is_complete))
+    # The margin lets the same values pass in float32.
+    low = np.where(is_open, -np.inf, low - 1e-6 * np.abs(low))
+    high = np.where(is_open, np.inf, high + 1e-6 * np.abs(high))
+    n_gaps = np.r_[np.isnan(cells.numbers).sum(axis=0), (cells.codes == MISSING).sum(axis=0)]
+    # Among few rows, one gap already shows that gaps are common.
+    fewest = min(FEW_CELLS, max(len(cells.codes) / 100, 1)) if is_complete else 1
+    is_known = is_complete | np.isin(schema.categorical, list(levels))
+    new_rates = np.array([_new_rate(codes) for codes in cells.codes.T])
+    may_be_new = new_rates > OFTEN_NEW * is_known
+    return Profile(schema, bag, marker, low, high, n_gaps >= fewest, may_be_new), cells
+
+
+def filled_cells(bag: Schema, X: Any) -> sparse.csr_array:
+    """Return which cells of a bag's columns are not zero, as ones in the table's own shape."""
+    if sparse.issparse(X):
+        return sparse.csr_array(X != 0, dtype=np.float64)
+    rows, places = np.nonzero(bag.read(X).numbers)
+    shape = np.shape(X)[0], bag.n_columns
+    return sparse.csr_array((np.ones(len(rows)), (rows, bag.numeric[places])), shape)
+
+
+def _set_bag_apart(schema: Schema, X: Any) -> tuple[Schema, Schema | None]:
+    """Leave the columns of a wide table that are mostly zero to its bag, in any container."""
+    if len(schema.numeric) <= WIDE:
+        return schema, None
+    if sparse.issparse(X):
+        filled = np.ravel(filled_cells(schema, X).mean(axis=0))[schema.numeric]
+    else:
+        filled = (schema.read(X).numbers != 0).mean(axis=0)
+    if filled.mean() > 0.1:
+        return schema, None
+    kept = np.r_[schema.numeric[filled > 0.5], schema.categorical, schema.text]
+    return schema.select(kept), schema.select(schema.numeric)
+
+
+def _without_marker(cells: Cells, marker: float) -> Cells:
+    if np.isnan(marker):
+        return cells
+    return cells._replace(numbers=np.where(cells.numbers == marker, np.nan, cells.numbers))
+
+
+def _fences(numbers: np.ndarray) -> np.ndarray:
+    """Return the least and the greatest ordinary value of each column: NaN if it has none.
+
+    Each side is judged on its own scale, so that a large amount is not taken for a fault, while an
+    age of -1 is.
+    """
+    fences = np.full((2, numbers.shape[1]), np.nan)
+    for place, column in enumerate(numbers.T):
+        if len(values := np.sort(column[np.isfinite(column)])):
+            middle = len(values) // 2
+            below, above = values[middle] - values[middle::-1], values[middle:] - values[middle]
+            fences[:, place] = values[middle] - _reach(below), values[middle] + _reach(above)
+    return fences
+
+
+def _reach(deviations: np.ndarray) -> float:
+    """Extend rising deviations by the tail length of their logarithms (Hill's estimator)."""
+    deviations = deviations[deviations.searchsorted(0, "right") :]
+    if not len(deviations):
+        return 0.0
+    tail = np.log(deviations[-max(len(deviations) // 10, FEW_CELLS) :])
+    # One value more, at the length of a Pareto tail, leaves room where values are few or tied.
+    return float(np.exp(min(tail[-1] + FENCE * ((tail - tail[0]).sum() + 1) / len(tail), 700)))
+
+
+def _new_rate(codes: np.ndarray) -> float:
+    """The share of rows whose level occurs once estimates how often a new one will come."""
+    n_single = np.count_nonzero(np.bincount(codes[codes >= 0]) == 1)
+    return float((n_single + np.count_nonzero(codes == UNSEEN)) / len(codes))
