@@ -26,7 +26,7 @@ QUALITY = [
     "risk_control",
     "promises",
 ]
-QUALITY += ["inspection", "drift"]
+QUALITY += ["inspection", "drift", "validation"]
 GROUPS = {"speed": SPEED, "quality": QUALITY}
 
 

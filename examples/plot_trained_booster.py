@@ -4,7 +4,8 @@ A booster that is already trained
 
 On made-up rows whose true probabilities are known, a booster claims to be surer than it is.
 Wrapping it leaves its labels as they are. Total uncertainty then matches its real error rate, and
-epistemic uncertainty is about the size of the error in the probabilities.
+epistemic uncertainty is about the size of the error in the probabilities. Real rows do not come
+with their probabilities, so the report at the end checks what labels alone can.
 """
 
 import matplotlib.pyplot as plt
@@ -14,6 +15,8 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.frozen import FrozenEstimator
 
 from sklearn_wuq import UncertaintyClassifier
+from sklearn_wuq.inspection import validation_report
+from sklearn_wuq.plot import ReliabilityDisplay
 
 rng = np.random.default_rng(0)
 
@@ -28,26 +31,19 @@ booster = HistGradientBoostingClassifier().fit(*draw(1500)[:2])
 model = UncertaintyClassifier(FrozenEstimator(booster), random_state=0).fit(*draw(1000)[:2])
 
 X, y, truth = draw(20_000)
-total, _, epistemic = model.predict_uncertainty(X)
-claimed, is_wrong = booster.predict_proba(X).min(axis=1), booster.predict(X) != y
+epistemic = model.predict_uncertainty(X).epistemic
 missed_by = np.abs(model.predict_proba(X)[:, 1] - truth)
 print(f"Same labels as the booster: {(model.predict(X) == booster.predict(X)).all()}")
-print(f"Error rate {is_wrong.mean():.3f}; claimed {claimed.mean():.3f}; total {total.mean():.3f}")
 print(f"Error in the probabilities {missed_by.mean():.3f}; epistemic {epistemic.mean():.3f}")
 
-
-def by_tenths(said, real):
-    tenths = np.array_split(said.argsort(), 10)
-    return [said[rows].mean() for rows in tenths], [real[rows].mean() for rows in tenths]
-
-
 _, (left, right) = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")
-left.plot(*by_tenths(claimed, is_wrong), "s--", color="#D55E00", label="the booster's own")
-left.plot(*by_tenths(total, is_wrong), "o-", color="#0072B2", label="total uncertainty")
-left.set(xlabel="Stated chance of an error", ylabel="Real error rate")
-right.plot(*by_tenths(epistemic, missed_by), "o-", color="#0072B2")
+ReliabilityDisplay.from_estimator(model, X, y, ax=left)
+claimed = booster.predict_proba(X).min(axis=1)
+ReliabilityDisplay.from_predictions(y, booster.predict(X), claimed, name="the booster", ax=left)
+tenths = epistemic.argsort().reshape(10, -1)
+right.plot(epistemic[tenths].mean(axis=1), missed_by[tenths].mean(axis=1), "o-")
+right.axline((0, 0), slope=1, color="0.5", linestyle=":")
 right.set(xlabel="Epistemic uncertainty", ylabel="Real error in the probability")
-for ax in (left, right):
-    ax.axline((0, 0), slope=1, color="0.5", linestyle=":", label="truthful")
-left.legend()
 plt.show()
+
+print(validation_report(model, X, y))

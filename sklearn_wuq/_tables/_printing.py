@@ -10,6 +10,9 @@ import numpy as np
 # A long result prints this many lines of its table; `to_frame` gives them all.
 MOST_LINES = 10
 
+#: A caption, and a table whose first row is the header. Either may be empty.
+Section = tuple[str, Sequence[Sequence[Any]]]
+
 
 def format_table(rows: Iterable[Sequence[Any]], *, align_left: bool = False) -> str:
     """Return the rows with their cells aligned, each on one line."""
@@ -36,10 +39,23 @@ def format_html(rows: Iterable[Sequence[Any]], caption: str = "") -> str:
     )
 
 
-def format_head(header: Sequence[str], rows: Iterable[Sequence[Any]], n_rows: int) -> str:
-    """Return a table of the first of `n_rows` rows, and say how many more there are."""
-    table = format_table([header, *islice(rows, MOST_LINES)], align_left=True)
-    return f"{table}\n... and {n_rows - MOST_LINES:,} more" if n_rows > MOST_LINES else table
+def first_lines(
+    caption: str, header: Sequence[Any], rows: Iterable[Sequence[Any]], n_rows: int
+) -> list[Section]:
+    """Return a table of the first of `n_rows` rows, and a note of how many more there are."""
+    table: list[Section] = [(caption, [header, *islice(rows, MOST_LINES)])]
+    return [*table, (f"... and {n_rows - MOST_LINES:,} more", [])] if n_rows > MOST_LINES else table
+
+
+def page_as_text(sections: Iterable[Section], *, align_left: bool = True) -> str:
+    """Return the sections with a blank line between them."""
+    parts = ([caption, format_table(rows, align_left=align_left)] for caption, rows in sections)
+    return "\n\n".join("\n".join(filter(None, part)) for part in parts)
+
+
+def page_as_html(sections: Iterable[Section]) -> str:
+    """Return the same for a notebook."""
+    return "".join(format_html(rows, caption) for caption, rows in sections)
 
 
 def format_share(share: float) -> str:

@@ -1,16 +1,19 @@
-"""From a number to an action: explain a row, watch a batch, find wrong labels, choose new ones."""
+"""Check the numbers, explain a row, watch a batch, find wrong labels, and choose new ones."""
 
 from sklearn_wuq.inspection._drift import DriftReport, drift_report
 from sklearn_wuq.inspection._explain import Explanation, explain_uncertainty
 from sklearn_wuq.inspection._label_issues import LabelIssues, find_label_issues
 from sklearn_wuq.inspection._select import select_to_label
+from sklearn_wuq.inspection._validation import ValidationReport, validation_report
 
 __all__ = [
     "DriftReport",
     "Explanation",
     "LabelIssues",
+    "ValidationReport",
     "drift_report",
     "explain_uncertainty",
     "find_label_issues",
     "select_to_label",
+    "validation_report",
 ]

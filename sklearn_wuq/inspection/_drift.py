@@ -6,7 +6,13 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from sklearn_wuq._fitting._nesting import last_step, transform, unwrap
-from sklearn_wuq._tables._printing import format_head
+from sklearn_wuq._tables._printing import (
+    Section,
+    first_lines,
+    format_share,
+    page_as_html,
+    page_as_text,
+)
 from sklearn_wuq._tables._rows import count_rows, some_rows, take_rows
 from sklearn_wuq.estimators._functions import assess
 from sklearn_wuq.inspection._columns import PooledColumns
@@ -67,6 +73,12 @@ class DriftReport(NamedTuple):
         return pd.DataFrame(table, index=pd.Index(self.columns, name="column", tupleize_cols=False))
 
     def __repr__(self) -> str:
+        return page_as_text(self._page())
+
+    def _repr_html_(self) -> str:
+        return page_as_html(self._page())
+
+    def _page(self) -> list[Section]:
         low, high = self.error_interval
         lines = [
             f"{'Drift' if self.drifted else 'No drift'} found. "
@@ -83,16 +95,16 @@ class DriftReport(NamedTuple):
         moved = sorted(self.predicted_shares.items(), key=lambda item: -abs(np.diff(item[1])[0]))
         shifts = (f"{label} from {a:.1%} to {b:.1%}" for label, (a, b) in moved[:MOST_SHIFTS])
         lines.append(f"Predicted classes that moved most: {', '.join(shifts)}.")
-        if self.drifted:
-            rows = (
-                [column, "-" if np.isnan(harm) else f"{harm:.1%}", change, f"{a:.1%}", f"{b:.1%}"]
-                for column, harm, change, (a, b) in zip(
-                    self.columns, self.harm, self.changes, self.shares, strict=True
-                )
+        if not self.drifted:
+            return [("\n".join(lines), [])]
+        rows = (
+            [column, format_share(harm), change, *map(format_share, shares)]
+            for column, harm, change, shares in zip(
+                self.columns, self.harm, self.changes, self.shares, strict=True
             )
-            header = ["column", "labels changed", "clearest sign", "reference", "batch"]
-            lines.append(format_head(header, rows, len(self.columns)))
-        return "\n".join(lines)
+        )
+        header = ["column", "labels changed", "clearest sign", "reference", "batch"]
+        return first_lines("\n".join(lines), header, rows, len(self.columns))
 
 
 def drift_report(model: Any, X: Any, reference: Any, *, random_state: Any = 0) -> DriftReport:

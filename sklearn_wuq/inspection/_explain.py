@@ -13,7 +13,7 @@ from sklearn.utils import check_random_state
 from sklearn_wuq._fitting._blocks import BATCH_VALUES, check_memory, map_blocks
 from sklearn_wuq._fitting._contract import check_choice
 from sklearn_wuq._tables._frames import as_table, column_at, is_table
-from sklearn_wuq._tables._printing import format_head
+from sklearn_wuq._tables._printing import Section, first_lines, page_as_html, page_as_text
 from sklearn_wuq._tables._rows import count_rows, some_rows, take_rows
 from sklearn_wuq._tables._values import factorize, to_text
 from sklearn_wuq.estimators._functions import assess
@@ -52,6 +52,12 @@ class Explanation(NamedTuple):
         return pd.DataFrame(self.values, index=index, columns=self.columns)
 
     def __repr__(self) -> str:
+        return page_as_text(self._page())
+
+    def _repr_html_(self) -> str:
+        return page_as_html(self._page())
+
+    def _page(self) -> list[Section]:
         def line(row: int) -> list[Any]:
             values = self.values[row]
             largest = np.argsort(-abs(values), kind="stable")[:3]
@@ -61,7 +67,7 @@ class Explanation(NamedTuple):
 
         header = ["row", self.kind, f"largest changes from the baseline of {self.baseline:.3f}"]
         n_rows = len(self.values)
-        return format_head(header, map(line, range(n_rows)), n_rows)
+        return first_lines("", header, map(line, range(n_rows)), n_rows)
 
 
 class Blend(NamedTuple):

@@ -19,11 +19,11 @@ from sklearn_wuq._fitting._nesting import (
 )
 from sklearn_wuq._fitting._out_of_fold import out_of_fold
 from sklearn_wuq._fitting._splitting import Sample
-from sklearn_wuq._tables._printing import format_head
+from sklearn_wuq._tables._printing import Section, first_lines, page_as_html, page_as_text
 from sklearn_wuq.estimators._classifier import UncertaintyClassifier
 from sklearn_wuq.estimators._functions import has_seen
 from sklearn_wuq.inspection._pool import index_of
-from sklearn_wuq.inspection._predictions import epistemic_under
+from sklearn_wuq.inspection._predictions import measured_by
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -63,18 +63,24 @@ class LabelIssues(NamedTuple):
         return pd.DataFrame(fields, index=own if index is None else index)
 
     def __repr__(self) -> str:
+        return page_as_text(self._page())
+
+    def _repr_html_(self) -> str:
+        return page_as_html(self._page())
+
+    def _page(self) -> list[Section]:
         rows = np.flatnonzero(self.flagged)
         rows = rows[np.argsort(-self.score[rows], kind="stable")]
         names = range(len(self.score)) if self.row_index is None else self.row_index
         cells = ([names[i], self.given[i], self.suggested[i], f"{self.score[i]:.3f}"] for i in rows)
-        table = format_head(["row", "given", "suggested", "score"], cells, len(rows))
+        table = first_lines("", ["row", "given", "suggested", "score"], cells, len(rows))
         summary = f"{len(rows):,} of {len(self.score):,} labels are flagged."
         classes, codes, sizes = np.unique(self.given, return_inverse=True, return_counts=True)
         counts = np.bincount(codes[rows], minlength=len(classes))
         order = np.argsort(-counts / sizes, kind="stable")
         lines = ([classes[k], f"{counts[k]:,} of {sizes[k]:,}"] for k in order)
-        by_class = format_head(["given", "flagged"], lines, len(classes))
-        return f"{summary}\n{by_class}\n\n{table}" if len(rows) else summary
+        by_class = first_lines(summary, ["given", "flagged"], lines, len(classes))
+        return by_class + table if len(rows) else [(summary, [])]
 
 
 def find_label_issues(
@@ -173,6 +179,6 @@ def _judge(classes: np.ndarray, model: Any, X: Any, y: np.ndarray) -> np.ndarray
             "These include rows that the frozen model was trained on, so it would vouch for their "
             "labels. Pass the model itself, frozen or not, in place of its wrapper."
         )
-    proba, epistemic = epistemic_under("wasserstein", model, X)
+    proba, (_, _, epistemic) = measured_by(("wasserstein",), model, X)
     known = np.asarray(last.classes_)
     return np.c_[epistemic / (1 - 1 / len(known)), proba @ (known[:, None] == classes)]

@@ -3,23 +3,51 @@
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
+from sklearn.utils.validation import check_is_fitted
 
 from sklearn_wuq._fitting._blocks import BATCH_VALUES, map_blocks
-from sklearn_wuq._fitting._nesting import last_step, transform, unwrap
-from sklearn_wuq.estimators._functions import predict_distribution
+from sklearn_wuq._fitting._nesting import has_several_outputs, last_step, transform, unwrap
+from sklearn_wuq._tables._rows import count_rows
+from sklearn_wuq.estimators._functions import assess, predict_distribution
 from sklearn_wuq.measures._quantify import quantify
+from sklearn_wuq.measures._uncertainty import Uncertainty
+
+OUTPUTS = ("predict_proba", "decision_function", "predict_distribution")
 
 
-def epistemic_under(measure: str, model: Any, X: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Return each row's probabilities, and its epistemic uncertainty under this measure."""
+def measured_by(measures: tuple[str, ...], model: Any, X: Any) -> tuple[Any, ...]:
+    """Return the probabilities of the rows, and their uncertainty under each of these measures."""
     preprocessing, last = unwrap(model)
 
     def batch(rows: Any) -> list[np.ndarray]:
         belief = predict_distribution(last, rows)
-        return [belief.mean(), quantify(belief, measure).epistemic]
+        return [belief.mean(), *(np.column_stack(quantify(belief, name)) for name in measures)]
 
-    width = 100 * len(last_step(model).classes_)  # A hundred members, as in a forest.
-    proba, epistemic = map_blocks(
+    width = 100 * len(last.classes_)  # A hundred members, as in a forest.
+    proba, *results = map_blocks(
         batch, transform(preprocessing, X), values_per_row=width, block_values=BATCH_VALUES
     )
-    return proba, epistemic
+    return proba, *(Uncertainty(*parts.T) for parts in results)
+
+
+def plain_probabilities(model: Any, X: Any) -> np.ndarray:
+    """Return any classifier's probabilities, or the softmax of its scores."""
+    last = last_step(model)
+    if not any(hasattr(last, method) for method in OUTPUTS):
+        raise TypeError(
+            "model must be a fitted classifier that gives probabilities or scores. With no model "
+            "yet, label some rows at random, and fit one on those."
+        )
+    if not hasattr(model, "classes_"):
+        check_is_fitted(model)
+    if has_several_outputs(last):
+        raise ValueError("The model has several outputs. Pass the model of one of them.")
+    if hasattr(model, "predict_proba"):
+        return np.asarray(model.predict_proba(X), dtype=float)
+    if not hasattr(model, "decision_function"):
+        return assess(model, X, ("total",)).proba
+    scores = np.reshape(model.decision_function(X), (count_rows(X), -1))
+    if scores.shape[1] > 1 and getattr(last, "decision_function_shape", None) == "ovo":
+        raise ValueError("The model scores pairs of classes. Set decision_function_shape='ovr'.")
+    return np.asarray(softmax(scores * [0, 1] if scores.shape[1] == 1 else scores, axis=1))

@@ -4,18 +4,15 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.special import softmax
 from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted
 
 from sklearn_wuq._fitting._contract import check_count
-from sklearn_wuq._fitting._nesting import has_several_outputs, last_step
 from sklearn_wuq._tables._frames import is_table, is_texts
 from sklearn_wuq._tables._hashing import hash_rows
 from sklearn_wuq._tables._rows import count_rows, take_rows
-from sklearn_wuq.estimators._functions import assess
 from sklearn_wuq.inspection._points import to_points
+from sklearn_wuq.inspection._predictions import plain_probabilities
 
 # For each row to choose, this many of the closest calls are candidates.
 CANDIDATES_PER_ROW = 20
@@ -24,7 +21,6 @@ ROUND_SIZE = 50
 # Candidates count as alike up to about the distance of the nearest 5% of their pairs. With the
 # squared weights below, this did as well as any of ten other rules and settings, over eight sets.
 ALIKE = 0.05
-OUTPUTS = ("predict_proba", "decision_function", "predict_distribution")
 
 
 def select_to_label(model: Any, X: Any, n: int, *, random_state: Any = 0) -> np.ndarray:
@@ -70,7 +66,7 @@ def select_to_label(model: Any, X: Any, n: int, *, random_state: Any = 0) -> np.
     check_count(n, "n", 1)
     if n > count_rows(X):
         raise ValueError(f"Cannot choose n={n} of {count_rows(X)} rows. Ask for at most that many.")
-    proba = _probabilities(model, X)
+    proba = plain_probabilities(model, X)
     ordered = np.sort(np.c_[np.zeros(len(proba)), proba])
     margins = (ordered[:, -1] - ordered[:, -2]).round(9)
     # Ties must not follow the order of the rows.
@@ -89,27 +85,6 @@ def select_to_label(model: Any, X: Any, n: int, *, random_state: Any = 0) -> np.
         count = len(range(start, n, n_rounds))
         chosen = np.r_[chosen, rows[_cover(points[rows], weights[rows], points[chosen], count)]]
     return np.asarray(candidates[chosen])
-
-
-def _probabilities(model: Any, X: Any) -> np.ndarray:
-    last = last_step(model)
-    if not any(hasattr(last, method) for method in OUTPUTS):
-        raise TypeError(
-            "model must be a fitted classifier that gives probabilities or scores. With no model "
-            "yet, label some rows at random, and fit one on those."
-        )
-    if not hasattr(model, "classes_"):
-        check_is_fitted(model)
-    if has_several_outputs(last):
-        raise ValueError("The model has several outputs. Pass the model of one of them.")
-    if hasattr(model, "predict_proba"):
-        return np.asarray(model.predict_proba(X), dtype=float)
-    if not hasattr(model, "decision_function"):
-        return assess(model, X, ("total",)).proba
-    scores = np.reshape(model.decision_function(X), (count_rows(X), -1))
-    if scores.shape[1] > 1 and getattr(last, "decision_function_shape", None) == "ovo":
-        raise ValueError("The model scores pairs of classes. Set decision_function_shape='ovr'.")
-    return np.asarray(softmax(scores * [0, 1] if scores.shape[1] == 1 else scores, axis=1))
 
 
 def _first_distinct(X: Any, order: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,6 @@
 """How well uncertainty tells errors from right answers."""
 
+from sklearn_wuq.metrics._calibration import calibration_error
 from sklearn_wuq.metrics._ranking import (
     accuracy_at_coverage,
     augrc,
@@ -16,6 +17,7 @@ __all__ = [
     "accuracy_at_coverage",
     "augrc",
     "aurc",
+    "calibration_error",
     "error_auroc",
     "make_uncertainty_scorer",
     "ood_auroc",

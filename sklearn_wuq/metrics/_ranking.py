@@ -4,7 +4,6 @@ import warnings
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import digamma
 from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.metrics import auc
 
@@ -97,11 +96,7 @@ def aurc(
     >>> round(aurc([0, 1, 1, 0], [0, 1, 0, 0], [0.1, 0.2, 0.9, 0.4]), 4)
     0.0625
     """
-    rows, errors, _, min_weight = tally(find_errors(y_true, y_pred), uncertainty, sample_weight)
-    rates = np.diff(errors) / np.maximum(np.diff(rows), min_weight)
-    # Within a tie, errors grow linearly in k, so the sum of errors / k has a closed form.
-    harmonic = np.diff(digamma(rows / max(min_weight, 1e-18 * rows[-1]) + 1))
-    return float((errors[-1] + (errors[:-1] - rates * rows[:-1]) @ harmonic) / rows[-1])
+    return tally(find_errors(y_true, y_pred), uncertainty, sample_weight).aurc()
 
 
 def augrc(

@@ -1,7 +1,15 @@
-"""Intervals for the share of rows on which something happens."""
+"""Error rates, as stated and as observed."""
 
 import numpy as np
 from scipy.special import betaincinv
+
+# That of the intervals which reports print.
+CONFIDENCE = 0.9
+
+
+def chance_of_error(proba: np.ndarray, said: np.ndarray) -> np.ndarray:
+    """Return the chance of any other class than the one at each row's position."""
+    return np.asarray(1 - proba[np.arange(len(proba)), said])
 
 
 def rate_interval(sums: np.ndarray, squares: np.ndarray, confidence: float) -> np.ndarray:

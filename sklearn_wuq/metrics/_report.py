@@ -8,11 +8,18 @@ from numpy.typing import ArrayLike
 
 from sklearn_wuq._fitting._contract import check_choice, check_share
 from sklearn_wuq._tables._labels import label_pair
-from sklearn_wuq._tables._printing import format_segment, format_share, format_table
+from sklearn_wuq._tables._printing import (
+    first_lines,
+    format_segment,
+    format_share,
+    format_table,
+    page_as_html,
+    page_as_text,
+)
 from sklearn_wuq._tables._rows import check_weights
 from sklearn_wuq._tables._segments import as_columns, find_segments
 from sklearn_wuq._tables._values import is_missing
-from sklearn_wuq.metrics._rates import rate_interval
+from sklearn_wuq.metrics._rates import CONFIDENCE, rate_interval
 from sklearn_wuq.rejection._decision import Decision
 
 if TYPE_CHECKING:
@@ -108,18 +115,31 @@ class RejectionReport(NamedTuple):
                 yield name, label, sizes[index], np.array([part[index] for part in figures])
 
     def __str__(self) -> str:
+        rows, note = self._table()
+        return f"{format_table(rows)}\n{note}".rstrip()
+
+    def __repr__(self) -> str:
+        (header, *rows), _ = self._table()
+        return page_as_text(first_lines("", header, rows, len(rows)), align_left=False)
+
+    def _repr_html_(self) -> str:
+        rows, note = self._table()
+        return page_as_html([("", rows), (note, [])])
+
+    def _table(self) -> tuple[list[list[Any]], str]:
+        """Return the rows to show, and a note to go below them."""
         if self.segments is None:
             return self._confusion_table()
         rows = [["segment", "class", "rows", *(f"{rate} (90% interval)" for rate in RATES)]]
-        for name, label, size, figures in self._lines(0.9):
+        for name, label, size, figures in self._lines(CONFIDENCE):
             cells = [
                 "-" if np.isnan(rate) else f"{rate:.1%} ({100 * low:.1f} to {100 * high:.1f})"
                 for rate, low, high in figures
             ]
             rows.append([format_segment(name), label, f"{size:.8g}", *cells])
-        return f"{format_table(rows)}\nRecall counts a rejected row as caught."
+        return rows, "Recall counts a rejected row as caught."
 
-    def _confusion_table(self) -> str:
+    def _confusion_table(self) -> tuple[list[list[Any]], str]:
         rows = [["true class", "coverage", "error", *self.classes, "(rejected)"]]
         for name, coverage, error, counts in zip(
             [*self.classes, "(all)"],
@@ -131,9 +151,9 @@ class RejectionReport(NamedTuple):
             shares = map(format_share, (coverage, error))
             rows.append([name, *shares, *(f"{count:.8g}" for count in counts)])
         if len(self.classes) > MOST_PRINTED:
-            table = format_table([*row[:3], row[-1]] for row in rows)
-            return f"{table}\nThe confusion matrix is too wide to print; see `confusion`."
-        return format_table(rows)
+            narrow = [[*row[:3], row[-1]] for row in rows]
+            return narrow, "The confusion matrix is too wide to print; see `confusion`."
+        return rows, ""
 
 
 def rejection_report(

@@ -20,7 +20,9 @@ from sklearn_wuq.estimators._functions import assess
 from sklearn_wuq.measures import Measure, Wasserstein
 from sklearn_wuq.measures._assessment import Assessment
 from sklearn_wuq.measures._uncertainty import Uncertainty
+from sklearn_wuq.metrics._calibration import calibration_error
 from sklearn_wuq.metrics._ranking import accuracy_at_coverage, augrc, aurc, error_auroc
+from sklearn_wuq.metrics._rates import chance_of_error
 
 MEANS = {f"neg_mean_{kind}": kind for kind in Uncertainty._fields}
 NAMES = [
@@ -28,6 +30,7 @@ NAMES = [
     "neg_augrc",
     "accuracy_at_coverage",
     "error_auroc",
+    "neg_calibration_error",
     "neg_rejection_cost",
     "neg_mean_uncertainty",
     *MEANS,
@@ -54,6 +57,8 @@ def make_uncertainty_scorer(
 
         - "neg_aurc", "neg_augrc", "accuracy_at_coverage", "error_auroc": see those functions.
           A fold with no errors has an "error_auroc" of 1, and one with only errors 0.
+        - "neg_calibration_error": minus :func:`calibration_error` of the chance that the label is
+          wrong, which is the default measure's total. `kind` plays no part.
         - "neg_mean_uncertainty": minus the mean of `kind`. "neg_mean_total",
           "neg_mean_aleatoric" and "neg_mean_epistemic" name the kind themselves.
         - "neg_rejection_cost": minus the mean cost, where a rejection costs `cost` and an error
@@ -169,6 +174,10 @@ class UncertaintyScorer:
             if name == "error_auroc":
                 is_defined = 0 < mean(wrong) < 1
                 return error_auroc(*ranking, sample_weight=weights) if is_defined else mean(~wrong)
+            if name == "neg_calibration_error":
+                said = positions_in(np.asarray(last_step(model).classes_), result.labels)
+                stated = chance_of_error(result.proba, said)
+                return -calibration_error(*ranking[:2], stated, sample_weight=weights)
             if name == "neg_rejection_cost":
                 return -mean(self._costs(model, X, y, result))
             return -mean(getattr(result.uncertainty, MEANS.get(name, self.kind)))
@@ -228,8 +237,7 @@ def _assess_plain(model: Any, X: Any, y: Any, kinds: set[str]) -> Assessment:
         parts = audited[:, :2].T
     proba = model.predict_proba(X) if has_proba else audited[:, 2:]
     proba = proba / proba.sum(axis=1, keepdims=True)
-    said = positions_in(np.asarray(last_step(model).classes_), labels)
-    total = 1 - proba[np.arange(len(proba)), said]
+    total = chance_of_error(proba, positions_in(np.asarray(last_step(model).classes_), labels))
     return Assessment(labels, proba, Uncertainty(total, *parts), total)
 
 

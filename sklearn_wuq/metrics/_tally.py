@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import digamma
 
 from sklearn_wuq._tables._rows import check_weights
 
@@ -18,6 +19,14 @@ class Tally(NamedTuple):
     errors: np.ndarray
     scores: np.ndarray
     lightest: float
+
+    def aurc(self) -> float:
+        """Return the error rate of the k surest rows, averaged over k."""
+        rows, errors, _, lightest = self
+        rates = np.diff(errors) / np.maximum(np.diff(rows), lightest)
+        # Within a tie, errors grow linearly in k, so the sum of errors / k has a closed form.
+        harmonic = np.diff(digamma(rows / max(lightest, 1e-18 * rows[-1]) + 1))
+        return float((errors[-1] + (errors[:-1] - rates * rows[:-1]) @ harmonic) / rows[-1])
 
 
 def tally(is_error: np.ndarray, uncertainty: ArrayLike, sample_weight: ArrayLike | None) -> Tally:

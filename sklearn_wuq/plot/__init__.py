@@ -4,6 +4,7 @@ from sklearn_wuq.plot._distribution import DistributionDisplay
 from sklearn_wuq.plot._drift import DriftDisplay
 from sklearn_wuq.plot._explanation import ExplanationDisplay
 from sklearn_wuq.plot._map import UncertaintyMapDisplay
+from sklearn_wuq.plot._reliability import ReliabilityDisplay
 from sklearn_wuq.plot._risk_coverage import RiskCoverageDisplay
 from sklearn_wuq.plot._scatter import UncertaintyScatterDisplay
 
@@ -11,6 +12,7 @@ __all__ = [
     "DistributionDisplay",
     "DriftDisplay",
     "ExplanationDisplay",
+    "ReliabilityDisplay",
     "RiskCoverageDisplay",
     "UncertaintyMapDisplay",
     "UncertaintyScatterDisplay",

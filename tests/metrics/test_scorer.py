@@ -24,6 +24,7 @@ from sklearn_wuq.metrics import (
     accuracy_at_coverage,
     augrc,
     aurc,
+    calibration_error,
     error_auroc,
     make_uncertainty_scorer,
 )
@@ -43,6 +44,7 @@ def test_a_list_gives_every_score_with_its_sign_from_one_pass():
         "neg_augrc": -augrc(*ranking, **weighted),
         "error_auroc": error_auroc(*ranking, **weighted),
         "accuracy_at_coverage": accuracy_at_coverage(*ranking, coverage=0.6, **weighted),
+        "neg_calibration_error": -calibration_error(y, said, total, **weighted),
         "neg_mean_uncertainty": -np.average(epistemic, weights=WEIGHTS),
         "neg_mean_total": -np.average(total, weights=WEIGHTS),
         "neg_rejection_cost": -np.average(costs, weights=WEIGHTS),
@@ -137,6 +139,16 @@ def test_errors_cost_what_the_measure_or_the_scorer_says():
     costs = np.where(np.where(said, 1 - p, 5 * p) > 0.4, 0.4, matrix[y, said])
     scorer = make_uncertainty_scorer("neg_rejection_cost", cost=0.4, cost_matrix=frame)
     assert scorer(MODEL, X, y) == pytest.approx(-costs.mean())
+
+
+def test_calibration_is_scored_on_the_chance_of_an_error_under_any_measure():
+    scorer, flipped = make_uncertainty_scorer("neg_calibration_error"), y ^ (WEIGHTS == 0)
+    by_entropy = UncertaintyClassifier(GaussianNB(), measure="entropy").fit(X, y)
+    for model in (by_entropy, LogisticRegression().fit(X, y)):
+        said = model.predict(X)
+        stated = 1 - model.predict_proba(X)[np.arange(600), said]
+        assert -scorer(model, X, flipped) == pytest.approx(calibration_error(flipped, said, stated))
+        assert -scorer(model, X, flipped) > 0.1
 
 
 def test_a_fold_without_errors_is_no_nan():

@@ -3,7 +3,7 @@ import pytest
 
 from sklearn_wuq import UncertaintyClassifier
 from sklearn_wuq.inspection import Explanation
-from sklearn_wuq.plot import DriftDisplay, ExplanationDisplay
+from sklearn_wuq.plot import DriftDisplay, ExplanationDisplay, ReliabilityDisplay
 from tests.helpers import mixed_frame
 
 PRICE = r"$\frac$"  # Matplotlib would fail to draw this as a formula.
@@ -42,3 +42,17 @@ def test_drift_shows_the_interval_and_the_harm(fitted, factor, n_bars):
     assert len(widths(display)) == n_bars
     assert widths(display) == pytest.approx(100 * display.report.harm)
     assert display.ax_.lines[0].get_xdata() / 100 == pytest.approx(display.report.error_interval)
+
+
+def test_reliability_shows_the_error_rate_of_each_level(fitted):
+    stated = [0.12, 0.18, 0.41, 0.43, 0.45, 0.47]
+    display = ReliabilityDisplay.from_predictions([0, 0, 1, 1, 1, 0], [0] * 6, stated, name=PRICE)
+    np.testing.assert_allclose(display.line_.get_xydata(), [[0.15, 0], [0.44, 0.75]])
+
+    (model, X, _), y = fitted, mixed_frame(400)[1][200:]
+    first = ReliabilityDisplay.from_estimator(model, X, y, ax=display.ax_)
+    total = model.predict_uncertainty(X).total
+    second = ReliabilityDisplay.from_predictions(y, model.predict(X), total)
+    np.testing.assert_allclose(first.line_.get_xydata(), second.line_.get_xydata())
+    first.figure_.canvas.draw()
+    assert len(first.ax_.get_legend().get_texts()) == 3

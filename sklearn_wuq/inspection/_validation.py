@@ -1,0 +1,332 @@
+"""Whether a model's numbers hold on labelled rows that it has not seen."""
+
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from sklearn_wuq._fitting._contract import check_choice, check_labels
+from sklearn_wuq._fitting._nesting import is_wrapper, transform, unwrap
+from sklearn_wuq._tables._labels import find_errors
+from sklearn_wuq._tables._printing import (
+    Section,
+    first_lines,
+    format_segment,
+    format_share,
+    page_as_html,
+    page_as_text,
+)
+from sklearn_wuq._tables._rows import count_rows, positions_in
+from sklearn_wuq._tables._votes import read_votes
+from sklearn_wuq.estimators._functions import assess, has_seen
+from sklearn_wuq.inspection._comparison import compare
+from sklearn_wuq.inspection._predictions import measured_by, plain_probabilities
+from sklearn_wuq.inspection._promises import Promised, find_promises, read_segments
+from sklearn_wuq.inspection._split import aleatoric_bounds, spread_ratio
+from sklearn_wuq.metrics._calibration import EDGES, Levels, sum_by_level
+from sklearn_wuq.metrics._rates import CONFIDENCE, chance_of_error, rate_interval
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# The nominal level of the test of calibration. Its statistic is skewed, so false alarms are more
+# common than this; `benchmarks/validation.py` shows that they stay below a tenth.
+LEVEL = 0.05
+ALL = "(all)"
+Table = list[dict[str, Any]]
+
+
+class ValidationReport(NamedTuple):
+    """What held-out labels say of a model's numbers. It prints as one page, with 90% intervals."""
+
+    #: False if the labels show that TU is off by enough to matter.
+    calibrated: bool
+    #: See :func:`~sklearn_wuq.metrics.calibration_error`.
+    calibration_error: float
+    #: TU and the error rate at each level of TU: overall, by predicted class and by segment.
+    levels: Table
+    #: The same over all levels, with each group's calibration error and verdict.
+    groups: Table
+    #: Whether log loss or AURC is clearly better than the bare model's, and neither clearly worse.
+    #: None if there is no bare model to ask.
+    helped: bool | None
+    #: Log loss, AURC and coverages beside the bare model's, with intervals for the differences.
+    comparison: Table
+    #: Each promise of a rejector against what was observed. The intervals hold together.
+    promises: Table
+    #: With votes: how far the model says that its probabilities are from the truth, over how far
+    #: they are. Below 1, EU is too small. Infinite if the votes show no distance. Otherwise None.
+    spread_ratio: float | None = None
+    #: With votes: the mean AU that the model states, under the default measure.
+    aleatoric: float | None = None
+    #: With votes: the least and the most that the real mean AU can be, but for sampling noise.
+    aleatoric_bounds: tuple[float, float] | None = None
+
+    def to_frame(self, table: str = "levels") -> "pd.DataFrame":
+        """Return "levels", "groups", "comparison" or "promises" as a frame. Needs pandas."""
+        import pandas as pd
+
+        check_choice(table, "table", ("levels", "groups", "comparison", "promises"))
+        return pd.DataFrame(getattr(self, table))
+
+    def __repr__(self) -> str:
+        return page_as_text(self._page())
+
+    def _repr_html_(self) -> str:
+        return page_as_html(self._page())
+
+    def _page(self) -> list[Section]:
+        return [*self._calibration(), self._comparison(), *self._promises(), self._split()]
+
+    def _calibration(self) -> list[Section]:
+        def cells(line: dict[str, Any]) -> list[str]:
+            return [f"{line['rows']:,}", format_share(line["total"]), _with_ends(line, "error")]
+
+        whole, *parts = self.groups
+        verdict = "shows no gap that matters" if self.calibrated else "is NOT calibrated"
+        caption = f"Total uncertainty {verdict}; calibration error {self.calibration_error:.3f}."
+        levels = [line for line in self.levels if line["segment"] == line["class"] == ALL]
+        header = ["rows", "mean TU", "error (90% interval)"]
+        by_level = [[line.get("level", ALL), *cells(line)] for line in [*levels, whole]]
+        parts.sort(key=lambda line: (line["calibrated"], line["segment"] == ALL))
+        by_group = (
+            [
+                f"predicted {line['class']}"
+                if line["segment"] == ALL
+                else f"segment {format_segment(line['segment'])}",
+                *cells(line),
+                "yes" if line["calibrated"] else "NO",
+            ]
+            for line in parts
+        )
+        return [
+            (caption, [["TU", *header], *by_level]),
+            *first_lines("", ["group", *header, "calibrated"], by_group, len(parts)),
+        ]
+
+    def _comparison(self) -> Section:
+        if self.helped is None:
+            return "There is no bare model that takes these rows, to compare with.", []
+        caption = "Wrapping helped." if self.helped else "Wrapping did not clearly help."
+        if worse := [line["figure"] for line in self.comparison if line["verdict"] == "worse"]:
+            caption += f" It made these worse: {', '.join(worse)}."
+        rows = [
+            [name, f"{ours:.4f}", f"{bare:.4f}", f"{low:+.4f} to {high:+.4f}", verdict]
+            for name, ours, bare, low, high, verdict in map(dict.values, self.comparison)
+        ]
+        return caption, [["figure", "wrapped", "bare", "change", "verdict"], *rows]
+
+    def _promises(self) -> list[Section]:
+        if not self.promises:
+            return []
+        lines = sorted(self.promises, key=lambda line: line["verdict"] != "broken")
+        n_broken = sum(line["verdict"] == "broken" for line in lines)
+        rows = (
+            [
+                format_segment(line["segment"]),
+                *(line[name] for name in ("promise", "class")),
+                format_share(line["target"]),
+                _with_ends(line, "observed"),
+                line["verdict"],
+            ]
+            for line in lines
+        )
+        header = ["segment", "promise", "class", "target", "observed", "verdict"]
+        return first_lines(
+            f"Promises broken: {n_broken} of {len(lines)}.", header, rows, len(lines)
+        )
+
+    def _split(self) -> Section:
+        if self.aleatoric_bounds is None:
+            return "One label a row cannot check the split into AU and EU; that takes votes.", []
+        low, high = self.aleatoric_bounds
+        return (
+            f"Mean AU is {self.aleatoric:.1%}; the votes put the real one at {low:.1%} to "
+            f"{high:.1%}.\nThe spread ratio is {self.spread_ratio:.2f}: EU is too small below 1, "
+            "and too large above.",
+            [],
+        )
+
+
+def _with_ends(line: dict[str, Any], name: str) -> str:
+    rate, low, high = (100 * line[name + end] for end in ("", "_low", "_high"))
+    return "-" if np.isnan(rate) else f"{rate:.1f}% ({low:.1f} to {high:.1f})"
+
+
+def validation_report(
+    model: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    votes: Any = None,
+    by: Any = None,
+    seen: bool | str = "auto",
+) -> ValidationReport:
+    """Check a model's uncertainty, its gain over the bare model and its promises on new rows.
+
+    Under another measure than the default, what is checked is still the chance that the label is
+    wrong, by `predict_proba`. Intervals take the rows to be a random sample.
+
+    `calibrated` is False when the calibration error clearly exceeds a twentieth of
+    ``sqrt(t * (1 - t))``, where t is the mean TU. That happens to at most a tenth of the models
+    that are within this tolerance. On few rows, True says little: see the intervals.
+
+    Parameters
+    ----------
+    model : fitted estimator
+        A model with uncertainty or a rejector, inside any nesting of pipelines, searches and
+        frozen estimators.
+    X : array-like, frame, sparse matrix or list of texts
+        Rows that played no part in fitting it, as `model.predict` takes them.
+    y : array-like of shape (n_samples,), default=None
+        Their labels. One that the model does not know counts as an error.
+    votes : array-like or frame of shape (n_samples, n_classes), default=None
+        In place of `y`, several labels for each row: a frame of counts with a column for each
+        class, or an array in the order of `classes_`. An error is then that of one random vote.
+        Rows with two votes or more also check AU and EU.
+    by : str, int, list of them, callable or array-like, default=None
+        Each row's segment: columns of X by name or position, a function of X, or the values.
+    seen : bool or "auto", default="auto"
+        Whether the model was trained on some of these rows, which is refused. "auto" finds out.
+
+    Returns
+    -------
+    ValidationReport
+        `calibrated`, `calibration_error`, `helped`, `spread_ratio` and the tables behind them.
+
+    See Also
+    --------
+    drift_report : Estimate the error rate of a batch that has no labels.
+    sklearn_wuq.plot.ReliabilityDisplay : Draw the error rate at each level of TU.
+
+    Examples
+    --------
+    Naive Bayes is far too sure of itself, until it is wrapped:
+
+    >>> from sklearn.datasets import load_digits
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from sklearn_wuq import UncertaintyClassifier
+    >>> from sklearn_wuq.inspection import validation_report
+    >>> X, y = load_digits(return_X_y=True)
+    >>> model = UncertaintyClassifier(GaussianNB(), random_state=0).fit(X[::2], y[::2])
+    >>> validation_report(model, X[1::2], y[1::2]).helped
+    True
+    """
+    if not count_rows(X) or (y is None and votes is None):
+        raise ValueError("Give rows with their labels as y, or with counts of labels as votes.")
+    if seen not in (True, False):
+        check_choice(seen, "seen, unless it is True or False,", ("auto",))
+    preprocessing, last = unwrap(model)
+    features = transform(preprocessing, X)
+    found = assess(last, features, ("total",))
+    classes = np.asarray(last.classes_)
+    if votes is None:
+        y = check_labels(X, y)
+        find_errors(y, found.labels)  # It refuses text against numbers.
+        counts = np.eye(len(classes) + 1, len(classes))[positions_in(classes, y)]
+    else:
+        counts, _ = read_votes(votes, len(found.labels), classes)
+        y = classes[counts.argmax(axis=1)]
+    if has_seen(model, X, y) if seen == "auto" else seen:
+        raise ValueError(
+            "The model was trained on some of these rows, where it looks better than it is. Give "
+            "rows that played no part in fitting it; if these are such rows, set seen=False."
+        )
+    n_votes = np.maximum(np.einsum("rk->r", counts), 1)
+    shares, said = counts / n_votes[:, None], positions_in(classes, found.labels)
+    wrong, stated = chance_of_error(shares, said), chance_of_error(found.proba, said)
+
+    names, segment = read_segments(X, by)
+    labels, group = np.unique(said, return_inverse=True)
+    by_class = sum_by_level(wrong, stated, group=group, n_votes=n_votes)
+    parts = [Levels(*np.sum(by_class, axis=1, keepdims=True)), by_class]
+    if by is not None:
+        parts.append(sum_by_level(wrong, stated, group=segment, n_votes=n_votes))
+    keys = [(ALL, ALL), *((ALL, k) for k in classes[labels].tolist()), *((s, ALL) for s in names)]
+    levels, groups = _calibration_tables(keys, Levels(*np.concatenate(parts, axis=1)))
+
+    comparison = _beside_bare(last, features, found.proba, said, shares)
+    verdicts = {line["verdict"] for line in comparison if line["figure"] in ("log loss", "AURC")}
+    helped = "better" in verdicts and "worse" not in verdicts if comparison else None
+
+    def chance_of(label: Any) -> np.ndarray:
+        return np.asarray(y == label if votes is None else shares @ (classes == label))
+
+    promised = []
+    if hasattr(last, "decide"):
+        promised = find_promises(last, features, said, last.accept(features, found))
+    promises = list(_observe(promised, wrong, chance_of))
+    verdict = groups[0]["calibrated"], groups[0]["calibration_error"]
+    split = _check_split(last, features, counts, n_votes > 1) if (n_votes > 1).any() else ()
+    return ValidationReport(*verdict, levels, groups, helped, comparison, promises, *split)
+
+
+def _calibration_tables(keys: list[tuple[Any, Any]], sums: Levels) -> tuple[Table, Table]:
+    """Return the lines by level and by group. The first group is all rows."""
+
+    def rates(sums: Levels) -> Iterator[tuple[Any, ...]]:
+        intervals = sums.interval(CONFIDENCE)
+        for cell in zip(*sums.rows.nonzero(), strict=True):
+            rows, (low, high) = sums.rows[cell], intervals[cell]
+            means = {"total": sums.stated[cell] / rows, "error": sums.errors[cell] / rows}
+            yield *cell, {"rows": int(rows), **means, "error_low": low, "error_high": high}
+
+    starts = [{"segment": segment, "class": label} for segment, label in keys]
+    names = [f"{low:.0%} to {high:.0%}" for low, high in pairwise(EDGES)]
+    levels = [starts[group] | {"level": names[level]} | line for group, level, line in rates(sums)]
+    # The other groups share one chance of a false alarm.
+    passed = np.r_[sums.is_calibrated(LEVEL)[0], sums.is_calibrated(LEVEL / len(keys))[1:]].tolist()
+    errors = sums.calibration_error().tolist()
+    return levels, [
+        starts[group] | line | {"calibration_error": errors[group], "calibrated": passed[group]}
+        for group, _, line in rates(Levels(*np.sum(sums, axis=2, keepdims=True)))
+    ]
+
+
+def _beside_bare(
+    last: Any, X: Any, proba: np.ndarray, said: np.ndarray, shares: np.ndarray
+) -> Table:
+    """Compare with the model inside all of our wrappers, if there is one."""
+    bare = None
+    while is_wrapper(last):
+        if bare is not None:
+            X = transform(unwrap(bare)[0], X)
+        bare = last.estimator_
+        last = unwrap(bare)[1]
+    if bare is None:
+        return []
+    try:
+        comparison = compare(proba, plain_probabilities(bare, X), said, shares)
+    except ValueError:  # The wrappers adapt some input, such as the columns of a kernel.
+        return []
+    return comparison if hasattr(bare, "predict_proba") else comparison[1:]  # Scores have no loss.
+
+
+def _observe(
+    promised: list[Promised], wrong: np.ndarray, chance_of: Callable[[Any], np.ndarray]
+) -> Iterator[dict[str, Any]]:
+    for each in promised:
+        line, sums = each.line, each.tally(wrong, chance_of)
+        low, high = rate_interval(sums, sums, 1 - (1 - CONFIDENCE) / len(promised))
+        verdict = "broken" if low > each.allowed else "kept" if high <= each.allowed else "unclear"
+        rate = sums[0] / sums.sum() if sums.any() else np.nan
+        if line.promise != "risk":
+            rate, low, high = 1 - rate, 1 - high, 1 - low
+        yield {
+            "segment": ALL if each.is_overall else line.segment,
+            "promise": line.promise,
+            "class": ALL if line.promise == "risk" else line.label,
+            "target": line.target,
+            "rows": round(sums.sum()),
+            "observed": rate,
+            "observed_low": low,
+            "observed_high": high,
+            "verdict": verdict,
+        }
+
+
+def _check_split(model: Any, X: Any, counts: np.ndarray, used: np.ndarray) -> tuple[Any, ...]:
+    proba, default, by_variance = measured_by(("wasserstein", "variance"), model, X)
+    ratio = spread_ratio(by_variance.epistemic[used], proba[used], counts[used])
+    return ratio, float(default.aleatoric[used].mean()), aleatoric_bounds(counts[used])
