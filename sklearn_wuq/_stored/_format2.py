@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from sklearn_wuq._fitting._bootstrap import Bootstrap
-from sklearn_wuq._held_out._seen import RowRecord
+from sklearn_wuq._stored._format2_record import UncountedRecord
 from sklearn_wuq._tables._schema import Schema
 
 State = dict[str, Any]
@@ -14,5 +14,5 @@ MIGRATIONS: dict[type, Callable[[State], State]] = {}
 PATHS: dict[str, type] = {
     "_data._bootstrap.Bootstrap": Bootstrap,
     "_data._schema.Schema": Schema,
-    "audit._seen.RowRecord": RowRecord,
+    "audit._seen.RowRecord": UncountedRecord,
 }

@@ -28,7 +28,8 @@ from sklearn_wuq._held_out._predictions import (
     out_of_bag,
     predict_moments,
 )
-from sklearn_wuq._held_out._seen import RowRecord, has_seen, is_prefitted
+from sklearn_wuq._held_out._record import RowRecord, record_rows
+from sklearn_wuq._held_out._seen import has_seen, is_prefitted
 from sklearn_wuq._tables._frames import column_names
 from sklearn_wuq.audit._audit import Audit
 from sklearn_wuq.audit._distance import Distance
@@ -93,7 +94,8 @@ class Fitter:
     def record(self) -> RowRecord | None:
         """Return hashes of the rows that have shaped the fitted wrapper."""
         is_shaped = self.seen or self.is_audited or self.wrapper.novelty is not None
-        return RowRecord(self.sample) if is_shaped and self.sample is not None else None
+        sample = self.sample
+        return record_rows(sample.X, sample.weights) if is_shaped and sample is not None else None
 
     def _members(self) -> Chain:
         """Find the model's members, or refit it to make some, and settle whose labels to give."""
@@ -155,8 +157,8 @@ class Fitter:
         evidence = choose_evidence(sample, labels, len(self.classes))
         if not self.seen and self.sample is not None:
             is_open = isinstance(wrapper.seen, str)
-            self.seen = (
-                has_seen(self.model, sample.X, sample.y, rng) if is_open else bool(wrapper.seen)
+            self.seen = bool(
+                has_seen(self.model, sample.X, sample.y, rng) if is_open else wrapper.seen
             )
 
         chain.view, X = View(), sample.take(evidence.rows)
