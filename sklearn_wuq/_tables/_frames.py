@@ -4,14 +4,14 @@ Frames are read through narwhals. They are built with pandas' own calls where na
 rows on the index or lose a dtype.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
-from sklearn_wuq._tables._values import is_missing, is_time, to_numbers
+from sklearn_wuq._tables._values import is_missing
 
 # Up to this many rows, one conversion of a whole frame is quicker than one for each column.
 FEW_ROWS = 100
@@ -21,7 +21,7 @@ def as_frame(X: Any) -> Any:
     """Return the narwhals view of a data frame, and None for anything else."""
     if isinstance(X, np.ndarray | list | tuple):
         return None
-    if _is_pandas(X) and not X.columns.is_unique:  # narwhals refuses repeated names.
+    if is_pandas(X) and not X.columns.is_unique:  # narwhals refuses repeated names.
         X = X.set_axis(range(X.shape[1]), axis=1)
     frame = nw.from_native(X, eager_only=True, pass_through=True)
     return frame if isinstance(frame, nw.DataFrame) else None
@@ -64,7 +64,7 @@ def is_texts(X: Any) -> bool:
 
 def column_names(X: Any) -> list[Any] | None:
     """Return the names of a frame's columns, and None for other containers."""
-    if _is_pandas(X):
+    if is_pandas(X):
         return list(X.columns.tolist())
     frame = as_frame(X)
     return None if frame is None else list(frame.columns)
@@ -96,7 +96,7 @@ def column_at(table: Any, position: int) -> np.ndarray:
         return table[:, position]
     if sparse.issparse(table):
         return np.asarray(table[:, [position]].toarray().ravel())
-    series = _series_at(table, position)
+    series = series_at(table, position)
     native = series.to_native()
     if table.implementation.is_pandas_like():
         if isinstance(native.dtype, np.dtype):
@@ -105,6 +105,9 @@ def column_at(table: Any, position: int) -> np.ndarray:
             return np.asarray(native.dt.start_time)
     elif series.dtype.is_nested():  # NumPy would spread these over several columns.
         return np.fromiter(series.to_list(), object, len(series))
+    elif table.implementation.is_pyarrow() and series.dtype == nw.Categorical:
+        # Arrow's own conversion of a dictionary column puts a level in the place of each null.
+        series = nw.from_native(native.cast(native.type.value_type), series_only=True)
     if series.dtype in (nw.Int128, nw.UInt128):  # NumPy has no such dtype.
         series = series.cast(nw.Float64)
     column = np.asarray(series.to_numpy())
@@ -118,7 +121,7 @@ def column_at(table: Any, position: int) -> np.ndarray:
 def is_categorical(table: Any, position: int) -> bool:
     """Tell whether the user gave this column of what `as_table` gave a categorical dtype."""
     is_frame = isinstance(table, nw.DataFrame)
-    return is_frame and _series_at(table, position).dtype in (nw.Categorical, nw.Enum)
+    return is_frame and series_at(table, position).dtype in (nw.Categorical, nw.Enum)
 
 
 def to_objects(frame: Any) -> np.ndarray:
@@ -147,7 +150,7 @@ def stack_rows(parts: Sequence[Any]) -> Any:
         return sparse.vstack([type(first.tocsr())(part) for part in parts], format="csr")
     if as_frame(first) is not None:
         parts = [_match_columns(part, first) for part in parts]
-        return _stack_pandas(parts) if _is_pandas(first) else _stack_frames(parts)
+        return _stack_pandas(parts) if is_pandas(first) else _stack_frames(parts)
     if isinstance(first, list | tuple):
         return [row for part in parts for row in _to_rows(part)]
     if nw.dependencies.is_into_series(first):
@@ -165,7 +168,7 @@ def gather_cells(X: Any, index: np.ndarray) -> Any:
     """Return a table like `X` whose cell (i, j) is `X[index[i, j], j]`."""
     if sparse.issparse(X):
         return _gather_sparse(X.tocsr(), index)
-    if _is_pandas(X):
+    if is_pandas(X):
         pairs = zip(X.items(), index.T, strict=True)
         return _build_pandas(X, [column.array.take(rows) for (_, column), rows in pairs])
     table = as_table(X)
@@ -177,38 +180,20 @@ def gather_cells(X: Any, index: np.ndarray) -> Any:
     return nw.from_dict(columns, backend=table.implementation).to_native()
 
 
-def with_numbers(X: Any, columns: Mapping[int, np.ndarray]) -> Any:
-    """Return a copy of `X` with other values in the numeric columns at these positions.
-
-    A frame's column keeps its dtype if that can hold the values. Times are given in seconds.
-    """
-    table = as_table(X)
-    if sparse.issparse(table):
-        result = table.astype(np.result_type(table.dtype, np.float32)).tolil()
-        for position, values in columns.items():
-            result[:, [position]] = np.reshape(values, (-1, 1))
-        return result.tocsr()
-    if isinstance(table, np.ndarray):
-        kind = table.dtype.kind
-        result = table.astype(float if kind in "biu" else object if kind in "SU" else table.dtype)
-        for position, values in columns.items():
-            result[:, position] = _store_like(table[:, position], values)
-        return result.tolist() if isinstance(X, list | tuple) else result
-    series = list(table.iter_columns())
-    for position, values in columns.items():
-        series[position] = _series_like(table, position, values)
-    if _is_pandas(X):
-        return _build_pandas(X, [column.to_native().array for column in series]).set_axis(X.index)
-    return table.with_columns(series[position] for position in columns).to_native()
+def select_columns(X: Any, names: Sequence[Any]) -> Any:
+    """Return the columns of a frame that have these names, in their order."""
+    return X[list(names)] if is_pandas(X) else as_frame(X).select(list(names)).to_native()
 
 
-def _is_pandas(X: Any) -> bool:
+def is_pandas(X: Any) -> bool:
+    """Tell whether `X` is a frame of pandas, or of a library with its interface."""
     return nw.dependencies.is_pandas_like_dataframe(X)
 
 
-def _series_at(frame: Any, position: int) -> Any:
+def series_at(frame: Any, position: int) -> Any:
+    """Return one column of a narwhals frame."""
     native = frame.to_native()
-    return frame.get_column((native if _is_pandas(native) else frame).columns[int(position)])
+    return frame.get_column((native if is_pandas(native) else frame).columns[int(position)])
 
 
 def _to_array(X: Any) -> np.ndarray:
@@ -241,7 +226,7 @@ def _match_columns(part: Any, first: Any) -> Any:
     if absent := [name for name in names if own_names is not None and name not in own_names]:
         raise ValueError(f"The tables must have the same columns, but one lacks {absent}.")
     if type(part) is type(first):
-        return part[names] if _is_pandas(part) else table.select(names).to_native()
+        return select_columns(part, names)
     if own_names is None and count_columns(part) != len(names):
         raise ValueError(f"One table has {len(names)} columns and another {count_columns(part)}.")
     positions = range(len(names)) if own_names is None else map(own_names.index, names)
@@ -274,6 +259,8 @@ def _stack_pandas(parts: list[Any]) -> Any:
 
 def _stack_frames(parts: list[Any]) -> Any:
     frames = [as_frame(part) for part in parts]
+    if frames[0].implementation.is_pyarrow() and len({part.schema for part in parts}) == 1:
+        return nw.concat(frames).to_native()  # Dictionaries may hold other things than text.
     common: dict[str, Any] = {}
     final: dict[str, Any] = {}
     for name in frames[0].columns:
@@ -305,36 +292,3 @@ def _gather_sparse(X: Any, index: np.ndarray) -> Any:
         cells = X[rows.ravel(), np.tile(np.arange(X.shape[1]), len(rows))]
         blocks.append(type(X)(np.asarray(cells).reshape(rows.shape)))
     return sparse.vstack(blocks, format="csr")
-
-
-def _store_like(column: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Return numbers as times, if that is what the column holds."""
-    values = np.asarray(values, dtype=np.float64)
-    if column.dtype.kind in "mM":
-        # A float holds the nanoseconds of a duration, but not those of a date.
-        unit, ticks = ("ns", 1e9) if column.dtype == "m8[ns]" else ("us", 1e6)
-        return (values * ticks).round().astype(f"{column.dtype.kind}8[{unit}]").astype(column.dtype)
-    if column.dtype == object and any(map(is_time, column)):
-        return column[_nearest_rows(column, values)]
-    return values
-
-
-def _nearest_rows(column: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Find the cells nearest to the values, for types that cannot be made from a number."""
-    distinct, rows = np.unique(to_numbers(column), return_index=True)
-    known = distinct[~np.isnan(distinct)]
-    nearest = np.searchsorted((known[1:] + known[:-1]) / 2, values)
-    return np.asarray(rows[np.where(np.isnan(values), -1, nearest)])
-
-
-def _series_like(frame: Any, position: int, values: np.ndarray) -> Any:
-    old, column = _series_at(frame, position), column_at(frame, position)
-    stored = _store_like(column, values)
-    if stored.dtype == object or (stored.dtype.kind == "M" and not old.dtype.is_temporal()):
-        return old[_nearest_rows(column, values)]
-    new = nw.new_series(old.name, stored, backend=frame.implementation)
-    if getattr(old.dtype, "time_zone", None):
-        return new.dt.replace_time_zone("UTC").dt.convert_time_zone(old.dtype.time_zone)
-    with np.errstate(invalid="ignore"):
-        fits = column.dtype.kind in "biu" and (stored.astype(column.dtype) == stored).all()
-    return new.cast(old.dtype) if fits or old.dtype.is_float() else new

@@ -6,7 +6,8 @@ import numpy as np
 
 from sklearn_wuq._fitting._nesting import parts, transform, unwrap
 from sklearn_wuq._held_out._predictions import predict_moments
-from sklearn_wuq._tables._frames import column_names, with_numbers
+from sklearn_wuq._tables._editing import with_numbers
+from sklearn_wuq._tables._frames import column_names
 from sklearn_wuq._tables._rows import take_rows
 from sklearn_wuq._tables._schema import UNSEEN
 from sklearn_wuq.audit._columns import Columns, Reading

@@ -7,7 +7,7 @@ import numpy as np
 
 from sklearn_wuq._fitting._nesting import transform, unwrap
 from sklearn_wuq._held_out._predictions import predict_moments
-from sklearn_wuq._tables._frames import column_names
+from sklearn_wuq._tables._frames import column_names, select_columns
 from sklearn_wuq._tables._rows import take_rows
 from sklearn_wuq.audit._audit import Audit
 from sklearn_wuq.audit._distance import Distance
@@ -96,7 +96,7 @@ class Chain:
             return rows
         # A model that checks the order itself still gets to refuse.
         self.source.encode(transform(self.preprocessing, take_rows(rows, slice(1))))
-        return rows[self.names]
+        return select_columns(rows, self.names or ())
 
     def _without_outliers(
         self, rows: Any, view: View, description: Description, moments: Moments

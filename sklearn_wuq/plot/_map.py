@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from sklearn_wuq._tables._frames import gather_cells, with_numbers
+from sklearn_wuq._tables._editing import with_numbers
+from sklearn_wuq._tables._frames import gather_cells
 from sklearn_wuq._tables._schema import Cells, Schema
 from sklearn_wuq.estimators._functions import predict_uncertainty
 from sklearn_wuq.measures._uncertainty import Uncertainty

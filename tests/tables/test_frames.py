@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 from polars.testing import assert_frame_equal
 from scipy import sparse
 
+from sklearn_wuq._tables._editing import with_numbers
 from sklearn_wuq._tables._frames import (
     column_names,
     count_columns,
@@ -17,7 +18,6 @@ from sklearn_wuq._tables._frames import (
     is_table,
     is_texts,
     stack_rows,
-    with_numbers,
 )
 from sklearn_wuq._tables._values import to_numbers
 
