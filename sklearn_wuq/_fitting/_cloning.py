@@ -17,7 +17,7 @@ def unfitted_copy(model: Any) -> Any:
         return clone(model, safe=False)
     except RuntimeError:  # CatBoost copies its list of cat_features, which clone refuses.
         # A deep copy is no way out: once fitted, copied and refitted, CatBoost can hang.
-        return _rebuilt(model, unfitted_copy)
+        return _rebuilt(model)
 
 
 def settled_copy(template: Any, fitted: Any) -> Any:
@@ -42,31 +42,39 @@ def refittable_copy(model: Any) -> Any:
         return refittable_copy(model.estimator) if is_frozen_classifier(model) else model
     if is_search(model) and hasattr(model, "best_estimator_"):
         return refittable_copy(model.best_estimator_)
+    if isinstance(model, list | tuple):
+        return type(model)(map(refittable_copy, model))
     # A booster that stopped early needs its validation rows to do so again. They are gone.
-    if getattr(model, "best_iteration_", 0) and hasattr(model, "booster_"):  # LightGBM
-        stops = {name: 0 for name in model.get_params() if name.startswith("early_stopping")}
-        return unfitted_copy(model).set_params(n_estimators=model.best_iteration_, **stops)
+    # It may also have been told in `fit` alone which columns are categories.
+    if hasattr(model, "booster_"):  # LightGBM
+        options = {name: 0 for name in model.get_params() if name.startswith("early_stopping")}
+        if model.best_iteration_:
+            options["n_estimators"] = model.best_iteration_
+        if categories := model.booster_.params.get("categorical_column"):
+            options["categorical_column"] = categories
+        return unfitted_copy(model).set_params(**options)
     if hasattr(model, "get_booster") and hasattr(model, "best_iteration"):  # XGBoost
         rounds = {"n_estimators": model.best_iteration + 1, "early_stopping_rounds": None}
         return unfitted_copy(model).set_params(callbacks=None, **rounds)
     if hasattr(model, "get_cat_feature_indices") and model.is_fitted():  # CatBoost
         names = ("iterations", "n_estimators", "num_boost_round", "num_trees", "use_best_model")
         options = {k: v for k, v in model.get_params().items() if k not in names}
-        # It may have been told of these in `fit` alone.
         options["cat_features"] = model.get_cat_feature_indices() or None
         options["text_features"] = model.get_text_feature_indices() or None
         return type(model)(iterations=model.tree_count_, **options)
-    if len(list(parts(model))) > 1 or isinstance(model, list | tuple):
-        return _rebuilt(model, refittable_copy)
-    return unfitted_copy(model)
+    # A clone keeps what is no parameter, such as the choice of `set_output` and metadata requests.
+    copy = unfitted_copy(model)
+    given = model.get_params(deep=False) if len(list(parts(model))) > 1 else {}
+    inner = {name: refittable_copy(value) for name, value in given.items() if list(parts(value))}
+    return copy.set_params(**inner) if inner else copy
 
 
-def _rebuilt(model: Any, copy: Callable[[Any], Any]) -> Any:
+def _rebuilt(model: Any) -> Any:
     if isinstance(model, list | tuple):
-        return type(model)(map(copy, model))
+        return type(model)(map(unfitted_copy, model))
     if isinstance(model, dict):
-        return {name: copy(value) for name, value in model.items()}
-    return type(model)(**_rebuilt(model.get_params(deep=False), copy))
+        return {name: unfitted_copy(value) for name, value in model.items()}
+    return type(model)(**_rebuilt(model.get_params(deep=False)))
 
 
 def with_last_step(model: Any, change: Callable[[Any], Any]) -> Any:

@@ -55,13 +55,21 @@ def route(model: Any, params: dict[str, Any]) -> dict[str, Any]:
 
 
 def usable_params(model: Any, params: dict[str, Any]) -> dict[str, Any]:
-    """Return the weights and groups that a model can take, though they were not meant for it."""
+    """Return the fit parameters for the refittable copy of a frozen model.
+
+    They are the weights and groups that it can take, though they were not meant for it.
+    """
     names = [name for name in ("sample_weight", "groups") if params.get(name) is not None]
     if _is_routing_enabled():
-        names = list(get_routing_for_object(model).consumes("fit", names))
-    elif not has_fit_parameter(last_step(model), "sample_weight"):
-        names = [name for name in names if name != "sample_weight"]
-    return {name: params[name] for name in names}
+        return {name: params[name] for name in get_routing_for_object(model).consumes("fit", names)}
+    last, usable = last_step(model), {name: params[name] for name in names}
+    if not has_fit_parameter(last, "sample_weight"):
+        usable.pop("sample_weight", None)
+    # In a frame, LightGBM would put the columns of categorical dtype in the place of this option.
+    if categories := getattr(last, "categorical_column", None):
+        steps = [layer.steps[-1][0] for layer in layers(model) if isinstance(layer, Pipeline)]
+        usable["__".join([*steps, "categorical_feature"])] = categories
+    return usable
 
 
 def row_weights(n_rows: int, *params: dict[str, Any]) -> np.ndarray:

@@ -15,7 +15,9 @@ class CatBoostSource(Source):
 
     def __init__(self, model: Any, options: Options) -> None:
         super().__init__(model, options)
-        self.n_members = options.n_members or 10
+        # Each member needs two trees, and a model that stopped early may have few.
+        asked = None if options.is_audited else options.n_members
+        self.n_members = asked or min(options.n_members or 10, (model.tree_count_ - 1) // 2)
         self.is_one_vs_all = model.get_all_params()["loss_function"] == "MultiClassOneVsAll"
         if model.tree_count_ <= 2 * self.n_members:
             raise ValueError(
@@ -27,7 +29,8 @@ class CatBoostSource(Source):
     def accepts(model: Any) -> bool:
         options = model.get_all_params() if hasattr(model, "virtual_ensembles_predict") else {}
         # With classes_count, the virtual ensemble leaves out classes without saying which.
-        return bool(options.get("posterior_sampling") and not options.get("classes_count"))
+        is_sampled = options.get("posterior_sampling") and not options.get("classes_count")
+        return bool(is_sampled and model.tree_count_ > 4)  # Or there would be one member.
 
     def encode(self, X: Any) -> np.ndarray:
         logits = self.model.virtual_ensembles_predict(
