@@ -16,6 +16,7 @@ from sklearn_wuq.measures._assessment import Assessment
 from sklearn_wuq.measures._quantify import quantify
 from sklearn_wuq.measures._uncertainty import Uncertainty
 from sklearn_wuq.models._bayesian_logistic import BayesianLogisticRegression
+from sklearn_wuq.models._scores import FunctionClassifier, PrecomputedClassifier
 from sklearn_wuq.rejection._classifier import RejectionClassifier
 from sklearn_wuq.rejection._decision import Decision, decide
 
@@ -27,6 +28,8 @@ __all__ = [
     "Decision",
     "Dirichlet",
     "Empirical",
+    "FunctionClassifier",
+    "PrecomputedClassifier",
     "RejectionClassifier",
     "Uncertainty",
     "UncertaintyClassifier",

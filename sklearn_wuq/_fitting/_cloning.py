@@ -8,7 +8,12 @@ from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
-from sklearn_wuq._fitting._nesting import is_frozen_classifier, is_search, parts
+from sklearn_wuq._fitting._nesting import (
+    is_frozen_classifier,
+    is_search,
+    is_trained_elsewhere,
+    parts,
+)
 
 
 def unfitted_copy(model: Any) -> Any:
@@ -40,6 +45,12 @@ def refittable_copy(model: Any) -> Any:
     """Return an unfitted copy in which frozen classifiers, at any depth, can be fitted again."""
     if isinstance(model, FrozenEstimator):
         return refittable_copy(model.estimator) if is_frozen_classifier(model) else model
+    if is_trained_elsewhere(model):
+        raise ValueError(
+            f"These include rows that the model was trained on, and a {type(model).__name__} "
+            "cannot be refitted without them. Give held-out rows, or out-of-fold scores in a "
+            "PrecomputedClassifier. If this is a false alarm, set seen=False."
+        )
     if is_search(model) and hasattr(model, "best_estimator_"):
         return refittable_copy(model.best_estimator_)
     if isinstance(model, list | tuple):

@@ -9,6 +9,9 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+#: A classifier needs one of these methods.
+OUTPUTS = ("predict_proba", "decision_function", "predict_distribution")
+
 
 def layers(model: Any) -> Iterator[Any]:
     """Yield a model, fitted or not, and each model inside it, down to the one that predicts."""
@@ -19,6 +22,25 @@ def layers(model: Any) -> Iterator[Any]:
         yield from layers(model.steps[-1][1])
     elif is_search(model):
         yield from layers(getattr(model, "best_estimator_", model.estimator))
+    elif not hasattr(model, "fit"):
+        _refuse_bare(model)
+
+
+def _refuse_bare(model: Any) -> None:
+    """Refuse a bare booster, function or array of scores, with the line that works."""
+    if any(hasattr(model, method) for method in OUTPUTS):
+        return
+    if hasattr(model, "inplace_predict"):  # XGBoost
+        line = "FunctionClassifier(booster.inplace_predict, classes)"
+    elif hasattr(model, "predict"):
+        line = "FunctionClassifier(model.predict, classes)"
+    elif callable(model):
+        line = "FunctionClassifier(function, classes), with output='logit' if it gives logits"
+    elif hasattr(model, "shape") or isinstance(model, list | tuple):
+        line = "PrecomputedClassifier(columns, classes), with the scores as those columns of X"
+    else:
+        return
+    raise TypeError(f"This {type(model).__name__} is no scikit-learn classifier. Pass {line}.")
 
 
 def last_step(model: Any) -> Any:
@@ -28,12 +50,32 @@ def last_step(model: Any) -> Any:
 
 def is_frozen(model: Any) -> bool:
     """Tell whether fitting `model` leaves its last step as it is."""
-    return any(isinstance(layer, FrozenEstimator) for layer in layers(model))
+    return any(map(ignores_fit, layers(model)))
+
+
+def ignores_fit(model: Any) -> bool:
+    """Tell whether `fit` does nothing to this very estimator, which so needs no rows."""
+    return isinstance(model, FrozenEstimator) or is_trained_elsewhere(model)
+
+
+def is_trained_elsewhere(model: Any) -> bool:
+    """Tell a FunctionClassifier or a PrecomputedClassifier, of which no copy can be fitted."""
+    return hasattr(type(model), "_is_trained_elsewhere")
+
+
+def is_precomputed(model: Any) -> bool:
+    """Tell a PrecomputedClassifier."""
+    return is_trained_elsewhere(model) and hasattr(model, "columns")
+
+
+def score_columns(last: Any, X: Any) -> np.ndarray:
+    """Return the positions in `X` of a PrecomputedClassifier's scores; none for other models."""
+    return last._positions(X).ravel() if is_precomputed(last) else np.arange(0)
 
 
 def is_frozen_classifier(model: Any) -> bool:
     """Tell a frozen classifier from a frozen transformer, which may also have classes."""
-    return isinstance(model, FrozenEstimator) and (
+    return ignores_fit(model) and (
         hasattr(last := last_step(model), "predict_distribution")
         or (hasattr(last, "classes_") and hasattr(last, "predict"))
     )

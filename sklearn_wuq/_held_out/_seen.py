@@ -3,18 +3,16 @@
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from sklearn_wuq._fitting._nesting import (
-    defined_in,
     is_frozen_classifier,
+    is_precomputed,
     is_wrapper,
     parts,
     transform,
     unwrap,
 )
 from sklearn_wuq._held_out._memorised import has_memorised
-from sklearn_wuq._tables._frames import as_table, column_at, count_columns, is_table
 
 
 def has_seen(model: Any, X: Any, y: np.ndarray, rng: np.random.RandomState) -> bool | None:
@@ -25,7 +23,9 @@ def has_seen(model: Any, X: Any, y: np.ndarray, rng: np.random.RandomState) -> b
     preprocessing, last = unwrap(model)
     if not is_wrapper(last):
         can_predict = hasattr(last, "predict_proba") or hasattr(last, "decision_function")
-        return (can_predict and not _looks_up(last, X) and has_memorised(model, X, y, rng)) or None
+        # Stored scores are no answer to a made-up row.
+        can_ask = can_predict and not any(map(is_precomputed, parts(model, fitted=True)))
+        return (can_ask and has_memorised(model, X, y, rng)) or None
     features, record = transform(preprocessing, X), getattr(last, "_row_record", None)
     if record is None:
         return has_seen(last.estimator_, features, y, rng)
@@ -42,21 +42,3 @@ def has_seen(model: Any, X: Any, y: np.ndarray, rng: np.random.RandomState) -> b
 def is_prefitted(model: Any) -> bool:
     """Tell whether a frozen classifier is at the heart of a model, so that `fit` leaves it be."""
     return any(map(is_frozen_classifier, parts(model)))
-
-
-def _looks_up(last: Any, X: Any) -> bool:
-    """Tell whether a model of the user's own is given row numbers, to look up stored answers.
-
-    Such a model is right about these rows and not about the numbers next to them, so any test
-    would take it for one that has memorised them.
-    """
-    package = defined_in(last, "predict_distribution").partition(".")[0]
-    if package in ("", "sklearn_wuq") or not is_table(X) or sparse.issparse(X):
-        return False
-    table = as_table(X)
-    return any(
-        column.dtype.kind in "iuf"
-        and (column == column.round()).all()
-        and len(np.unique(column)) > len(column) / 2
-        for column in (column_at(table, position) for position in range(count_columns(X)))
-    )

@@ -79,13 +79,19 @@ def count_columns(X: Any) -> int:
 
 def get_column(X: Any, key: Any) -> np.ndarray:
     """Return the column with this name or, failing that, at this position."""
+    position = column_position(X, key)
+    return column_at(as_table(X), position)
+
+
+def column_position(X: Any, key: Any) -> int:
+    """Return where the column with this name is or, failing that, check this position."""
     if not is_table(X):
         raise ValueError(f"Cannot take column {key!r}: X is not a table of rows and columns.")
-    table, names, n_columns = as_table(X), column_names(X), count_columns(X)
+    names, n_columns = column_names(X), count_columns(X)
     if names is not None and key in names:
-        return column_at(table, names.index(key))
+        return names.index(key)
     if isinstance(key, int | np.integer) and -n_columns <= key < n_columns:
-        return column_at(table, int(key) % n_columns)
+        return int(key) % n_columns
     choices = "" if names is None else f"one of the names {names} or "
     raise ValueError(f"X has no column {key!r}. Give {choices}a position below {n_columns}.")
 

@@ -4,24 +4,22 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import is_regressor
-from sklearn.frozen import FrozenEstimator
 
 from sklearn_wuq._fitting._contract import check_several_classes
-from sklearn_wuq._fitting._nesting import has_several_outputs, last_step
+from sklearn_wuq._fitting._nesting import OUTPUTS, has_several_outputs, ignores_fit, last_step
 from sklearn_wuq._tables._rows import positions_in
 
 MULTI_OUTPUT = "Fit one model per output: MultiOutputClassifier(UncertaintyClassifier(model))."
-OUTPUTS = ("predict_proba", "decision_function", "predict_distribution")
 
 
 def needs_no_rows(model: Any) -> bool:
     """Tell a frozen model, and a wrapper that only passes on a frozen model's members."""
-    if isinstance(model, FrozenEstimator):
+    if ignores_fit(model):
         return True
     is_bare = (
         getattr(model, "novelty", "auto") is None and getattr(model, "smoothing", "") != "auto"
     )
-    return is_bare and isinstance(getattr(model, "estimator", None), FrozenEstimator)
+    return is_bare and ignores_fit(getattr(model, "estimator", None))
 
 
 def check_seen(seen: Any) -> None:
@@ -33,7 +31,8 @@ def check_seen(seen: Any) -> None:
 def check_novelty(novelty: Any) -> None:
     """Refuse anything but "auto", None and a detector that can score new rows."""
     # LocalOutlierFactor has its decision_function only once it is switched to novelty.
-    can_score = hasattr(novelty, "decision_function") or hasattr(last_step(novelty), "novelty")
+    last = last_step(novelty) if hasattr(novelty, "fit") else None
+    can_score = hasattr(novelty, "decision_function") or hasattr(last, "novelty")
     if novelty not in ("auto", None) and not can_score:
         raise ValueError(
             "novelty must be 'auto', None or an outlier detector such as IsolationForest(); "
@@ -43,15 +42,11 @@ def check_novelty(novelty: Any) -> None:
 
 def check_classifier(model: Any) -> None:
     """Refuse what is no classifier, before any time is spent on fitting it."""
-    if isinstance(model, type) or not hasattr(model, "fit"):
-        raise TypeError(
-            f"estimator must be an instance such as RandomForestClassifier(), got {model!r}."
-        )
     last = last_step(model)
-    if not hasattr(last, "fit"):
+    if isinstance(model, type) or not hasattr(last, "fit"):
         raise TypeError(
-            f"{type(last).__name__} is no scikit-learn classifier. Use its library's own, such as "
-            "LGBMClassifier, or wrap it in a class with fit, classes_ and predict_proba."
+            f"estimator must be an instance such as RandomForestClassifier(), got {last!r}. For a "
+            "model with no fit method, pass FunctionClassifier(model.predict_proba, classes)."
         )
     if hasattr(last, "__sklearn_tags__") and is_regressor(last):
         raise TypeError(

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import StackingClassifier
-from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_wuq._fitting._bootstrap import Bootstrap
@@ -18,7 +17,7 @@ from sklearn_wuq._fitting._cloning import (
     unfitted_copy,
     with_last_step,
 )
-from sklearn_wuq._fitting._nesting import is_frozen, is_wrapper, last_step, unwrap
+from sklearn_wuq._fitting._nesting import ignores_fit, is_frozen, is_wrapper, last_step, unwrap
 from sklearn_wuq._fitting._routing import usable_params
 from sklearn_wuq._fitting._splitting import Sample, fitted_classes, is_pairwise, shuffled_clusters
 from sklearn_wuq._held_out._predictions import (
@@ -72,7 +71,7 @@ class Fitter:
             last.set_params(n_members=wrapper.n_members)
 
         self.model, self.sample = unfitted_copy(self.template), None
-        if y is None and isinstance(self.model, FrozenEstimator):
+        if y is None and ignores_fit(self.model):
             check_is_fitted(self.model)
         else:
             self.sample = Sample.checked(self.model, X, y, params, rng)

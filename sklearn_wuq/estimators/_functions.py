@@ -10,7 +10,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklearn_wuq._fitting._blocks import BATCH_VALUES, map_blocks
 from sklearn_wuq._fitting._contract import check_labels
-from sklearn_wuq._fitting._nesting import has_several_outputs, last_step, transform, unwrap
+from sklearn_wuq._fitting._nesting import (
+    has_several_outputs,
+    is_trained_elsewhere,
+    last_step,
+    transform,
+    unwrap,
+)
 from sklearn_wuq._held_out import _seen
 from sklearn_wuq.distributions import Distribution
 from sklearn_wuq.estimators._checks import MULTI_OUTPUT
@@ -156,7 +162,8 @@ def has_seen(model: Any, X: Any, y: Any, *, random_state: Any = 0) -> bool | Non
 
 def gives_uncertainty(model: Any) -> bool:
     """Tell whether a model, fitted or not, needs no wrapping."""
-    return hasattr(last_step(model), "predict_distribution")
+    last = last_step(model)
+    return hasattr(last, "predict_distribution") and not is_trained_elsewhere(last)
 
 
 def unwrap_to(model: Any, method: str, wrapper: str) -> tuple[list[Any], Any]:

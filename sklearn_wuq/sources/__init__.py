@@ -16,12 +16,14 @@ from sklearn_wuq.sources._neighbors import NeighborsSource
 from sklearn_wuq.sources._own import OwnSource
 from sklearn_wuq.sources._plain import PlainSource
 from sklearn_wuq.sources._recentred import RecentredSource
+from sklearn_wuq.sources._scores import ScoresSource
 from sklearn_wuq.sources._single_tree import SingleTreeSource
 from sklearn_wuq.sources._trees import TreesSource, is_made_of_trees
 from sklearn_wuq.sources._voting import VotingSource
 
 # The first family that accepts a model gets it.
 FAMILIES: tuple[type[Source], ...] = (
+    ScoresSource,
     OwnSource,
     ForestSource,
     BaggingSource,
@@ -42,7 +44,11 @@ def find_source(model: Any, options: Options) -> Source:
     """Return the source for a fitted last step: a plain one if it has no members to offer."""
     family = next((family for family in FAMILIES if family.accepts(model)), PlainSource)
     library = defined_in(model, "predict_proba").split(".")[0]
-    is_overridden = library not in LIBRARIES and family not in (OwnSource, PlainSource)
+    is_overridden = library not in LIBRARIES and family not in (
+        ScoresSource,
+        OwnSource,
+        PlainSource,
+    )
     source = (PlainSource if is_overridden and options.is_audited else family)(model, options)
     if isinstance(source, EnsembleSource) and is_made_of_trees(source):
         source = TreesSource(source, options.shrinkage)

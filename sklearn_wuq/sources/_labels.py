@@ -34,6 +34,7 @@ LIKELIEST = (
     "sklearn.neighbors.",
     "sklearn.neural_network.",
     "sklearn.tree.",
+    "sklearn_wuq.models._scores",
 )
 # Classes this close may swap places by rounding, or by a model's own way to break ties.
 NEAR_TIE = 1e-5

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from sklearn.ensemble import RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.naive_bayes import GaussianNB
 
@@ -66,24 +65,3 @@ def test_only_a_record_shows_that_rows_are_new():
     verdicts = [has_seen(model, X[300:], y[300:], rng) for model in (plain, ours, audited)]
     assert verdicts == [None, False, None]
     assert has_seen(audited, X[150:300], y[150:300], rng) is True
-
-
-class Lookup:
-    """Holds an answer for each row number."""
-
-    classes_ = np.arange(2)
-
-    def __init__(self, answers):
-        self.answers = answers
-
-    def predict_proba(self, X):
-        return np.eye(2)[self.answers[X[:, 0]]]
-
-    predict_distribution = predict_proba
-
-
-def test_row_numbers_exempt_only_a_model_of_the_user_s_own():
-    rng = np.random.RandomState(0)
-    X, y = np.arange(500)[:, None], rng.randint(2, size=500)
-    assert not has_seen(Lookup(y), X, y, rng)
-    assert has_seen(RandomForestClassifier(10, random_state=0).fit(X, y), X, y, rng)

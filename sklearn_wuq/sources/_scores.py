@@ -1,0 +1,38 @@
+"""Models that come as a function or as columns of scores."""
+
+from typing import Any
+
+import numpy as np
+
+from sklearn_wuq._fitting._nesting import is_trained_elsewhere
+from sklearn_wuq.distributions import Empirical
+from sklearn_wuq.sources._base import Moments, Source
+
+
+class ScoresSource(Source):
+    """Only the scores themselves show whether there are members."""
+
+    n_members = 8  # A guess, for block sizes.
+    accepts = staticmethod(is_trained_elsewhere)
+
+    def encode(self, X: Any) -> np.ndarray:
+        return np.asarray(self.model._members(X))
+
+    def expand(self, codes: np.ndarray) -> Empirical:
+        return as_distribution(codes, self.model)
+
+    def moments(self, X: Any, codes: np.ndarray) -> Moments:
+        if codes.shape[1] > 1:
+            return super().moments(X, codes)
+        return Moments(codes[:, 0] + 1e-300, np.ones(len(codes)))
+
+
+def as_distribution(members: np.ndarray, model: Any) -> Empirical:
+    """Return a model's (row, member, class) probabilities, unless it is its own only member."""
+    if members.shape[1] == 1:
+        raise ValueError(
+            f"This {type(model).__name__} gives one set of scores for a row, which says nothing of "
+            "its spread. Audit it with UncertaintyClassifier(model).fit(X, y), keeping "
+            "smoothing='auto'; or give scores as (rows, members, classes)."
+        )
+    return Empirical._trusted(members, None, model.classes_)
