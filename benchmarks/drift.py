@@ -1,24 +1,27 @@
-"""Monitoring without labels: false alarms, faults, new mixes of rows, and a real series.
+"""Monitoring without labels: false alarms, faults, new mixes of rows, and real series.
 
-The series is the US Census Bureau's American Community Survey for Massachusetts, by way of
+The census is the US Census Bureau's American Community Survey for Massachusetts, by way of
 folktables and of NannyML's `load_us_census_ma_employment_data`. Set CENSUS_CSV to a file with its
-features, `employed` and `year`, in time order; without one, that table is skipped.
+features, `employed` and `year`, in time order. Set CLINC150 to S. Larson and others' CLINC150,
+with `text`, `intent` and `split`. A table whose file is not given is skipped.
 """
 
 import os
-from collections import defaultdict
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.frozen import FrozenEstimator
-from sklearn.isotonic import IsotonicRegression
+from sklearn.naive_bayes import MultinomialNB
+from sklearn.pipeline import make_pipeline
 
 from benchmarks.datasets import load
-from benchmarks.report import table
-from sklearn_wuq import UncertaintyClassifier
+from benchmarks.report import frame_table
+from sklearn_wuq import RejectionClassifier
 from sklearn_wuq.inspection import drift_report
 
 SETS = ["segment", "phoneme", "spambase", "satimage", "penbased", "magic", "marketing"]
@@ -42,83 +45,122 @@ def relied_on(model: Any, X: np.ndarray, rng: np.random.Generator) -> np.ndarray
     return np.argsort(changed)[::-1]
 
 
-def batches(
-    X: np.ndarray, y: np.ndarray, columns: np.ndarray, rng: np.random.Generator
-) -> Iterator[tuple[str, np.ndarray, np.ndarray, int | None]]:
+def watch(model: Any, X: Any, y: np.ndarray, reference: Any, column: Any = None) -> dict[str, Any]:
+    """Set a rejector's report on one batch against the batch's labels."""
+    report, found = drift_report(model, X, reference), model.assess(X)
+    wrong, accepted = found.labels != y, model.accept(X, found)
+    risk, (low, high) = wrong[accepted].sum() / max(accepted.sum(), 1), report.error_interval
+    return {
+        "drifted": report.drifted,
+        "column first": np.nan if column is None else report.columns[:1] == [column],
+        "real error": wrong.mean(),
+        "miss of `error`": abs(report.error - wrong.mean()),
+        "miss of mean TU": abs(found.uncertainty.total.mean() - wrong.mean()),
+        "interval holds": low <= wrong.mean() <= high,
+        "width": high - low,
+        "kept": np.nan if risk > model.risk else not report.promise_applies,
+        "doubled": np.nan if risk < 2 * model.risk else not report.promise_applies,
+    }
+
+
+def show(title: str, results: Iterator[tuple[str, dict[str, Any]]]) -> None:
+    frame = pd.DataFrame([{"batch": case, **figures} for case, figures in results])
+    groups = frame.set_index("batch").astype(float).groupby("batch", sort=False)
+    means = groups.mean().drop(columns=["kept", "doubled"]).astype(object).fillna("")
+    means.insert(0, "batches", groups.size())
+    for name in ("kept", "doubled"):
+        counts = zip(groups[name].sum(), groups[name].count(), strict=True)
+        means[f"alarms where the risk is {name}"] = [f"{a:.0f} of {b}" for a, b in counts]
+    frame_table(title, means)
+
+
+def rejector(X: np.ndarray, y: np.ndarray) -> RejectionClassifier:
+    """Promise half of a forest's error rate, or the least that these rows can certify."""
+    error = 1 - RandomForestClassifier(50, oob_score=True, random_state=0).fit(X, y).oob_score_
+    with warnings.catch_warnings(action="ignore"):
+        return RejectionClassifier(risk=max(error / 2, 0.03), random_state=0).fit(X, y)
+
+
+def simulated(name: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The reference is the training rows. Of three classes or more, the last is left unknown."""
+    (X, y), rng = load(name), np.random.default_rng(0)
+    is_known = y < max(y.max(), 2)
+    is_new = rng.permutation(len(y)) >= min(3000, len(y) // 2)
+
     def draw(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        size = min(BATCH, int(weights.sum() / weights.max()))
-        rows = rng.choice(len(y), size, replace=False, p=weights / weights.sum())
+        size = min(BATCH, int((weights * is_new).sum() / weights.max()))
+        rows = rng.choice(len(y), size, replace=False, p=weights * is_new / (weights @ is_new))
         return X[rows], y[rows]
 
-    for _ in range(20):
-        yield "clean", *draw(np.ones(len(y))), None
-    for column in columns:
-        for name, fault in FAULTS.items():
-            rows, labels = draw(np.ones(len(y)))
+    def with_share(is_chosen: np.ndarray, share: float) -> np.ndarray:
+        others = is_known & ~is_chosen
+        return share * is_chosen / is_chosen.sum() + (1 - share) * others / others.sum()
+
+    train = is_known & ~is_new
+    model, ordinary = rejector(X[train], y[train]), 1.0 * is_known
+    for _ in range(12):
+        yield "clean", watch(model, *draw(ordinary), X[train])
+    for column in relied_on(model.estimator_, draw(ordinary)[0], rng)[:3]:
+        for case, fault in FAULTS.items():
+            rows, labels = draw(ordinary)
             rows[:, column] = fault(rows[:, column], rng)
-            yield name, rows, labels, column
-        is_chosen = y == rng.choice(y)
-        yield "one class 4 times as likely", *draw(1.0 + 3 * is_chosen), None
-        yield "one class only", *draw(1.0 * is_chosen), None
-        is_high = X[:, column] >= np.quantile(X[:, column], 0.6)
-        yield "only rows high in a column", *draw(1.0 * is_high), None
+            yield case, watch(model, rows, labels, X[train], column)
+        is_chosen, is_high = (
+            y == rng.choice(y[train]),
+            X[:, column] >= np.quantile(X[:, column], 0.6),
+        )
+        mixes = {
+            "one class 4 times as likely": ordinary + 3 * is_chosen,
+            "one class only": 1.0 * is_chosen,
+            "only rows high in a column": ordinary * is_high,
+        }
+        if not is_known.all():
+            mixes["20% of an unknown class"] = with_share(~is_known, 0.2)
+        for case, weights in mixes.items():
+            yield case, watch(model, *draw(weights), X[train])
+
+    weights = with_share(y == 0, 0.05)
+    train = ~is_new & (rng.random(len(y)) * weights.max() < weights)
+    model = rejector(X[train], y[train])
+    for _ in range(4):
+        yield "a 5% class grows to 30%", watch(model, *draw(with_share(y == 0, 0.3)), X[train])
 
 
-def simulated() -> Iterator[list[Any]]:
-    results = defaultdict(list)
-    for name in SETS:
-        (X, y), rng = load(name), np.random.default_rng(0)
-        order = rng.permutation(len(y))
-        train, new = np.split(order, [min(2000, len(y) // 2)])
-        model = UncertaintyClassifier(random_state=0).fit(X[train], y[train])
-        columns = relied_on(model, X[new[:BATCH]], rng)[:3]
-        for case, rows, labels, column in batches(X[new], y[new], columns, rng):
-            report, found = drift_report(model, rows, X[train]), model.assess(rows)
-            truth, (low, high) = np.mean(found.labels != labels), report.error_interval
-            is_first = np.nan if column is None else report.columns[:1] == [column]
-            misses = abs(report.error - truth), abs(found.uncertainty.total.mean() - truth)
-            results[case].append(
-                [report.drifted, is_first, truth, *misses, low <= truth <= high, high - low]
-            )
-    for case, figures in results.items():
-        means = np.mean(figures, axis=0)
-        yield [case, len(figures), *("" if np.isnan(mean) else mean for mean in means)]
-
-
-def census(path: str) -> Iterator[list[Any]]:
+def census(path: str) -> Iterator[tuple[str, dict[str, Any]]]:
     """Train on the first half of the first year, calibrate on the second, and watch the rest."""
     frame = pd.read_csv(path)
     X, y = frame.loc[:, "AGEP":"RAC1P"], frame["employed"].to_numpy()
     X = X.astype(dict.fromkeys(X.columns.drop("AGEP"), "category"))
     train, held = np.array_split(np.flatnonzero(frame["year"] == frame["year"].min()), 2)
     booster = HistGradientBoostingClassifier(random_state=0).fit(X.iloc[train], y[train])
-    models = {
-        "frozen boosting": (UncertaintyClassifier(FrozenEstimator(booster), random_state=0), held),
-        "default": (UncertaintyClassifier(random_state=0), train),
-    }
-    for name, (model, rows) in models.items():
-        model.fit(X.iloc[rows], y[rows])
-        scorer = booster if rows is held else model
-        scores = scorer.predict_proba(X)[:, 1]
-        isotonic = IsotonicRegression(out_of_bounds="clip").fit(scores[held], y[held])
-        labels = scorer.predict(X)
-        doubt = abs(labels - isotonic.predict(scores))
-        for size in (1000, 5000):
-            figures = []
-            for start in range(held[-1] + 1, len(y) - size + 1, size):
-                batch = slice(start, start + size)
-                report = drift_report(model, X.iloc[batch], X.iloc[held])
-                truth, (low, high) = np.mean(labels[batch] != y[batch]), report.error_interval
-                misses = abs(report.error - truth), abs(doubt[batch].mean() - truth)
-                figures.append([*misses, low <= truth <= high, high - low, report.drifted])
-            ours, theirs, *rest = np.mean(figures, axis=0)
-            yield [name, f"{len(figures)} of {size:,}", f"{ours:.4f}", f"{theirs:.4f}", *rest]
+    model = RejectionClassifier(FrozenEstimator(booster), risk=0.1, random_state=0)
+    model.fit(reference := X.iloc[held], y[held])
+    for size in (1000, 3500):
+        for start in range(held[-1] + 1, len(y) - size + 1, 3500):
+            batch = slice(start, start + size)
+            yield f"{size:,} rows", watch(model, X.iloc[batch], y[batch], reference)
+
+
+def requests(path: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Fit on the training split, promise on the validation split, and watch the test split."""
+    frame, rng = pd.read_csv(path), np.random.default_rng(0)
+    known, others = frame[frame["intent"] != "oos"], frame[frame["intent"] == "oos"]
+    train, held, test = (known[known["split"] == name] for name in ("train", "val", "test"))
+    bayes = make_pipeline(TfidfVectorizer(), MultinomialNB(alpha=0.1))
+    bayes.fit(train["text"], train["intent"])
+    model = RejectionClassifier(FrozenEstimator(bayes), risk=0.03, seen=False, random_state=0)
+    model.fit(held["text"], held["intent"])
+    for share in np.repeat([0, 0.05, 0.18, 0.4], 4):
+        parts = [(test, 1 - share), (others, share)]
+        batch = pd.concat(rows.sample(round(1000 * part), random_state=rng) for rows, part in parts)
+        figures = watch(model, batch["text"], batch["intent"].to_numpy(), held["text"])
+        yield f"{share:.0%} out of scope", figures
 
 
 def run() -> None:
-    header = ["batch", "batches", "drifted", "column first", "real error", "miss of `error`"]
-    header += ["miss of mean TU", "interval holds", "width"]
-    table(f"Drift reports on {len(SETS)} sets, with the default model", header, simulated())
+    results = (result for name in SETS for result in simulated(name))
+    show(f"Drift reports on {len(SETS)} sets, with the default model", results)
     if path := os.environ.get("CENSUS_CSV"):
-        header = ["model", "batches", "miss of `error`", "miss of isotonic confidence"]
-        table("The census", [*header, "interval holds", "width", "drifted"], census(path))
+        show("The census, with a frozen booster and a promised risk of 0.1", census(path))
+    if path := os.environ.get("CLINC150"):
+        show("CLINC150, with naive Bayes and a promised risk of 0.03", requests(path))

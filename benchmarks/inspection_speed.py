@@ -15,6 +15,7 @@ from sklearn_wuq.inspection import (
     explain_uncertainty,
     find_label_issues,
     select_to_label,
+    validation_report,
 )
 
 
@@ -61,6 +62,8 @@ def costs(X: Any, broken: Any, y: np.ndarray) -> Iterator[tuple[str, str]]:
             f"`drift_report`, {n:,} rows with a fault",
             cost(drift_report, model, broken[:n], reference),
         )
+    for n in (20_000, 100_000):
+        yield f"`validation_report`, {n:,} rows", cost(validation_report, model, X[:n], y[:n])
     yield "`find_label_issues`, 1,000 rows", cost(find_label_issues, model, X[:1000], y[:1000])
     for n, n_rows in [(25, 2000), (25, 100_000), (500, 100_000)]:
         yield f"`select_to_label`, {n} of {n_rows:,}", cost(select_to_label, model, X[:n_rows], n)

@@ -8,7 +8,7 @@ nothing changed, the batch's count of each event is hypergeometric, whatever the
 import re
 from collections import Counter
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import gammaln
@@ -24,9 +24,9 @@ MOST_VALUES = 20
 FEWEST_ROWS = 5
 # A new mix of the same population seldom makes an event ten times as common or as rare. A fault
 # does: it fills ranges that were empty, or empties full ones. Under 2% of rows matter little.
-STARK_RATIO, STARK_GAP = 10, 0.02
+SUPPORT_RATIO, SUPPORT_GAP = 10, 0.02
 # A category or a code may simply die out, so a quarter of the rows must be gone from those.
-STARK_GAP_OF_CODES = 0.25
+SUPPORT_GAP_OF_CODES = 0.25
 
 
 class Events(NamedTuple):
@@ -36,6 +36,8 @@ class Events(NamedTuple):
     in_pool: np.ndarray
     #: Gives the words for the event at a position.
     describe: Callable[[int], str]
+    #: How many of the first events are single values, such as a level or a gap.
+    n_values: int = 0
     #: Whether the values are too many to be codes.
     is_continuous: bool = False
 
@@ -52,8 +54,8 @@ class Change(NamedTuple):
     event: str
     reference_share: float
     batch_share: float
-    #: Whether the column changed as a fault would change it.
-    is_stark: bool
+    #: Whether values fill a range that was empty, or leave one that was full, as after a fault.
+    shifts_support: bool
 
 
 def number_events(
@@ -83,11 +85,11 @@ def number_events(
         side, cut = divmod(event - len(single), len(cuts))
         return f"{['below', 'above'][side]} {show(cuts[cut])}"
 
-    return Events(count(batch), count(pool), describe, len(counts) > MOST_CODES)
+    return Events(count(batch), count(pool), describe, len(single), len(counts) > MOST_CODES)
 
 
-def category_events(codes: np.ndarray, levels: list[str], n_batch: int) -> Events:
-    """Return the events of a column of positions in `levels`, where "" stands for missing."""
+def category_events(codes: np.ndarray, levels: list[Any], n_batch: int) -> Events:
+    """Return the events of a column of positions in `levels`, where None stands for missing."""
     pool = np.bincount(codes, minlength=len(levels))
     batch = np.bincount(codes[:n_batch], minlength=len(levels))
     common, rare = np.flatnonzero(pool >= FEWEST_ROWS), pool < FEWEST_ROWS
@@ -95,25 +97,30 @@ def category_events(codes: np.ndarray, levels: list[str], n_batch: int) -> Event
     def describe(event: int) -> str:
         if event == len(common):
             return "a rare or new value"
-        return f"equal to {level!r}" if (level := levels[common[event]]) else "missing"
+        return "missing" if (level := levels[common[event]]) is None else f"equal to {level!r}"
 
     in_batch, in_pool = (np.r_[counts[common], counts[rare].sum()] for counts in (batch, pool))
-    return Events(in_batch, in_pool, describe)
+    return Events(in_batch, in_pool, describe, len(common))
 
 
 def split_words(text: str) -> set[str]:
     return set(re.findall(r"\w+", text.lower()))
 
 
+def common_words(texts: list[set[str]], start: int = 0) -> tuple[dict[str, int], np.ndarray]:
+    """Count the words that are common from `start` on, and give each text's share of others."""
+    counts = Counter(word for text in texts[start:] for word in text)
+    common = {word: counts[word] for word in sorted(counts) if counts[word] >= FEWEST_ROWS}
+    rare = [sum(word not in common for word in text) / len(text) if text else 1 for text in texts]
+    return common, np.array(rare, dtype=float)
+
+
 def text_events(texts: list[set[str]], n_batch: int) -> Events:
     """Return the events of texts: each common word, their length, and their share of rare words."""
-    pool = Counter(word for text in texts for word in text)
-    batch = Counter(word for text in texts[:n_batch] for word in text)
-    words = sorted(word for word, count in pool.items() if count >= FEWEST_ROWS)
-    lengths = np.array([len(text) for text in texts], dtype=float)
-    rare = np.array([len(text) - len(text & common) for common in [set(words)] for text in texts])
-    by_length = number_events(lengths, n_batch)
-    by_rarity = number_events(rare / np.maximum(lengths, 1), n_batch, style=".0%")
+    pool, rarity = common_words(texts)
+    words, batch = list(pool), Counter(word for text in texts[:n_batch] for word in text)
+    by_length = number_events(np.array([len(text) for text in texts], dtype=float), n_batch)
+    by_rarity = number_events(rarity, n_batch, style=".0%")
 
     def describe(event: int) -> str:
         if event < len(words):
@@ -141,21 +148,23 @@ def find_changes(
     log_p += np.log(2 * len(columns) * np.repeat(sizes, sizes))
     now, before = in_batch / n_batch, (in_pool - in_batch) / n_reference
     is_continuous = np.repeat([events.is_continuous for events in columns.values()], sizes)
-    is_emptied = (before > STARK_RATIO * now) | (1 - before > STARK_RATIO * (1 - now))
-    is_emptied &= abs(now - before) > np.where(is_continuous, STARK_GAP, STARK_GAP_OF_CODES)
-    is_stark = is_emptied | ((now > STARK_RATIO * before) & (now - before > STARK_GAP))
+    is_emptied = (before > SUPPORT_RATIO * now) | (1 - before > SUPPORT_RATIO * (1 - now))
+    is_emptied &= abs(now - before) > np.where(is_continuous, SUPPORT_GAP, SUPPORT_GAP_OF_CODES)
+    shifts_support = is_emptied | ((now > SUPPORT_RATIO * before) & (now - before > SUPPORT_GAP))
     changes = {}
     for (position, events), stop, size in zip(columns.items(), sizes.cumsum(), sizes, strict=True):
         certain = stop - size + np.flatnonzero(log_p[stop - size : stop] <= np.log(level))
         if len(certain):
-            # What has become more common reads more easily than what has become rarer.
-            best = certain[np.lexsort([log_p[certain].round(6), (now < before)[certain]])[0]]
+            # What has grown reads more easily than what has shrunk, but for a value that is gone.
+            is_gone = (now[certain] == 0) & (certain < stop - size + events.n_values)
+            has_shrunk = (now[certain] < before[certain]) & ~is_gone
+            best = certain[np.lexsort([~is_gone, log_p[certain].round(6), has_shrunk])[0]]
             changes[position] = Change(
                 float(log_p[certain].min()),
                 events.describe(int(best - stop + size)),
                 float(before[best]),
                 float(now[best]),
-                bool(is_stark[certain].any()),
+                bool(shifts_support[certain].any()),
             )
     return changes
 

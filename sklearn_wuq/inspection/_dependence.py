@@ -1,9 +1,11 @@
 """Columns that no longer go with the others, as after a join that went wrong."""
 
 import numpy as np
+from sklearn.preprocessing import scale
 
+from sklearn_wuq._tables._points import fit_points
+from sklearn_wuq._tables._profile import fit_profile
 from sklearn_wuq.inspection._column_tests import DETACHED, Change, Events, find_changes
-from sklearn_wuq.inspection._points import standardise
 
 # The shares of pooled rows, farthest from what the other columns predict, that are counted.
 SHARES = np.array([0.02, 0.1, 0.25, 0.5])
@@ -19,7 +21,8 @@ def find_detached(
     The model is fitted on the pooled rows, so the test is exact. One detached column spoils the
     prediction of its partners, so the clearest is taken out before the others are tested again.
     """
-    points, positions = standardise(numbers), list(positions)
+    profile, cells = fit_profile(numbers)
+    points, positions = scale(fit_points(profile, cells)(cells)), list(positions)
     products = points.T @ points / len(points) + RIDGE * np.eye(len(positions))
     found: dict[int, Change] = {}
     while len(positions) > 1:
@@ -36,7 +39,7 @@ def find_detached(
         if not worse:
             break
         place = min(worse, key=lambda j: changes[j].log_p)
-        found[positions.pop(place)] = changes[place]._replace(is_stark=True)
+        found[positions.pop(place)] = changes[place]._replace(shifts_support=True)
         points = np.delete(points, place, axis=1)
         products = np.delete(np.delete(products, place, axis=0), place, axis=1)
     return found

@@ -1,5 +1,6 @@
 """Whether a batch has changed, where, and what the error rate is now."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -13,34 +14,36 @@ from sklearn_wuq._tables._printing import (
     page_as_html,
     page_as_text,
 )
-from sklearn_wuq._tables._rows import count_rows, some_rows, take_rows
+from sklearn_wuq._tables._rows import count_rows, positions_in, some_rows, take_rows
 from sklearn_wuq.estimators._functions import assess
-from sklearn_wuq.inspection._columns import PooledColumns
-from sklearn_wuq.inspection._mending import Mender
-from sklearn_wuq.inspection._pool import check_rows, pool_rows
-from sklearn_wuq.measures._assessment import Assessment
+from sklearn_wuq.inspection._columns import PooledColumns, pool_columns
+from sklearn_wuq.inspection._mapping import map_to_reference, measure_harm
+from sklearn_wuq.inspection._pool import check_rows, pool_rows, without_refused
+from sklearn_wuq.inspection._predictions import Opinion, opinion_of
+from sklearn_wuq.inspection._promises import Promised, find_promises
+from sklearn_wuq.inspection._scenarios import LEVEL, find_scenarios
+from sklearn_wuq.metrics._rates import chance_of_error
 
 if TYPE_CHECKING:
     import pandas as pd
 
-# The chance of a false alarm on independent rows. It leaves room, below the 5% that the manual
-# promises, for rows that repeat or depend a little on each other.
-LEVEL = 0.01
-# Rows of each side that are tested.
-MOST_TESTED = 10_000
-# The model's own estimate of its error is taken to be as good as a count on this many rows.
+# Rows of each side that are tested, and rows of the batch that are predicted again.
+MOST_TESTED, MOST_MAPPED = 10_000, 2000
+# The model's own estimate of its error is taken to be at best as good as a count on this many rows.
 TRUSTED_ROWS = 1000
 # The normal quantile for an interval of 95%.
 Z = 1.96
-# Classes whose share of the predictions is printed.
+# A promise is in danger if its failures may be this many times what it allows. That leaves room
+# for the error of the estimate, between a promise that is just kept and twice its risk.
+DANGER = 1.25
+# Classes whose shares are printed.
 MOST_SHIFTS = 3
-PROMISES = ("risk", "precision", "recall")
 
 
 class DriftReport(NamedTuple):
     """What changed in a batch, and what it does to the model. It prints as a table."""
 
-    #: Whether any column is distributed otherwise than in the reference.
+    #: Whether any column that reaches the model is distributed otherwise than in the reference.
     drifted: bool
     #: The names or positions of those columns, the most harmful first.
     columns: list[Any]
@@ -60,9 +63,17 @@ class DriftReport(NamedTuple):
     predicted_shares: dict[Any, tuple[float, float]]
     #: The share of rows that a rejector answers. None for other models.
     coverage: float | None = None
-    #: Whether a promised risk, precision or recall still applies: False once drift changes what
-    #: the model says. None without such a promise.
+    #: False if some explanation of the batch would clearly break a promised risk, precision or
+    #: recall. None without such a promise.
     promise_applies: bool | None = None
+    #: For each class, its estimated true share of the reference and of the batch.
+    class_shares: dict[Any, tuple[float, float]] | None = None
+    #: The estimated shares of the batch, true classes by predicted classes, before any rejection.
+    confusion: np.ndarray | None = None
+    #: The share of rows that may be of no known class, to judge by how unfamiliar the batch is.
+    unknown_share: float = 0.0
+    #: The share of rows on which the model raises an error. The estimates are of the others.
+    refused_share: float = 0.0
 
     def to_frame(self) -> "pd.DataFrame":
         """Return a row for each column that drifted. Needs pandas."""
@@ -90,11 +101,18 @@ class DriftReport(NamedTuple):
             lines.append(f"The rejector answers {self.coverage:.1%} of the rows.")
         if self.promise_applies is False:
             lines[-1] += (
-                " Its promise no longer applies: fix the input, or refit on rows like these."
+                " Its promise is in danger: fix the input, or label a sample and call recertify."
             )
-        moved = sorted(self.predicted_shares.items(), key=lambda item: -abs(np.diff(item[1])[0]))
-        shifts = (f"{label} from {a:.1%} to {b:.1%}" for label, (a, b) in moved[:MOST_SHIFTS])
-        lines.append(f"Predicted classes that moved most: {', '.join(shifts)}.")
+        if self.refused_share:
+            lines.append(
+                f"The model raises an error on {100 * self.refused_share:.2g}% of the rows."
+            )
+        if self.unknown_share:
+            lines.append(f"About {self.unknown_share:.0%} of the rows may be of no known class.")
+        for name, pairs in [("Predicted", self.predicted_shares), ("Estimated", self.class_shares)]:
+            moved = sorted((pairs or {}).items(), key=lambda item: -abs(np.diff(item[1])[0]))
+            shifts = [f"{label} from {a:.1%} to {b:.1%}" for label, (a, b) in moved[:MOST_SHIFTS]]
+            lines += [f"{name} class shares that moved most: {', '.join(shifts)}."] * bool(shifts)
         if not self.drifted:
             return [("\n".join(lines), [])]
         rows = (
@@ -112,8 +130,11 @@ def drift_report(model: Any, X: Any, reference: Any, *, random_state: Any = 0) -
 
     Each column is tested against the reference, so that at most 5% of clean batches raise an
     alarm, however many columns there are. To measure the harm, a copy of each drifted column is
-    mapped back onto the reference's quantiles or categories. The labels that this changes rank the
-    columns, and widen the interval of the error.
+    mapped back onto the reference's quantiles or categories, and predicted again.
+
+    The same cells may be real rows, a fault, new shares of the classes or unknown classes. The
+    estimates follow the explanation that fits best. The interval, and the verdict on a promise,
+    allow for each that the batch shows signs of.
 
     Labels that change their meaning cannot be seen. A column that keeps its own distribution, but
     lands in the wrong rows, is found only if it is numeric and correlated with others.
@@ -134,8 +155,8 @@ def drift_report(model: Any, X: Any, reference: Any, *, random_state: Any = 0) -
     Returns
     -------
     DriftReport
-        `drifted`, `columns`, `error`, `error_interval`, `reference_error` and `predicted_shares`,
-        and for a rejector `coverage` and `promise_applies`.
+        `drifted`, `columns`, `error`, `error_interval`, `class_shares`, `confusion` and more, and
+        for a rejector `coverage` and `promise_applies`.
 
     See Also
     --------
@@ -155,57 +176,105 @@ def drift_report(model: Any, X: Any, reference: Any, *, random_state: Any = 0) -
     [2]
     """
     names, rng = check_rows(X, reference), check_random_state(random_state)
-    found = assess(model, X, ("total",))
+    ask = partial(assess, model, kinds=("total",))
+    reference = take_rows(reference, some_rows(count_rows(reference), MOST_TESTED, rng))
+    tested, columns = _pool(X, reference, rng)
+    changes, refused = columns.changes(LEVEL, rng), 0.0
+    try:
+        found = ask(X)
+    except Exception:
+        X, refused = without_refused(ask, X, reference, rng)
+        if X is None:
+            raise
+        found, (tested, columns) = ask(X), _pool(X, reference, rng)
     classes = np.asarray(last_step(model).classes_)
-    tested = some_rows(len(found.labels), MOST_TESTED, rng)
-    compared = some_rows(count_rows(reference), MOST_TESTED, rng)
-    pool = pool_rows(take_rows(X, tested), take_rows(reference, compared))
-    columns = PooledColumns(pool, len(tested), rng)
-    changes = columns.changes(LEVEL)
-    usual = assess(model, take_rows(pool, slice(len(tested), None)), ("total",))
-    reference_error = _error(usual.proba, usual.labels, classes)
+    whole = Opinion(found.proba, positions_in(classes, found.labels))
+    usual_rows = take_rows(columns.pool, slice(len(tested), None))
+    usual = opinion_of(model, usual_rows)
 
-    error = low = high = _error(found.proba, found.labels, classes)
-    order: list[int] = []
-    harm, reaches_model = np.empty(0), False
-    if changes:
-        mender = Mender(model, pool, columns, changes, rng)
-        labels, proba = found.labels[tested[mender.rows]], found.proba[tested[mender.rows]]
-        mended = mender.assess(mender.drifted)
-        reaches_model = not np.allclose(mended.proba, proba, rtol=0, atol=1e-9)
-        order, harm = mender.rank(mended, labels)
-        # Differences on the mended rows carry over to the whole batch.
-        offset = error - _error(proba, labels, classes)
-        if (belief := mender.belief_if_faulty(mended)) is not None:
-            error = offset + _error(belief, labels, classes)
-        ordinary = offset + _error(mended.proba, mended.labels, classes)
-        high = max(high, error, ordinary + float(np.mean(mended.labels != labels)))
-        low = min(low, error, ordinary)
-        if reaches_model:  # Texts of a new kind may belong to no class, and so all be wrong.
-            for foreign in map(columns.foreign_share, columns.text & changes.keys()):
-                high = max(high, foreign + (1 - foreign) * ordinary)
+    mapping = map_to_reference(columns, changes, some_rows(len(tested), MOST_MAPPED, rng), rng)
+    harm = measure_harm(model, mapping)
+    # A column that the model drops changes nothing, and one that it refuses was left out above.
+    changes = {j: changes[j] for j in [*harm, *(changes if refused else ())]}
+    sample = Opinion(*(part[tested[mapping.rows]] for part in whole))
+    scenarios = find_scenarios(model, columns, changes, mapping, sample, usual, rng)
 
-    n_rows = 1 / (1 / len(found.labels) + 1 / min(len(compared), TRUSTED_ROWS))
+    # Differences on the sample carry over to the whole batch.
+    likeliest = scenarios.beliefs[0]
+    confusion = (
+        whole.confusion() + sample._replace(proba=likeliest).confusion() - sample.confusion()
+    )
+    confusion = np.maximum(confusion, 0) / np.maximum(confusion, 0).sum()
+    errors = [chance_of_error(belief, sample.said).mean() for belief in scenarios.beliefs]
+    errors = np.array([*errors, *scenarios.other_errors]) + whole.error() - sample.error()
+    error = float(1 - confusion.trace())
+    n_rows = 1 / (1 / len(found.labels) + 1 / min(_count_labelled(model), TRUSTED_ROWS))
+    low, high = _wilson(min(error, *errors), n_rows, -Z), _wilson(max(error, *errors), n_rows, Z)
+
+    coverage = promise_applies = None
+    if hasattr(last_step(model), "decide"):
+        preprocessing, rejector = unwrap(model)
+        coverage = float(rejector.accept(transform(preprocessing, X), found).mean())
+        if rejector.certificate_ is not None:
+            beliefs = scenarios.beliefs if scenarios.has_changed else []
+            promise_applies = not _in_danger(model, mapping.apply([]), beliefs, usual_rows)
+
+    def by_class(before: np.ndarray, now: np.ndarray) -> dict[Any, tuple[float, float]]:
+        return {
+            k: (float(a), float(b)) for k, a, b in zip(classes.tolist(), before, now, strict=True)
+        }
+
     return DriftReport(
-        bool(changes),
-        [names[j] for j in order],
-        float(np.clip(error, 0, 1)),
-        (_wilson(low, n_rows, -Z), _wilson(high, n_rows, Z)),
-        harm,
-        [changes[j].event for j in order],
-        np.reshape([[changes[j].reference_share, changes[j].batch_share] for j in order], (-1, 2)),
-        reference_error,
-        {
-            label: (float(np.mean(usual.labels == value)), float(np.mean(found.labels == value)))
-            for label, value in zip(classes.tolist(), classes, strict=True)
-        },
-        *_rejection(model, X, found, reaches_model),
+        drifted=bool(changes),
+        columns=[names[j] for j in changes],
+        error=error,
+        error_interval=(low, high),
+        harm=np.array([harm.get(j, 0.0) for j in changes]),
+        changes=[change.event for change in changes.values()],
+        shares=np.reshape([[c.reference_share, c.batch_share] for c in changes.values()], (-1, 2)),
+        reference_error=usual.error(),
+        predicted_shares=by_class(usual.predicted_shares(), whole.predicted_shares()),
+        coverage=coverage,
+        promise_applies=promise_applies,
+        class_shares=by_class(usual.proba.mean(axis=0), confusion.sum(axis=1)),
+        confusion=confusion,
+        unknown_share=scenarios.unknown_share,
+        refused_share=refused,
     )
 
 
-def _error(proba: np.ndarray, labels: np.ndarray, classes: np.ndarray) -> float:
-    """Return the expected share of these labels that are wrong."""
-    return float(1 - proba[labels[:, None] == classes].mean())
+def _pool(X: Any, reference: Any, rng: np.random.RandomState) -> tuple[np.ndarray, PooledColumns]:
+    """Return the rows of the batch to test, and their columns together with the reference's."""
+    tested = some_rows(count_rows(X), MOST_TESTED, rng)
+    return tested, pool_columns(pool_rows(take_rows(X, tested), reference), len(tested), rng)
+
+
+def _count_labelled(model: Any) -> float:
+    return TRUSTED_ROWS
+
+
+def _in_danger(model: Any, X: Any, beliefs: list[np.ndarray], reference: Any) -> bool:
+    """Tell whether a promise would clearly fail on these rows under any of these beliefs."""
+    if not beliefs:
+        return False
+    preprocessing, rejector = unwrap(model)
+
+    def tallies(rows: Any, beliefs: list[np.ndarray] | None) -> tuple[list[Promised], np.ndarray]:
+        found = rejector.assess(features := transform(preprocessing, rows), ())
+        said = positions_in(rejector.classes_, found.labels)
+        promised = find_promises(rejector, features, said, rejector.accept(features, found))
+        return promised, np.array(
+            [
+                [each.expect(belief, said) for each in promised]
+                for belief in beliefs or [found.proba]
+            ]
+        )
+
+    (promised, now), (_, (before,)) = tallies(X, beliefs), tallies(reference, None)
+    # Labels certified the promise on rows like the reference, whatever the model expects of them.
+    usual = before[:, 0] / np.maximum(before.sum(axis=1), 1)
+    limits = DANGER * np.maximum([each.allowed for each in promised], usual)
+    return bool((now[..., 0] > limits * now.sum(axis=2) + 1).any())
 
 
 def _wilson(share: float, n_rows: float, z: float) -> float:
@@ -213,14 +282,3 @@ def _wilson(share: float, n_rows: float, z: float) -> float:
     share = min(max(share, 0), 1)
     spread = z * np.sqrt(share * (1 - share) * n_rows + z**2 / 4)
     return float(np.clip((share * n_rows + z**2 / 2 + spread) / (n_rows + z**2), 0, 1))
-
-
-def _rejection(
-    model: Any, X: Any, found: Assessment, reaches_model: bool
-) -> tuple[float | None, bool | None]:
-    preprocessing, rejector = unwrap(model)
-    if not hasattr(rejector, "decide"):
-        return None, None
-    has_promise = any(getattr(rejector, name, None) is not None for name in PROMISES)
-    accepted = rejector.accept(transform(preprocessing, X), found)
-    return float(accepted.mean()), not reaches_model if has_promise else None

@@ -1,5 +1,6 @@
 """New rows and reference rows in one container, so that cells can pass between them."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,9 @@ from sklearn_wuq._tables._frames import (
     stack_rows,
 )
 from sklearn_wuq._tables._rows import count_rows, take_rows
+
+# Each row that a model refuses takes several calls to find, so the search stops at this many.
+MOST_REFUSED = 200
 
 
 def check_rows(X: Any, reference: Any) -> list[Any]:
@@ -64,3 +68,29 @@ def swap_cells(pool: Any, rows: np.ndarray, columns: np.ndarray, donors: np.ndar
     kept.data[np.isin(kept.indices, columns)] = 0
     positions = columns[taken.indices].astype(taken.indptr.dtype)
     return kept + type(pool)((taken.data, positions, taken.indptr), shape=kept.shape)
+
+
+def without_refused(
+    ask: Callable[[Any], Any], X: Any, reference: Any, rng: np.random.RandomState
+) -> tuple[Any, float]:
+    """Return the rows on which `ask` raises no error, and the share of the others.
+
+    Rows are halved until each part passes or is one row. Where many fail, only a sample is tried.
+    """
+
+    def held_like_reference(rows: np.ndarray) -> Any:  # XGBoost refuses even an unused category.
+        return take_rows(
+            pool_rows(take_rows(reference, slice(1)), take_rows(X, rows)), slice(1, None)
+        )
+
+    taken: list[int] = []
+    pending, n_refused = [rng.permutation(count_rows(X))], 0
+    while pending and n_refused < MOST_REFUSED:
+        try:
+            ask(held_like_reference(rows := pending.pop()))
+            taken.extend(rows)
+        except Exception:  # Libraries have errors of their own for a cell that they cannot read.
+            pending += np.array_split(rows, 2) if len(rows) > 1 else []
+            n_refused += len(rows) == 1
+    kept = held_like_reference(np.sort(taken)) if taken else None
+    return kept, n_refused / (n_refused + len(taken))

@@ -1,6 +1,6 @@
 """What the reports ask of a model, whatever its own measure is."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import softmax
@@ -8,10 +8,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklearn_wuq._fitting._blocks import BATCH_VALUES, map_blocks
 from sklearn_wuq._fitting._nesting import has_several_outputs, last_step, transform, unwrap
-from sklearn_wuq._tables._rows import count_rows
+from sklearn_wuq._tables._rows import count_rows, positions_in
 from sklearn_wuq.estimators._functions import assess, predict_distribution
 from sklearn_wuq.measures._quantify import quantify
 from sklearn_wuq.measures._uncertainty import Uncertainty
+from sklearn_wuq.metrics._rates import chance_of_error
 
 OUTPUTS = ("predict_proba", "decision_function", "predict_distribution")
 
@@ -51,3 +52,34 @@ def plain_probabilities(model: Any, X: Any) -> np.ndarray:
     if scores.shape[1] > 1 and getattr(last, "decision_function_shape", None) == "ovo":
         raise ValueError("The model scores pairs of classes. Set decision_function_shape='ovr'.")
     return np.asarray(softmax(scores * [0, 1] if scores.shape[1] == 1 else scores, axis=1))
+
+
+class Opinion(NamedTuple):
+    """The class probabilities of some rows, and the positions of the labels that they got."""
+
+    proba: np.ndarray
+    said: np.ndarray
+
+    def error(self) -> float:
+        """Return the expected share of wrong labels."""
+        return float(chance_of_error(self.proba, self.said).mean())
+
+    def predicted_shares(self) -> np.ndarray:
+        """Return the share of rows that got each label."""
+        return np.bincount(self.said, minlength=self.proba.shape[1]) / len(self.said)
+
+    def confusion(self) -> np.ndarray:
+        """Return the expected shares of the rows, true classes by labels."""
+        sums = [np.bincount(self.said, column, self.proba.shape[1]) for column in self.proba.T]
+        return np.array(sums) / len(self.said)
+
+
+def opinion_of(model: Any, X: Any) -> Opinion:
+    """Return what a model with uncertainty says of these rows, before any rejection."""
+    labels, proba, *_ = assess(model, X, ("total",))
+    return Opinion(proba, positions_in(np.asarray(last_step(model).classes_), labels))
+
+
+def novelty_of(model: Any, X: Any) -> np.ndarray:
+    """Return the novelty score or, from a model that has none, epistemic uncertainty."""
+    return assess(model, X, ("epistemic",)).uncertainty.epistemic

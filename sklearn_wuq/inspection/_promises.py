@@ -8,6 +8,7 @@ import numpy as np
 from sklearn_wuq._tables._frames import get_column
 from sklearn_wuq._tables._rows import count_rows
 from sklearn_wuq._tables._segments import as_columns, find_segments, segment_key
+from sklearn_wuq.metrics._rates import chance_of_error
 
 
 class Promised(NamedTuple):
@@ -18,7 +19,8 @@ class Promised(NamedTuple):
     #: Whether the rejector has no segments.
     is_overall: bool
     in_segment: np.ndarray
-    #: Where the row is answered with the label that the promise names.
+    #: Which class the promise names, and where the row is answered with it.
+    is_label: np.ndarray
     has_label: np.ndarray
     accepted: np.ndarray
 
@@ -26,6 +28,10 @@ class Promised(NamedTuple):
     def allowed(self) -> float:
         """The largest rate of failures that keeps the promise."""
         return float(self.line.target if self.line.promise == "risk" else 1 - self.line.target)
+
+    def expect(self, proba: np.ndarray, said: np.ndarray) -> np.ndarray:
+        """Return the tally that these chances of the classes lead one to expect."""
+        return self.tally(chance_of_error(proba, said), lambda _: proba @ self.is_label)
 
     def tally(self, wrong: np.ndarray, chance_of: Callable[[Any], np.ndarray]) -> np.ndarray:
         """Return the numbers of rows that fail and that pass, from each row's chances."""
@@ -49,6 +55,7 @@ def find_promises(rejector: Any, X: Any, said: np.ndarray, accepted: np.ndarray)
             line,
             rejector.by is None,
             segment == (0 if rejector.by is None else segments.get(segment_key(line.segment), -1)),
+            np.arange(len(labels)) == labels.get(line.label, -1),
             accepted & (said == labels.get(line.label, -1)),
             accepted,
         )

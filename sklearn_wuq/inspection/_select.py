@@ -4,14 +4,18 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.metrics.pairwise import euclidean_distances
+from sklearn.preprocessing import normalize
 from sklearn.utils import check_random_state
 
 from sklearn_wuq._fitting._contract import check_count
 from sklearn_wuq._tables._frames import is_table, is_texts
 from sklearn_wuq._tables._hashing import hash_rows
+from sklearn_wuq._tables._points import fit_points
+from sklearn_wuq._tables._profile import filled_cells, fit_profile
 from sklearn_wuq._tables._rows import count_rows, take_rows
-from sklearn_wuq.inspection._points import to_points
+from sklearn_wuq._tables._values import to_text
 from sklearn_wuq.inspection._predictions import plain_probabilities
 
 # For each row to choose, this many of the closest calls are candidates.
@@ -98,14 +102,19 @@ def _first_distinct(X: Any, order: np.ndarray, n: int) -> tuple[np.ndarray, np.n
 
 
 def _locate(rows: Any, proba: np.ndarray) -> Any:
-    """Place rows by their cells, scaled to a total variance of 1, and by the model's opinion."""
-    if not (is_table(rows) or is_texts(rows)):
-        return np.sqrt(proba)
-    points = to_points(rows)
-    squares = points.multiply(points) if sparse.issparse(points) else np.square(points)
-    variance = squares.sum() / len(proba) - np.square(points.mean(axis=0)).sum()
-    parts = [points / np.sqrt(max(variance, 1e-12)), np.sqrt(proba)]
-    return sparse.hstack(parts, format="csr") if sparse.issparse(points) else np.hstack(parts)
+    """Place rows by the model's opinion, and by their cells and words. Each part counts alike."""
+    parts, texts = [np.sqrt(proba)], [[to_text(text) for text in rows]] if is_texts(rows) else []
+    if is_table(rows):
+        profile, cells = fit_profile(rows)
+        parts.append(fit_points(profile, cells)(cells))
+        texts = cells.texts
+        if profile.bag is not None:
+            parts.append(normalize(filled_cells(profile.bag, rows)))
+    words = HashingVectorizer(n_features=2**14, binary=True, alternate_sign=False)
+    parts += map(words.transform, texts)
+    if not any(map(sparse.issparse, parts)):
+        return np.hstack(parts)
+    return sparse.hstack(list(map(sparse.csr_matrix, parts)), format="csr")
 
 
 def _cover(points: Any, weights: np.ndarray, earlier: Any, count: int) -> list[int]:

@@ -62,7 +62,7 @@ class DriftDisplay:
         if report.coverage is not None:
             title += f"; {report.coverage:.0%} answered"
         if report.promise_applies is False:
-            title += "\nThe rejector's promise no longer applies"
+            title += "\nThe rejector's promise is in danger"
         ax.set(
             xlim=(0, 1.15 * harm.max(initial=100 * report.error_interval[1])),
             ylim=(len(harm) + 0.5, -0.5),

@@ -9,13 +9,18 @@ from scipy.stats import hypergeom
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_digits
 from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import confusion_matrix
 from sklearn.model_selection import GridSearchCV
+from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 from sklearn_wuq import RejectionClassifier, UncertaintyClassifier, decide
 from sklearn_wuq.inspection import drift_report
 from sklearn_wuq.inspection._column_tests import log_tail
-from sklearn_wuq.inspection._columns import PooledColumns
+from sklearn_wuq.inspection._columns import pool_columns
+from sklearn_wuq.metrics import rejection_report
 from tests.helpers import forest, mixed_frame, preprocess
 from tests.inspection.texts import reviews, text_model
 
@@ -46,12 +51,12 @@ def test_the_tail_is_bounded_closely_where_it_is_small():
 
 @pytest.mark.parametrize("n_columns", [2, 60])
 def test_clean_batches_raise_few_alarms_whatever_the_number_of_columns(n_columns):
-    rng, alarms = np.random.default_rng(0), 0
+    rng, state, alarms = np.random.default_rng(0), np.random.RandomState(0), 0
     for _ in range(60):
         X = np.exp(rng.normal(size=(400, n_columns)) + rng.normal(size=(400, 1)))
         X[:, ::2] = X[:, ::2].round()
         X[rng.random(X.shape) < 0.05] = np.nan
-        alarms += bool(PooledColumns(X, 150, np.random.RandomState(0)).changes(0.01))
+        alarms += bool(pool_columns(X, 150, state).changes(0.01, state))
     assert alarms <= 3
 
 
@@ -200,11 +205,107 @@ def test_a_rejector_s_promise_ends_when_drift_reaches_its_model():
     keep = make_column_transformer(("passthrough", ["income", "debt"]))
     model = make_pipeline(keep, RejectionClassifier(forest(), risk=0.1, random_state=0))
     model.fit(reference, y)
-    for batch, applies in [(X, True), (X.assign(fee=2), True), (X.assign(debt=0), False)]:
+    for batch, applies in [(X, True), (X.assign(fee=2), True), (X.assign(income=3), False)]:
         report = drift_report(model, batch, reference)
         assert report.coverage == decide(model, batch).accepted.mean()
         assert report.promise_applies is applies
-        assert ("no longer applies" in str(report)) is not applies
+        assert ("recertify" in str(report)) is not applies
+
+
+def test_harmless_drift_leaves_a_promise_standing():
+    (reference, y), (X, y_new) = loans(4000, 0), loans(3000, 5)
+    model = RejectionClassifier(risk=0.1, random_state=0).fit(reference, y)
+    is_kept = (X["region"] != "south") | (X.index % 3 == 0)
+    report = drift_report(model, X[is_kept], reference)
+    assert rejection_report(y_new[is_kept], model.decide(X[is_kept])).overall_error < 0.1
+    assert (report.columns, report.promise_applies) == (["region"], True)
+
+
+@pytest.mark.parametrize("is_inside", [False, True])
+def test_a_column_that_the_model_drops_is_no_drift(is_inside):
+    (reference, y), (X, _) = loans(1000, 0), loans(500, 5)
+    keep, last = make_column_transformer(("passthrough", ["income", "debt"])), LogisticRegression()
+    model = (
+        UncertaintyClassifier(make_pipeline(keep, last))
+        if is_inside
+        else make_pipeline(keep, UncertaintyClassifier(last))
+    ).fit(reference, y)
+    X = X.assign(noise=X["noise"] + 50, region="east")
+    assert not drift_report(model, X, reference).drifted
+    assert drift_report(model, X.assign(debt=0), reference).columns == ["debt"]
+
+
+def shifted(n_rows, shares, seed):
+    """Three overlapping classes, and a fourth that lies beside the first."""
+    rng = np.random.default_rng(seed)
+    y = rng.choice(len(shares), n_rows, p=shares)
+    centres = np.array([[0, 0, 0, 0], [2, 1, 0, 0], [0, 1.5, 1.5, 0], [-2, -2, -1, 2]])
+    return centres[y] + rng.normal(size=(n_rows, 4)), y
+
+
+@pytest.fixture(scope="module")
+def promising():
+    X, y = shifted(8000, [0.8, 0.15, 0.05], 0)
+    return RejectionClassifier(LogisticRegression(), risk=0.06, random_state=0).fit(X, y), X
+
+
+def test_new_class_shares_are_estimated_with_their_errors(promising):
+    (model, reference), (X, y) = promising, shifted(3000, [0.4, 0.15, 0.45], 1)
+    report, said = drift_report(model, X, reference), model.assess(X).labels
+    expected = [[0.8, 0.4], [0.15, 0.15], [0.05, 0.45]]
+    np.testing.assert_allclose(list(report.class_shares.values()), expected, atol=0.05)
+    np.testing.assert_allclose(report.confusion, confusion_matrix(y, said) / 3000, atol=0.04)
+    assert report.error_interval[0] < np.mean(said != y) < report.error_interval[1]
+    assert rejection_report(y, model.decide(X)).overall_error > 0.12
+    assert report.promise_applies is False
+
+
+def test_a_promise_ends_in_the_one_segment_that_is_broken():
+    (reference, y), (X, _) = loans(6000, 0), loans(3000, 5)
+    model = RejectionClassifier(recall={True: 0.9}, by="region", random_state=0).fit(reference, y)
+    assert drift_report(model, X, reference).promise_applies
+    X.loc[X["region"] == "west", "income"] = 2.0
+    assert drift_report(model, X, reference).promise_applies is False
+
+
+@pytest.mark.parametrize("hold", [np.float32, lambda x: np.float32(x).astype(float)])
+def test_float32_is_no_drift_on_either_side(hold):
+    rng = np.random.default_rng(0)
+    X = rng.choice([0.1, 0.7, 123456789.1], (1200, 3))
+    model = UncertaintyClassifier(forest(5)).fit(X[:600], X[:600, 0] > 0.5)
+    assert not drift_report(model, hold(X[600:]), X[:600]).drifted
+    assert not drift_report(model, X[600:], hold(X[:600])).drifted
+
+
+def test_what_is_gone_is_named(fitted):
+    (model, reference), X = fitted, loans(600, 7)[0]
+    assert drift_report(model, X.query("region != 'south'"), reference).changes == [
+        "equal to 'south'"
+    ]
+    assert drift_report(model, X, reference.assign(debt=np.nan)).changes == ["missing"]
+
+
+@pytest.mark.parametrize("step", [250, 5])
+def test_rows_that_the_model_refuses_are_counted_and_the_others_judged(step):
+    (reference, y), (X, y_new) = loans(1000, 0), loans(500, 5)
+    encoder = make_column_transformer((OneHotEncoder(), ["region"]), remainder="passthrough")
+    model = make_pipeline(encoder, UncertaintyClassifier(LogisticRegression())).fit(reference, y)
+    is_new = X.index % step == 0
+    X.loc[is_new, "region"] = "east"
+    report = drift_report(model, X, reference)
+    assert report.refused_share == 1 / step
+    assert report.columns == ["region"] * (step == 5)
+    assert report.error == pytest.approx(1 - model.score(X[~is_new], y_new[~is_new]), abs=0.05)
+    with pytest.raises(ValueError, match="unknown categories"):
+        drift_report(model, X[is_new][:3], reference)
+
+
+def test_several_outputs_are_reported_one_at_a_time():
+    X, y = shifted(200, [0.5, 0.5], 0)
+    model = MultiOutputClassifier(UncertaintyClassifier(LogisticRegression())).fit(X, np.c_[y, y])
+    with pytest.raises(TypeError, match=r"estimators_\[0\]"):
+        drift_report(model, X, X)
+    assert not drift_report(model.estimators_[0], X, X).drifted
 
 
 def test_one_row_is_a_batch_and_a_plain_model_is_refused(fitted):

@@ -1,0 +1,82 @@
+"""The explanations of a batch that its cells cannot tell apart, and what each expects of labels.
+
+A batch may hold real rows from another part of the population, rows with a fault in some columns,
+new shares of the classes, or rows of unknown classes.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sklearn_wuq._tables._rows import take_rows
+from sklearn_wuq.inspection._column_tests import Change
+from sklearn_wuq.inspection._columns import PooledColumns, pool_columns
+from sklearn_wuq.inspection._mapping import QuantileMapping
+from sklearn_wuq.inspection._mixtures import chance_of_unknown, class_ratios
+from sklearn_wuq.inspection._predictions import Opinion, novelty_of, opinion_of
+
+# The chance of a false alarm on independent rows. It leaves room, below the 5% that the manual
+# promises, for rows that repeat or depend a little on each other.
+LEVEL = 0.01
+
+
+class Scenarios(NamedTuple):
+    """What may be true of the rows of a sample."""
+
+    #: The chances of the true classes under each explanation, the likeliest first. What a row's
+    #: chances lack of 1 is that of an unknown class.
+    beliefs: list[np.ndarray]
+    #: Further error rates that the rows may have.
+    other_errors: list[float]
+    unknown_share: float
+
+    @property
+    def has_changed(self) -> bool:
+        """Whether anything shows that the rows are not like the reference."""
+        return len(self.beliefs) > 1
+
+
+def find_scenarios(
+    model: Any,
+    columns: PooledColumns,
+    changes: dict[int, Change],
+    mapping: QuantileMapping,
+    sample: Opinion,
+    usual: Opinion,
+    rng: np.random.RandomState,
+) -> Scenarios:
+    """Explain the `sample` of the batch that `mapping` holds. `usual` is of the reference."""
+    beliefs, other_errors, weights = [sample.proba], [], np.ones(columns.n_reference)
+    is_class_shift = False
+    if (ratios := class_ratios(sample.proba, usual.proba, LEVEL)) is not None:
+        weights = usual.proba @ ratios
+        is_class_shift = _explains(weights, columns, rng)
+        beliefs.insert(not is_class_shift, sample.proba * ratios / (sample.proba @ ratios)[:, None])
+
+    novelty = novelty_of(model, mapping.apply([]))
+    if changes and not (is_class_shift and len(changes) > 1):
+        mapped = opinion_of(model, mapping.apply(list(changes)))
+        beliefs.append(mapped.proba)
+        other_errors = [mapped.error(), mapped.error() + np.mean(mapped.said != sample.said)]
+        broken = [j for j in changes if changes[j].shifts_support and j not in columns.text]
+        if broken:
+            # Undoing a fault makes rows more familiar, and doing the same to real rows stranger.
+            without_fault = novelty_of(model, rows := mapping.apply(broken))
+            if len(changes) == 1 or without_fault.mean() < novelty.mean():
+                beliefs.insert(0, opinion_of(model, rows).proba)
+                novelty = without_fault
+
+    drawn = rng.choice(len(weights), len(weights), p=weights / weights.sum())
+    known = novelty_of(model, take_rows(columns.pool, slice(columns.n_batch, None)))
+    unknown = chance_of_unknown(novelty, known if ratios is None else known[drawn], LEVEL)
+    unknown *= bool(changes)
+    if unknown.any():
+        beliefs.append(beliefs[0] * (1 - unknown[:, None]))
+    return Scenarios(beliefs, other_errors, float(unknown.mean()))
+
+
+def _explains(weights: np.ndarray, columns: PooledColumns, rng: np.random.RandomState) -> bool:
+    """Tell whether no column differs from the reference, once that is thinned to these weights."""
+    kept = columns.n_batch + np.flatnonzero(rng.rand(len(weights)) * weights.max() < weights)
+    pool = take_rows(columns.pool, np.r_[: columns.n_batch, kept])
+    return not pool_columns(pool, columns.n_batch, rng).changes(LEVEL, rng)
