@@ -135,7 +135,7 @@ def pool_columns(pool: Any, n_batch: int, rng: np.random.RandomState) -> PooledC
         return PooledColumns(pool, np.array(pool, dtype=object)[:, None], *sizes, text={0})
     schema = Schema(take_rows(pool, some_rows(sum(sizes), SCHEMA_ROWS, rng)))
     table = as_table(pool)
-    dates = {j for j in schema.temporal if column_at(table, j).dtype.kind == "M"}
+    dates = {j for j in schema.temporal.tolist() if column_at(table, j).dtype.kind == "M"}
     return PooledColumns(pool, table, *sizes, set(schema.categorical), set(schema.text), dates)
 
 
