@@ -40,7 +40,7 @@ def _refuse_bare(model: Any) -> None:
         line = "PrecomputedClassifier(columns, classes), with the scores as those columns of X"
     else:
         return
-    raise TypeError(f"This {type(model).__name__} is no scikit-learn classifier. Pass {line}.")
+    raise TypeError(f"This {type(model).__name__} is no scikit-learn estimator. Pass {line}.")
 
 
 def last_step(model: Any) -> Any:
@@ -61,6 +61,12 @@ def ignores_fit(model: Any) -> bool:
 def is_trained_elsewhere(model: Any) -> bool:
     """Tell a FunctionClassifier or a PrecomputedClassifier, of which no copy can be fitted."""
     return hasattr(type(model), "_is_trained_elsewhere")
+
+
+def gives_uncertainty(model: Any) -> bool:
+    """Tell whether a model, fitted or not, needs no wrapping."""
+    last = last_step(model)
+    return hasattr(last, "predict_distribution") and not is_trained_elsewhere(last)
 
 
 def is_precomputed(model: Any) -> bool:

@@ -18,7 +18,7 @@ from sklearn_wuq._tables._rows import count_rows, positions_in, some_rows, take_
 from sklearn_wuq.estimators._functions import assess
 from sklearn_wuq.inspection._columns import PooledColumns, pool_columns
 from sklearn_wuq.inspection._mapping import map_to_reference, measure_harm
-from sklearn_wuq.inspection._pool import check_rows, pool_rows, without_refused
+from sklearn_wuq.inspection._pool import check_rows, pool_rows, tied_columns, without_refused
 from sklearn_wuq.inspection._predictions import Opinion, opinion_of
 from sklearn_wuq.inspection._promises import Promised, find_promises
 from sklearn_wuq.inspection._scenarios import LEVEL, find_scenarios
@@ -192,11 +192,12 @@ def drift_report(model: Any, X: Any, reference: Any, *, random_state: Any = 0) -
     usual_rows = take_rows(columns.pool, slice(len(tested), None))
     usual = opinion_of(model, usual_rows)
 
-    mapping = map_to_reference(columns, changes, some_rows(len(tested), MOST_MAPPED, rng), rng)
+    rows = some_rows(len(tested), MOST_MAPPED, rng)
+    mapping = map_to_reference(columns, changes, rows, tied_columns(model, X), rng)
     harm = measure_harm(model, mapping)
     # A column that the model drops changes nothing, and one that it refuses was left out above.
-    changes = {j: changes[j] for j in [*harm, *(changes if refused else ())]}
-    sample = Opinion(*(part[tested[mapping.rows]] for part in whole))
+    changes = {j: changes[j] for j in [*harm, *(mapping.donors if refused else ())]}
+    sample = Opinion(*(part[tested[rows]] for part in whole))
     scenarios = find_scenarios(model, columns, changes, mapping, sample, usual, rng)
 
     # Differences on the sample carry over to the whole batch.

@@ -17,7 +17,7 @@ from sklearn_wuq._tables._printing import Section, first_lines, page_as_html, pa
 from sklearn_wuq._tables._rows import count_rows, some_rows, take_rows
 from sklearn_wuq._tables._values import factorize, to_text
 from sklearn_wuq.estimators._functions import assess
-from sklearn_wuq.inspection._pool import check_rows, index_of, pool_rows, swap_cells
+from sklearn_wuq.inspection._pool import check_rows, index_of, pool_rows, swap_cells, tied_columns
 from sklearn_wuq.inspection._shapley import MOST_EXACT, exact_values, sampled_values
 from sklearn_wuq.measures._uncertainty import Uncertainty
 
@@ -89,7 +89,7 @@ def explain_uncertainty(
     A column's value is the mean change in uncertainty when an ordinary row gets this row's cell,
     over all orders in which the cells could be handed over. It is exact for up to 7 columns, and
     comes from seeded random orders beyond that. In a list of texts, each word is a column, and
-    takes the place of its share of an ordinary text.
+    takes the place of its share of an ordinary text. Precomputed scores count as one column.
 
     Parameters
     ----------
@@ -142,7 +142,7 @@ def explain_uncertainty(
     # Each row starts from this seed, so that its values do not depend on the rows before it.
     seed = rng.randint(2**31 - 1)
     if is_table(X):
-        blends = _blend_cells(pool, len(ends))
+        blends = _blend_cells(pool, len(ends), tied_columns(model, X))
     else:
         texts = [to_text(text).split() or [""] for text in pool]
         columns = list(dict.fromkeys(_word(token) for text in texts[: len(ends)] for token in text))
@@ -205,12 +205,12 @@ def _evaluate(
     return map_blocks(batch, steps, values_per_row=2 * width, block_values=BATCH_VALUES)[0]
 
 
-def _blend_cells(pool: Any, n_rows: int) -> Iterator[Blend]:
+def _blend_cells(pool: Any, n_rows: int, tied: np.ndarray) -> Iterator[Blend]:
     """Yield a blend for each of the first rows of the pool. The others are the references."""
 
     def build(row: int, columns: np.ndarray, origins: np.ndarray, masks: np.ndarray) -> Any:
         origins = origins + n_rows
-        return swap_cells(pool, origins, columns, np.where(masks, row, origins[:, None]))
+        return swap_cells(pool, origins, columns, np.where(masks, row, origins[:, None]), tied)
 
     table = as_table(pool)
     if not sparse.issparse(table):

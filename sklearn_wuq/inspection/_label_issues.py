@@ -11,6 +11,7 @@ from sklearn.utils import check_random_state
 
 from sklearn_wuq._fitting._cloning import refittable_copy, seed, unfitted_copy
 from sklearn_wuq._fitting._nesting import (
+    gives_uncertainty,
     is_frozen,
     is_frozen_classifier,
     is_search,
@@ -97,7 +98,8 @@ def find_label_issues(
         A model with uncertainty, or a plain classifier, which is wrapped in
         :class:`~sklearn_wuq.UncertaintyClassifier`. None is the default model. A frozen model
         judges as it is, unless it was trained on these rows; then copies of it are fitted.
-        Of a rejector, only its model is used.
+        Of a rejector, only its model is used. Out-of-fold scores of your own go into columns of
+        `X`, which a :class:`~sklearn_wuq.PrecomputedClassifier` names.
     X : array-like, frame, sparse matrix or list of texts
         Rows.
     y : array-like of shape (n_samples,)
@@ -133,7 +135,7 @@ def find_label_issues(
     rng, estimator = check_random_state(random_state), _without_rejector(estimator)
     if is_frozen(estimator) and has_seen(estimator, X, y, random_state=rng):
         estimator = refittable_copy(estimator)
-    if not hasattr(last_step(estimator), "predict_distribution"):
+    if not gives_uncertainty(estimator):
         estimator = UncertaintyClassifier(estimator)
     model = seed(unfitted_copy(estimator), rng)
     sample = Sample.checked(model, X, y, {} if groups is None else {"groups": groups}, rng)

@@ -29,17 +29,23 @@ class QuantileMapping(NamedTuple):
     neighbours: np.ndarray
     #: For each drifted column, the clearest first, the row of the pool that gives each its cell.
     donors: dict[int, np.ndarray]
+    #: Columns that are mapped as one. At most one of them is among `donors`.
+    tied: np.ndarray
 
     def apply(self, columns: list[int]) -> Any:
         """Return the rows with these columns mapped back."""
         if not columns:
             return take_rows(self.pool, self.rows)
         donors = np.column_stack([self.donors[position] for position in columns])
-        return swap_cells(self.pool, self.rows, np.array(columns), donors)
+        return swap_cells(self.pool, self.rows, np.array(columns), donors, self.tied)
 
 
 def map_to_reference(
-    columns: PooledColumns, changes: dict[int, Change], rows: np.ndarray, rng: np.random.RandomState
+    columns: PooledColumns,
+    changes: dict[int, Change],
+    rows: np.ndarray,
+    tied: np.ndarray,
+    rng: np.random.RandomState,
 ) -> QuantileMapping:
     """Map the changed columns of these rows of the batch onto the reference's distributions."""
     n_batch, pool = columns.n_batch, columns.pool
@@ -52,11 +58,16 @@ def map_to_reference(
         if points.any():
             nearest = pairwise_distances_argmin(points[: len(rows)], points[len(rows) :])
             neighbours[rows] = candidates[nearest]
+    order = sorted(changes, key=lambda position: changes[position].log_p)
+    followers = [position for position in order if position in tied][1:]
     donors = {
-        j: (neighbours if change.event == DETACHED else columns.donors(j, neighbours, rng))[rows]
-        for j, change in sorted(changes.items(), key=lambda item: item[1].log_p)
+        j: (neighbours if changes[j].event == DETACHED else columns.donors(j, neighbours, rng))[
+            rows
+        ]
+        for j in order
+        if j not in followers
     }
-    return QuantileMapping(pool, rows, neighbours[rows], donors)
+    return QuantileMapping(pool, rows, neighbours[rows], donors, tied)
 
 
 def measure_harm(model: Any, mapping: QuantileMapping) -> dict[int, float]:

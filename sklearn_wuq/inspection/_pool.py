@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.pipeline import Pipeline
 
+from sklearn_wuq._fitting._nesting import is_precomputed, parts, score_columns
 from sklearn_wuq._tables._frames import (
     column_names,
     count_columns,
@@ -55,8 +57,24 @@ def pool_rows(X: Any, reference: Any) -> Any:
     return stack_rows([X, reference]) if is_table(X) else [*X, *reference]
 
 
-def swap_cells(pool: Any, rows: np.ndarray, columns: np.ndarray, donors: np.ndarray) -> Any:
-    """Return these rows of the pool, with `columns[j]` of the i-th taken from `donors[i, j]`."""
+def tied_columns(model: Any, X: Any) -> np.ndarray:
+    """Return the columns that make sense only together: the scores that a model reads from X."""
+    inner = list(parts(model, fitted=True))
+    if any(isinstance(part, Pipeline) for part in inner):  # Its steps may have made the scores.
+        return np.arange(0)
+    return score_columns(next(filter(is_precomputed, inner), None), X)
+
+
+def swap_cells(
+    pool: Any, rows: np.ndarray, columns: np.ndarray, donors: np.ndarray, tied: np.ndarray
+) -> Any:
+    """Return these rows of the pool, with `columns[j]` of the i-th taken from `donors[i, j]`.
+
+    The `tied` columns all follow the first of them that is among `columns`.
+    """
+    if (is_tied := np.isin(columns, tied)).any():
+        leader = donors[:, [is_tied.argmax()] * len(tied)]
+        columns, donors = np.r_[columns[~is_tied], tied], np.c_[donors[:, ~is_tied], leader]
     if not is_table(pool):
         return take_rows(pool, donors[:, 0])
     if not sparse.issparse(pool):

@@ -7,14 +7,12 @@ from scipy.special import softmax
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_wuq._fitting._blocks import BATCH_VALUES, map_blocks
-from sklearn_wuq._fitting._nesting import has_several_outputs, last_step, transform, unwrap
+from sklearn_wuq._fitting._nesting import OUTPUTS, has_several_outputs, last_step, transform, unwrap
 from sklearn_wuq._tables._rows import count_rows, positions_in
 from sklearn_wuq.estimators._functions import assess, predict_distribution
 from sklearn_wuq.measures._quantify import quantify
 from sklearn_wuq.measures._uncertainty import Uncertainty
 from sklearn_wuq.metrics._rates import chance_of_error
-
-OUTPUTS = ("predict_proba", "decision_function", "predict_distribution")
 
 
 def measured_by(measures: tuple[str, ...], model: Any, X: Any) -> tuple[Any, ...]:

@@ -10,7 +10,7 @@ from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from sklearn_wuq._fitting._contract import check_choice, check_share
-from sklearn_wuq._fitting._nesting import last_step, transform, unwrap
+from sklearn_wuq._fitting._nesting import gives_uncertainty, last_step, transform, unwrap
 from sklearn_wuq._fitting._out_of_fold import out_of_fold
 from sklearn_wuq._fitting._splitting import Sample
 from sklearn_wuq._tables._labels import find_errors, label_pair
@@ -151,7 +151,7 @@ class UncertaintyScorer:
         self, names: list[str], model: Any, X: Any, y: Any, weights: Any
     ) -> dict[str, float]:
         kinds = {MEANS.get(name, self.kind) for name in names}
-        if hasattr(last_step(model), "predict_distribution"):
+        if gives_uncertainty(model):
             preprocessing, model = unwrap(model)
             X = transform(preprocessing, X)
             result = assess(model, X, kinds)
