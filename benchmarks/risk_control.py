@@ -71,9 +71,14 @@ def trials(seed: int, n_trees: int) -> Iterator[list[float]]:
         for trial in range(N_TRIALS):
             rows = rng.integers(len(y), size=(N_CALIBRATION, 1))
             labels = y[rows[:, 0]]
-            rejector = RejectionClassifier(FrozenEstimator(model), risk=risk, random_state=trial)
+            rejector = RejectionClassifier(
+                FrozenEstimator(model), risk=risk, seen=False, random_state=trial
+            )
             theirs = (mapie_threshold(model, rows, labels, risk, test) for test in MAPIE_TESTS)
-            thresholds = [rejector.fit(rows, labels).threshold_, *theirs]
+            thresholds = [
+                rejector.fit(rows, labels, groups=np.arange(len(rows))).threshold_,
+                *theirs,
+            ]
             counts = total.searchsorted(thresholds, side="right")
             best = np.flatnonzero(risks <= risk).max()
             yield [risk, best / len(y), *(counts / len(y)), *(risks[counts] > risk)]

@@ -19,6 +19,7 @@ from sklearn_wuq.models._bayesian_logistic import BayesianLogisticRegression
 from sklearn_wuq.models._scores import FunctionClassifier, PrecomputedClassifier
 from sklearn_wuq.rejection._classifier import RejectionClassifier
 from sklearn_wuq.rejection._decision import Decision, decide
+from sklearn_wuq.rejection._monitor import PromiseMonitor
 
 __version__ = "0.2.0"
 
@@ -30,6 +31,7 @@ __all__ = [
     "Empirical",
     "FunctionClassifier",
     "PrecomputedClassifier",
+    "PromiseMonitor",
     "RejectionClassifier",
     "Uncertainty",
     "UncertaintyClassifier",

@@ -1,17 +1,33 @@
 """The rule of a rejector that 0.1.0 fitted: thresholds for all rows, and its own hash for ties."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from sklearn_wuq._fitting._nesting import transform, unwrap
 from sklearn_wuq._stored._format1_tables import fingerprints
 from sklearn_wuq._tables._rows import take_rows
+from sklearn_wuq.estimators._functions import assess
 from sklearn_wuq.measures._assessment import Assessment
 from sklearn_wuq.measures._uncertainty import Uncertainty
+from sklearn_wuq.rejection._model_access import ModelAccess
 from sklearn_wuq.rejection._targets import by_kind
 
 DECIMALS = 12
+
+
+class Format1Access(ModelAccess):
+    """Format 1 gives the likeliest class, also where a user's own model would say another."""
+
+    def assess(self, model: Any, X: Any, kinds: Collection[str]) -> Assessment:
+        preprocessing, last = unwrap(model)
+        if not hasattr(last, "assess"):
+            names = ("classes_", "predict_distribution", "predict_uncertainty")
+            last = SimpleNamespace(**{n: getattr(last, n) for n in names if hasattr(last, n)})
+        return assess(last, transform(preprocessing, X), kinds)
 
 
 @dataclass
@@ -22,8 +38,6 @@ class Format1Rule:
     kind: str
     #: Rows exactly at a threshold are answered if their fingerprint is at most this.
     tie_share: float
-    #: Format 1 gives the likeliest class, also for a user's own model.
-    keeps_labels: bool = False
 
     @property
     def kinds(self) -> set[str]:

@@ -1,25 +1,31 @@
 """From a model's answers on rows that it has not seen, to a rule."""
 
-import math
-import warnings
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from sklearn_wuq._fitting._splitting import Sample
+from sklearn_wuq._tables._frames import column_names
+from sklearn_wuq._tables._hashing import hash_rows
 from sklearn_wuq._tables._rows import positions_in
 from sklearn_wuq.measures._assessment import Assessment
-from sklearn_wuq.rejection._certificate import (
-    Certificate,
-    describe,
-    explain_failure,
-    explain_neglect,
-    summarize,
+from sklearn_wuq.rejection._advice import (
+    advise_on_coverage,
+    advise_on_failures,
+    advise_on_neglect,
 )
+from sklearn_wuq.rejection._calibration_rows import Split, independent_rows, recurs
+from sklearn_wuq.rejection._certificate import Certificate, describe
 from sklearn_wuq.rejection._certification import certify
-from sklearn_wuq.rejection._coverage import threshold_for_coverage
 from sklearn_wuq.rejection._promises import Promise, Rows
-from sklearn_wuq.rejection._rule import NoveltyGuard, Rule, Scoring
+from sklearn_wuq.rejection._repeats import (
+    advise_on_copies,
+    advise_on_readings,
+    certify_with_repeats,
+)
+from sklearn_wuq.rejection._rule import KnownRows, NoveltyGuard, Rule, Scoring
 from sklearn_wuq.rejection._segments import Segments
 
 # A few trees can disagree evenly on many ordinary rows, which then look wholly unfamiliar. If
@@ -31,102 +37,103 @@ MOST_SHORTFALL = 0.02
 class Calibration:
     """The calibration rows, as the model sees them."""
 
+    sample: Sample
+    split: Split
+    #: The held rows, their assessment, and the position of each one's segment.
     X: Any
     assessment: Assessment
+    segment: np.ndarray
+    segments: Segments | None
     classes: np.ndarray
     kind: str
-    scoring: Scoring
-    segments: Segments | None
-    #: The position of each row's segment.
-    segment: np.ndarray
 
-    def for_coverage(self, coverage: float, weights: np.ndarray) -> Rule:
-        """Return the rule that answers this share of new rows in each segment."""
-        guard = NoveltyGuard()
-        familiar = np.average(~guard.finds(self.assessment), weights=weights)
-        is_guarded = coverage < 1 and familiar >= coverage - MOST_SHORTFALL
-        scores, thresholds = self._scores(guard if is_guarded else None), []
-        for name, rows in zip(
-            self._names(), self._by_segment(np.flatnonzero(weights)), strict=True
-        ):
-            # A segment with no calibration rows gets the threshold of all rows.
-            own_scores, own_weights = (
-                (scores[rows], weights[rows]) if len(rows) else (scores, weights)
-            )
-            threshold, reached = threshold_for_coverage(own_scores, own_weights, coverage)
-            thresholds.append(threshold)
-            if abs(reached - coverage) > 0.05 + 2 * own_weights.max() / own_weights.sum():
-                where = "" if self.segments is None else f" in segment {name!r}"
-                _warn(
-                    f"Coverage will be about {reached:.0%}, not {coverage:.0%}{where}: many rows "
-                    "are identical and must get the same answer. Add features that tell them apart."
-                )
-        table = np.repeat(np.c_[thresholds], len(self.classes), axis=1)
-        return self._rule(table, guard if is_guarded else None, per_label=False)
-
-    def for_promises(
-        self,
-        promises: list[Promise],
-        confidence: float,
-        labels: list[Any],
-        y: np.ndarray,
-        order: np.ndarray,
-    ) -> tuple[Rule, Certificate]:
-        """Return the rule that keeps the promises, and its certificate.
-
-        `labels` are the model's classes and then any others. `order` lists rows that do not
-        depend on each other, at random.
-        """
-        guard, said = NoveltyGuard(), positions_in(self.classes, self.assessment.labels)
-        truth = positions_in(np.array(labels, dtype=object), y)
-        rows = Rows(self._scores(guard), said, truth, self.assessment.proba)
-        samples = [rows[part] for part in self._by_segment(order)]
-        has_segments = self.segments is not None
-        is_pooled = not has_segments and [promise.name for promise in promises] == ["risk"]
-        results = certify(samples, promises, confidence, per_label=not is_pooled)
-
-        lines, failures = [], []
-        for name, result in zip(self._names(), results, strict=True):
-            for outcome in result.outcomes:
-                lines.append(line := describe(outcome, result, name, labels))
-                if not line.certified:
-                    n_rows = len(result.rows)
-                    failures.append(
-                        explain_failure(line, outcome, n_rows, confidence, has_segments)
-                    )
-        if failures:
-            advice = _attainable_risk(samples, promises[0].target, confidence) if is_pooled else ""
-            if len(order) < len(y):
-                advice += " Rows of one group, and copies of one row, count once."
-            _warn(summarize(failures) + advice)
-        if promises[0].name == "risk" and (neglect := explain_neglect(results, labels, promises)):
-            _warn(neglect)
-        rule = self._rule(np.array([result.thresholds for result in results]), guard, not is_pooled)
-        return rule, Certificate(confidence, lines, has_segments)
-
-    def _scores(self, guard: NoveltyGuard | None) -> np.ndarray:
-        scores = self.scoring.scores(self.X, self.assessment.ranking(self.kind))
-        return scores if guard is None else np.where(guard.finds(self.assessment), np.nan, scores)
-
-    def _names(self) -> list[Any]:
+    @property
+    def names(self) -> list[Any]:
+        """The names of the segments."""
         return [None] if self.segments is None else self.segments.names
 
-    def _by_segment(self, rows: np.ndarray) -> list[np.ndarray]:
+    def score(self, guard: NoveltyGuard | None) -> tuple[Scoring, np.ndarray]:
+        """Return a way to break ties, and the scores. They are NaN where the guard rejects."""
+        scoring = Scoring(int(self.sample.rng.randint(2**31 - 1)), column_names(self.X))
+        scores = scoring.scores(self.X, self.assessment.ranking(self.kind))
+        return scoring, np.where(guard.finds(self.assessment), np.nan, scores) if guard else scores
+
+    def by_segment(self, rows: np.ndarray) -> list[np.ndarray]:
         """Return these rows for each segment, in the order given."""
-        sizes = np.bincount(self.segment[rows], minlength=len(self._names()))
+        sizes = np.bincount(self.segment[rows], minlength=len(self.names))
         return np.split(rows[self.segment[rows].argsort(kind="stable")], sizes.cumsum()[:-1])
 
-    def _rule(self, table: np.ndarray, guard: NoveltyGuard | None, per_label: bool) -> Rule:
-        return Rule(self.classes, {self.kind: table}, self.segments, self.scoring, guard, per_label)
+
+def rule_for_coverage(held: Calibration, coverage: float) -> tuple[Rule, list[str]]:
+    """Return the rule that answers this share of new rows in each segment, and any warnings."""
+    weights = held.sample.weights[held.split.held]
+    familiar = np.average(~NoveltyGuard().finds(held.assessment), weights=weights)
+    guard = NoveltyGuard() if coverage < 1 and familiar >= coverage - MOST_SHORTFALL else None
+    (scoring, scores), thresholds, advice = held.score(guard), [], []
+    for name, rows in zip(held.names, held.by_segment(np.flatnonzero(weights)), strict=True):
+        # A segment with no calibration rows gets the threshold of all rows.
+        rows = rows if len(rows) else np.flatnonzero(weights)
+        threshold, reached = _threshold_for_coverage(scores[rows], weights[rows], coverage)
+        thresholds.append(threshold)
+        where = "" if held.segments is None else f" in segment {name!r}"
+        advice += advise_on_coverage(coverage, reached, weights[rows], where)
+    table = np.repeat(np.c_[thresholds], len(held.classes), axis=1)
+    if held.split.is_distinct is not None:
+        advice += advise_on_copies(
+            coverage, scores <= table[held.segment, 0], held.sample, held.split
+        )
+    return Rule(held.classes, {held.kind: table}, held.segments, scoring, guard), advice
 
 
-def _attainable_risk(samples: list[Rows], risk: float, confidence: float) -> str:
-    for percent in range(math.floor(100 * risk) + 1, 100):
-        (result,) = certify(samples, [Promise("risk", percent / 100)], confidence, per_label=False)
-        if result.outcomes[0].is_certified:
-            return f" These rows would have certified risk={percent / 100:g}."
-    return ""
+def _threshold_for_coverage(
+    scores: np.ndarray, weights: np.ndarray, coverage: float
+) -> tuple[float, float]:
+    """Return the threshold that comes closest, and the share of these rows that it answers."""
+    distinct, position = np.unique(scores, return_inverse=True)
+    reached = np.r_[0, np.bincount(position, weights).cumsum()[~np.isnan(distinct)]]
+    thresholds = np.r_[-np.inf, distinct[~np.isnan(distinct)]]
+    # A new row is as likely to fall after the last of these rows as between any two.
+    shares = reached / (weights.sum() + weights.mean())
+    shares[-1], thresholds[-1] = reached[-1] / weights.sum(), np.inf
+    best = np.abs(shares - coverage).argmin()
+    return float(thresholds[best]), float(reached[best] / weights.sum())
 
 
-def _warn(message: str) -> None:
-    warnings.warn(message, UserWarning, stacklevel=6)
+def rule_for_promises(
+    held: Calibration, promises: list[list[Promise]], labels: list[Any], confidence: float
+) -> tuple[Rule, Certificate, list[str]]:
+    """Return the rule that keeps each segment's promises, its certificate, and any warnings.
+
+    `labels` are the model's classes and then any others.
+    """
+    sample, split, guard = held.sample, held.split, NoveltyGuard()
+    scoring, scores = held.score(guard)
+    said = positions_in(held.classes, held.assessment.labels)
+    truth = positions_in(np.array(labels, dtype=object), sample.y[split.held])
+    rows = Rows(scores, said, truth, held.assessment.proba, split.is_distinct)
+    parts = held.by_segment(independent_rows(sample, split.held))
+    per_label = held.segments is not None or [each.name for each in promises[0]] != ["risk"]
+    run = partial(certify, promises=promises, per_label=per_label)
+
+    samples, known, advice = [rows[part] for part in parts], None, []
+    if split.is_distinct is None:
+        results = run(samples, confidence=confidence)
+    else:
+        is_known = recurs(sample)[split.held]
+        masks = [is_known[part] for part in parts]
+        results, is_known_only = certify_with_repeats(run, samples, masks, confidence)
+        if is_known_only:
+            known = KnownRows(np.unique(hash_rows(sample.X, 0)), column_names(sample.X))
+        advice = advise_on_readings(run, samples, confidence, results, sample, is_known_only)
+
+    lines = [
+        describe(outcome, result, name, labels)
+        for name, result in zip(held.names, results, strict=True)
+        for outcome in result.outcomes
+    ]
+    certificate = Certificate(confidence, lines, held.segments is not None, known is not None)
+    advice += advise_on_failures(certificate, results, sample.groups is not None, per_label)
+    advice += advise_on_neglect(results, labels, promises[0])
+    table = {held.kind: np.array([result.thresholds for result in results])}
+    rule = Rule(held.classes, table, held.segments, scoring, guard, per_label, known=known)
+    return rule, certificate, advice

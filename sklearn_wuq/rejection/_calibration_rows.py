@@ -1,11 +1,15 @@
-"""Fitting a rejector's model so that rows are left over which it has never seen."""
+"""Choosing the rows that set the thresholds, so that they are like the rows to come.
 
-from dataclasses import dataclass
+Without `groups`, equal rows have two readings. As popular items they will come again, and the rows
+to come are like a plain random sample of all rows. As accidental copies they will not, and the
+rows to come are like the distinct rows that the model has not seen. Both samples are drawn here.
+"""
+
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from sklearn.frozen import FrozenEstimator
-from sklearn.utils import check_array
 
 from sklearn_wuq._fitting._nesting import is_frozen, last_step
 from sklearn_wuq._fitting._splitting import Sample
@@ -19,75 +23,137 @@ AUDIT_SHARE, AUDIT_ROWS = 0.25, 2000
 # Fewer groups than this are kinds of rows, such as sexes or sites, and no sample of groups. With
 # two, a model would be fitted on one of them; ten could at best certify an error rate of 20%.
 FEWEST_GROUPS, FEWEST_GROUPS_TO_PROMISE = 3, 10
+# Where more than this share of the rows recur, keeping popular items from the model would cost
+# several times the coverage that new rows could add.
+NEARLY_ALL = 0.9
 
 
 @dataclass
-class TrainingColumns:
-    """In a precomputed kernel or distances, the columns of the model's training rows."""
+class Split:
+    """Positions in a sample: the rows that fit the model, and those that calibrate it."""
 
-    positions: np.ndarray
-    n_columns: int
-
-    def take(self, X: Any) -> Any:
-        """Return those columns, out of one for each row that the rejector was given."""
-        X = check_array(X, accept_sparse="csr", ensure_all_finite=False)
-        if X.shape[1] != self.n_columns:
-            raise ValueError(
-                f"X has {X.shape[1]} features, but RejectionClassifier is expecting "
-                f"{self.n_columns} features as input: one for each row that was given to fit."
-            )
-        return X[:, self.positions]
+    fitted: np.ndarray
+    held: np.ndarray
+    #: Which held rows stand for a distinct row that is not among the fitted ones, each with the
+    #: same chance. None if no row is repeated, or if the user's groups say which belong together.
+    is_distinct: np.ndarray | None = None
 
 
-def fit_and_hold_out(
-    model: Any, sample: Sample, share: float, seen: bool | str, shuffle: bool, to_promise: bool
-) -> tuple[np.ndarray | None, np.ndarray]:
-    """Fit `model` in place. Return the rows that it was given, if any, and the calibration rows."""
-    if to_promise or not needs_no_rows(model):
-        _check_groups(sample, FEWEST_GROUPS_TO_PROMISE if to_promise else FEWEST_GROUPS)
+def split_rows(model: Any, sample: Sample, share: float, shuffle: bool, to_promise: bool) -> Split:
+    """Divide the rows between an unfitted model, or a frozen one's audit, and the thresholds."""
+    if needs_no_rows(model):
+        return hold_all(sample, to_promise)
+    _check_groups(sample, FEWEST_GROUPS_TO_PROMISE if to_promise else FEWEST_GROUPS)
+    if is_prefitted(model):
+        share = 1 - min(AUDIT_SHARE, AUDIT_ROWS / len(sample.y))
+    units = replace(sample, groups=np.arange(len(sample.y))) if sample.groups is None else sample
+    fitted, held = units.hold_out(share, shuffle=shuffle, stratify=not to_promise)
+    if not sample.weights[held].any():
+        raise ValueError(
+            "sample_weight is zero for every calibration row. Drop the rows of weight zero."
+        )
+    if not _has_repeats(sample):
+        return Split(fitted, held)
+
+    kinds, is_distinct = sample.repeats, _representatives(sample, shuffle)[held]
+    is_copy = np.isin(kinds[fitted], kinds[held[is_distinct]])
+    can_spare = is_prefitted(model) or recurs(sample).mean() <= NEARLY_ALL
+    if to_promise and can_spare and not is_copy.all():
+        return Split(fitted[~is_copy], held, is_distinct)
+    # The rows that escaped the model by chance are mostly those with few copies. That is good
+    # enough for a warning about coverage, and not for a promise.
+    is_unseen = ~np.isin(kinds[held], kinds[fitted])
+    return Split(fitted, held, is_distinct & is_unseen & (not (to_promise and is_copy.any())))
+
+
+def hold_all(sample: Sample, to_promise: bool) -> Split:
+    """Return the split in which every row calibrates."""
+    rows = np.arange(len(sample.y))
+    if not to_promise:
+        return Split(rows[:0], rows)
+    _check_groups(sample, FEWEST_GROUPS_TO_PROMISE)
+    return Split(rows[:0], rows, _representatives(sample, True) if _has_repeats(sample) else None)
+
+
+def _has_repeats(sample: Sample) -> bool:
+    """Tell whether some rows are equal, and the user has not said what that means."""
+    return sample.groups is None and sample.repeats.max() + 1 < len(sample.y)
+
+
+def recurs(sample: Sample) -> np.ndarray:
+    """Tell which rows are equal to another."""
+    return np.asarray(np.bincount(sample.repeats)[sample.repeats] > 1)
+
+
+def _representatives(sample: Sample, shuffle: bool) -> np.ndarray:
+    """Mark one of each set of equal rows: a random one, or the first."""
+    order = sample.rng.permutation(len(sample.y)) if shuffle else np.arange(len(sample.y))
+    is_chosen = np.zeros(len(order), dtype=bool)
+    is_chosen[order[np.unique(sample.repeats[order], return_index=True)[1]]] = True
+    return is_chosen
+
+
+def independent_rows(sample: Sample, rows: np.ndarray) -> np.ndarray:
+    """Return positions within `rows` in random order: all, or one random row of each group."""
+    order = sample.rng.permutation(len(rows))
+    groups = rows if sample.groups is None else sample.groups[rows]
+    firsts = np.unique(groups[order], return_index=True)[1]
+    # Large groups tend to come first in `order`, so their rows are shuffled again.
+    return np.asarray(sample.rng.permutation(order[firsts]))
+
+
+def check_label_probability(label_probability: Any, n_rows: int) -> np.ndarray:
+    """Return each row's chance of having been chosen for labelling."""
+    chances = np.asarray(label_probability)
+    is_valid = chances.dtype.kind in "iuf" and ((chances > 0) & (chances <= 1)).all()
+    if not is_valid or chances.shape not in ((), (n_rows,)):
+        raise ValueError(
+            f"label_probability must be a number above 0 and at most 1, or one for each of the "
+            f"{n_rows} labelled rows: the chance with which the row was chosen for labelling. "
+            "Give 1 for a plain random sample."
+        )
+    return np.broadcast_to(chances.astype(np.float64), n_rows)
+
+
+def thin(chances: np.ndarray, segment: np.ndarray, rng: np.random.RandomState) -> np.ndarray:
+    """Return rows that are a plain random sample of each segment, by evening out their chances."""
+    least = np.ones(segment.max() + 1)
+    np.minimum.at(least, segment, chances)
+    return np.flatnonzero(rng.uniform(size=len(chances)) * chances < least[segment])
+
+
+def fit_model(model: Any, sample: Sample, split: Split, seen: bool | str) -> bool:
+    """Fit `model` in place, and tell whether the held rows are known to be new to it."""
     wrapper = last_step(model)
     is_open_wrapper = isinstance(wrapper, UncertaintyClassifier) and not is_frozen(model)
     if is_prefitted(model) and is_open_wrapper:
         # The question is settled here, once. If the answer is yes, the rows are refused.
         seen = wrapper.seen if isinstance(seen, str) else seen
         wrapper.set_params(seen=False)
-
-    fitted_on, held = None, np.arange(len(sample.y))
     if needs_no_rows(model):
         model.fit(None, None)
     else:
-        if is_prefitted(model):
-            share = 1 - min(AUDIT_SHARE, AUDIT_ROWS / len(sample.y))
-        fitted_on, held = sample.hold_out(share, shuffle=shuffle, stratify=not to_promise)
-        if not sample.weights[held].any():
-            raise ValueError(
-                "sample_weight is zero for every calibration row. Drop the rows of weight zero."
-            )
-        sample.fit(model, fitted_on)
+        sample.fit(model, split.fitted)
     if not is_prefitted(model):
-        return fitted_on, held
+        return True
+    if model is wrapper and is_open_wrapper and isinstance(model.estimator, FrozenEstimator):
+        return check_unseen(model.estimator_, sample.X, sample.y, seen, sample.rng)
+    X = sample.take(split.held) if len(split.fitted) else sample.X
+    return check_unseen(model, X, sample.y[split.held], seen, sample.rng)
 
-    if isinstance(seen, str):
-        if model is wrapper and is_open_wrapper and isinstance(model.estimator, FrozenEstimator):
-            seen = has_seen(model.estimator_, sample.X, sample.y, sample.rng)
-        else:
-            X = sample.X if fitted_on is None else sample.take(held)
-            seen = has_seen(model, X, sample.y[held], sample.rng)
-    if seen:
+
+def check_unseen(
+    model: Any, X: Any, y: np.ndarray, seen: bool | str, rng: np.random.RandomState
+) -> bool:
+    """Refuse rows that a model has seen. Return False if there is merely no sign that it has."""
+    found = has_seen(model, X, y, rng) if isinstance(seen, str) else seen
+    if found:
         raise ValueError(
-            "These include rows that the frozen model was trained on or audited on, where it looks "
-            "better than it is, so they cannot set a threshold. Give held-out rows only, or pass "
-            "the model unfrozen. If this is a false alarm, set seen=False."
+            "These include rows that the model was trained on or audited on, where it looks "
+            "better than it is, so they cannot set a threshold. Give held-out rows only, or fit "
+            "with the model unfrozen. If this is a false alarm, set seen=False."
         )
-    return fitted_on, held
-
-
-def independent_rows(sample: Sample, rows: np.ndarray) -> np.ndarray:
-    """Return one random row of each cluster, in random order, as positions within `rows`."""
-    order = sample.rng.permutation(len(rows))
-    firsts = np.unique(sample.clusters[rows[order]], return_index=True)[1]
-    # Large clusters tend to come first in `order`, so their rows are shuffled again.
-    return np.asarray(sample.rng.permutation(order[firsts]))
+    return found is not None
 
 
 def _check_groups(sample: Sample, fewest: int) -> None:

@@ -6,6 +6,7 @@ which it takes part, or to decide how much of the error budget reaches that test
 
 import math
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -44,6 +45,7 @@ class Segment:
     """One segment's rows in random order, and what has been certified on them so far."""
 
     rows: Rows
+    risk: Promise | None
     n_planning: int
     #: The share of the other rows that is kept for the risk.
     risk_share: float
@@ -57,6 +59,11 @@ class Segment:
     def risk_start(self) -> int:
         """The position of the first row that tests the risk."""
         return len(self.rows) - round(self.risk_share * (len(self.rows) - self.n_planning))
+
+    @property
+    def n_answered(self) -> int:
+        """The number of rows that are within the thresholds."""
+        return int(self.rows.answered(self.thresholds).sum())
 
     def lower(self, thresholds: np.ndarray) -> None:
         """Lower each label's threshold to the nearest allowed one that is within these."""
@@ -75,52 +82,56 @@ class Segment:
 
 
 def certify(
-    samples: list[Rows], promises: list[Promise], confidence: float, *, per_label: bool = True
+    samples: list[Rows], promises: list[list[Promise]], confidence: float, *, per_label: bool = True
 ) -> list[Segment]:
     """Return the certified thresholds of each segment, given its rows in random order.
 
-    Without `per_label`, a risk is kept by one threshold for all labels.
+    The segments' promises may differ in the target of the risk alone. Without `per_label`, a risk
+    is kept by one threshold for all labels.
     """
     budget = 1 - confidence
-    per_class = [promise for promise in promises if promise.name != "risk"]
-    risk = next((promise for promise in promises if promise.name == "risk"), None)
     # A segment so small that it could pass no test takes none of the budget.
-    fewest = min(fewest_rows(promise.rate, budget) for promise in promises)
-    n_large = max(sum(len(rows) >= fewest for rows in samples), 1)
-    segments = [_divide(rows, per_class, risk, budget / n_large) for rows in samples]
-    large = [segment for segment in segments if len(segment.rows) >= fewest]
-    small = [segment for segment in segments if len(segment.rows) < fewest]
+    is_large = [
+        rows.n_distinct >= min(fewest_rows(promise.rate, budget) for promise in own)
+        for rows, own in zip(samples, promises, strict=True)
+    ]
+    level = budget / max(sum(is_large), 1)
+    segments = [_divide(rows, own, level) for rows, own in zip(samples, promises, strict=True)]
+    large = list(compress(segments, is_large))
+    small = list(compress(segments, np.logical_not(is_large)))
 
+    per_class = [promise for promise in promises[0] if promise.name != "risk"]
     for group in filter(None, (large, small)):
         risk_share = float(np.mean([segment.risk_share for segment in group]))
         # The small ones fail at any level. They are tested only to say what they lack.
-        spent = budget if group is large else budget * len(small) / (len(large) + len(small))
+        spent = budget if group is large else budget * len(small) / len(segments)
         if per_class:
             _certify_classes(group, per_class, spent * (1 - risk_share))
-        if risk is not None:
-            _certify_risk(group, risk, spent * risk_share, per_label)
+        if risk_share:
+            _certify_risk(group, spent * risk_share, per_label)
     return segments
 
 
-def _divide(rows: Rows, per_class: list[Promise], risk: Promise | None, budget: float) -> Segment:
+def _divide(rows: Rows, promises: list[Promise], budget: float) -> Segment:
     """Set some rows aside for planning, and let them divide the others between the two stages."""
-    promises = [*per_class, *([risk] if risk else [])]
+    per_class = [promise for promise in promises if promise.name != "risk"]
+    risk = next((promise for promise in promises if promise.name == "risk"), None)
     wanted = PLANNING_PER_ROOT * math.sqrt(len(rows))
     if per_class:
         wanted = max(wanted, PLANNING_PER_CLASS * len(rows))
     if rows.n_labels == 2 and all(promise.name == "recall" for promise in promises):
         wanted = 0  # Each recall then binds one label, and leaves nothing to plan.
-    spare = len(rows) - max(fewest_rows(promise.rate, budget) for promise in promises)
+    spare = rows.n_distinct - max(fewest_rows(promise.rate, budget) for promise in promises)
     planning = rows[: int(max(min(wanted, spare / 4), 0))]
     share = float(risk is not None)
     if risk is not None and per_class:
-        shares, n_left = np.array(RISK_SHARES), len(rows) - len(planning)
+        shares, n_left = np.array(RISK_SHARES), rows[len(planning) :].n_distinct
         answered = expect_answered(risk, planning, shares * n_left, shares * budget)
         for promise in per_class:
             levels = (1 - shares) * budget / len(per_class)
             answered &= expect_answered(promise, planning, (1 - shares) * n_left, levels)
         share = RISK_SHARES[answered.sum(axis=1).argmax()]
-    return Segment(rows, len(planning), share, np.full(rows.n_labels, np.inf))
+    return Segment(rows, risk, len(planning), share, np.full(rows.n_labels, np.inf))
 
 
 def _certify_classes(segments: list[Segment], promises: list[Promise], budget: float) -> None:
@@ -141,16 +152,17 @@ def _certify_classes(segments: list[Segment], promises: list[Promise], budget: f
         segment.lower(np.where(binds, path.thresholds(passed), np.inf))
 
 
-def _certify_risk(segments: list[Segment], risk: Promise, budget: float, per_label: bool) -> None:
+def _certify_risk(segments: list[Segment], budget: float, per_label: bool) -> None:
     """Test the risk of rules within the thresholds found so far, on rows not used so far."""
     level, paths = budget / len(segments), []
-    for segment in segments:
+    risks = [segment.risk for segment in segments if segment.risk is not None]
+    for segment, risk in zip(segments, risks, strict=True):
         rows, start = segment.restricted(), segment.risk_start
         scales = scale_labels(risk, segment.rows[:start]) if per_label else np.ones(rows.n_labels)
         paths.append(lay_out(risk, rows[:start], rows[start:], scales, level))
 
     results = share_budget([path.tests for path in paths], budget)
-    for segment, path, passed in zip(segments, paths, results, strict=True):
+    for segment, risk, path, passed in zip(segments, risks, paths, results, strict=True):
         rows = segment.rows[segment.risk_start :]
         segment.outcomes.insert(0, Outcome(risk, rows, path, level, bool(passed.any())))
         segment.lower(path.thresholds(passed))

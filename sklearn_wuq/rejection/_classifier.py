@@ -1,16 +1,20 @@
 """A classifier that abstains."""
 
+import warnings
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin
+from sklearn.pipeline import make_pipeline
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.metadata_routing import MetadataRouter
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_wuq._fitting._contract import (
     all_or_nothing,
+    check_groups,
     check_labels,
     check_share,
     copy_input_description,
@@ -19,32 +23,38 @@ from sklearn_wuq._fitting._contract import (
 from sklearn_wuq._fitting._nesting import last_step
 from sklearn_wuq._fitting._routing import check_params, router_to
 from sklearn_wuq._fitting._splitting import Sample
-from sklearn_wuq._tables._frames import column_names
 from sklearn_wuq._tables._labels import find_errors
-from sklearn_wuq._tables._rows import check_weights
+from sklearn_wuq._tables._rows import check_weights, count_rows, take_rows
 from sklearn_wuq.distributions import Distribution
 from sklearn_wuq.estimators._checks import check_not_empty, check_seen
-from sklearn_wuq.estimators._functions import (
-    assess,
-    assess_with_labels,
-    predict_distribution,
-    predict_uncertainty,
-)
-from sklearn_wuq.estimators._wrapping import ready_to_fit, with_uncertainty
-from sklearn_wuq.measures._assessment import Assessment
+from sklearn_wuq.estimators._functions import assess, predict_distribution, predict_uncertainty
+from sklearn_wuq.estimators._wrapping import measure_of, ready_to_fit, with_uncertainty
+from sklearn_wuq.measures._assessment import Assessment, label_costs
 from sklearn_wuq.measures._quantify import MeasureLike
 from sklearn_wuq.measures._uncertainty import KINDS, Uncertainty, check_kind
-from sklearn_wuq.rejection._calibration import Calibration
+from sklearn_wuq.rejection._calibration import Calibration, rule_for_coverage, rule_for_promises
 from sklearn_wuq.rejection._calibration_rows import (
-    TrainingColumns,
-    fit_and_hold_out,
-    independent_rows,
+    Split,
+    check_label_probability,
+    check_unseen,
+    fit_model,
+    hold_all,
+    split_rows,
+    thin,
 )
 from sklearn_wuq.rejection._certificate import Certificate
-from sklearn_wuq.rejection._decision import Decision, choose_reject_label, mark_rejected
-from sklearn_wuq.rejection._rule import Rule, Scoring
-from sklearn_wuq.rejection._segments import Segments
-from sklearn_wuq.rejection._targets import by_kind, check_targets, read_promises
+from sklearn_wuq.rejection._decision import (
+    Decision,
+    choose_reject_label,
+    find_reasons,
+    mark_rejected,
+)
+from sklearn_wuq.rejection._hidden_columns import ColumnHider, hide_unknown_columns
+from sklearn_wuq.rejection._model_access import ModelAccess, TrainingColumns
+from sklearn_wuq.rejection._rule import Rule
+from sklearn_wuq.rejection._segments import Segments, read_segments, segment_keys
+from sklearn_wuq.rejection._stakes import find_stakes, read_stake, stake_keys
+from sklearn_wuq.rejection._targets import by_kind, check_targets, list_labels, read_promises
 
 DEFAULT_COVERAGE = 0.9
 
@@ -73,8 +83,9 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         abstaining, where an error costs 1 (Chow's rule).
     coverage : float, default=None
         The share of new rows to answer.
-    risk : float, default=None
-        Of the answered rows, at most this share are wrong.
+    risk : float or dict, default=None
+        Of the answered rows, at most this share are wrong. With `by`, a dict gives each segment
+        its own.
     precision : float or dict, default=None
         Of the rows answered with a label, at least this share are right. A number applies to
         every class, and a dict to the labels that it names.
@@ -84,6 +95,11 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     by : str, int, list of them, or callable, default=None
         Columns of X by name or position, or a function of X that gives each row's segment. Every
         target then holds within each segment, and rows of a new segment are rejected.
+    stakes : str, int or dict, default=None
+        A column of X, or a dict from true label to column, that multiplies the cost of an error
+        on those labels. The label is then the cheapest for its row, and total uncertainty is its
+        expected cost. A frozen model that was trained without the columns named here or in `by`
+        is not given them.
     confidence : float, default=0.9
         The probability that all promises hold together.
     calibration_size : float, default=0.3
@@ -106,7 +122,8 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     Attributes
     ----------
     estimator_ : classifier
-        The model with uncertainty. Its own `predict` never abstains.
+        The model with uncertainty. Its own `predict` never abstains. If columns are kept from it,
+        this is a pipeline that ends in it.
     threshold_ : float or dict
         The threshold in use; minus infinity where nothing is answered. With `precision` or
         `recall` it is a dict by predicted label. With `by` it is a dict by segment: of numbers
@@ -126,6 +143,7 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     See Also
     --------
     decide : The decisions of a rejector inside a pipeline or search.
+    PromiseMonitor : Watch the promises after deployment.
     sklearn_wuq.metrics.rejection_report : Coverage and error by class and segment.
 
     References
@@ -154,10 +172,11 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         kind: str = "total",
         threshold: float | Mapping[str, float] | None = None,
         coverage: float | None = None,
-        risk: float | None = None,
+        risk: float | Mapping[Any, float] | None = None,
         precision: float | Mapping[Any, float] | None = None,
         recall: float | Mapping[Any, float] | None = None,
         by: Any = None,
+        stakes: Any = None,
         confidence: float = 0.9,
         calibration_size: float = 0.3,
         shuffle: bool = True,
@@ -174,6 +193,7 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         self.precision = precision
         self.recall = recall
         self.by = by
+        self.stakes = stakes
         self.confidence = confidence
         self.calibration_size = calibration_size
         self.shuffle = shuffle
@@ -194,8 +214,9 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
             The labels.
         **params : dict
             Passed to the model's `fit`. `groups` also keeps a group's rows on one side of the
-            split, and promises are then certified on one random row per group. `sample_weight`
-            also weights `coverage`; with a promise it is refused.
+            split, and promises are then certified on one random row per group. Without it, they
+            hold whether equal rows are popular items or accidental copies. `sample_weight` also
+            weights `coverage`; with a promise it is refused.
 
         Returns
         -------
@@ -206,79 +227,153 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         check_params(self, params)
         model = ready_to_fit(self.estimator, self.measure, self.random_state, self.seen)
         sample = Sample.checked(model, X, y, params, check_random_state(self.random_state))
-        check_not_empty(sample.y)
-        segments, segment = None, np.zeros(len(sample.y), dtype=int)
-        if self.by is not None:
-            segments, segment = Segments.found_in(X, self.by)
+        self._check_sample(sample)
+        segments, segment = read_segments(X, self.by)
+        hider = hide_unknown_columns(model, X, segment_keys(self.by) + stake_keys(self.stakes))
+        for_model = sample if hider is None else replace(sample, X=hider.transform(X))
 
-        self._columns: TrainingColumns | None = None
-        self.certificate_: Certificate | None = None
-        if self.threshold is None:
-            self._calibrate(model, sample, segments, segment)
-        else:
-            self._adopt(sample.fit(model))
-            given = dict(self.threshold) if isinstance(self.threshold, Mapping) else self.threshold
-            shape = segment.max() + 1, len(self.classes_)
-            limits = {
-                kind: np.full(shape, float(t)) for kind, t in by_kind(given, self.kind).items()
-            }
-            self._rule: Rule = Rule(self.classes_, limits, segments, given=given)
+        if self.threshold is not None:
+            self._adopt(for_model.fit(model), X, hider)
+            self._rule: Rule = self._given_rule(segments)
+            self.certificate_: Certificate | None = None
+            return self
+        split = split_rows(model, sample, self.calibration_size, self.shuffle, self._has_promise())
+        is_known_unseen = fit_model(model, for_model, split, self.seen)
+        self._adopt(model, X, hider)
+        if sample.is_pairwise and len(split.fitted):
+            self.n_features_in_ = len(sample.y)
+            self._access.columns = TrainingColumns(split.fitted, len(sample.y))
+        labels = list_labels(self.classes_, sample.y)
+        self._calibrate(sample, split, segments, segment, labels, is_known_unseen)
         return self
+
+    @all_or_nothing
+    def recertify(self, X: Any, y: Any, *, label_probability: Any, groups: Any = None) -> Self:
+        """Set new thresholds from recent labelled rows, and keep the model and its audit.
+
+        The rows need not be a plain random sample: all rejected rows and a few spot checks of the
+        others will do. Every row that arrived must have had some chance of a label.
+
+        Parameters
+        ----------
+        X : array-like, frame, sparse matrix or list of texts
+            The labelled rows, which the model must not have been fitted on.
+        y : array-like of shape (n_samples,)
+            Their true labels.
+        label_probability : float or array-like of shape (n_samples,)
+            The chance with which each of these rows was chosen for labelling, such as 1 for a
+            rejected row and 0.1 for a spot check. Give 1 for a plain random sample.
+        groups : array-like of shape (n_samples,), default=None
+            Rows that depend on each other, as in :meth:`fit`.
+
+        Returns
+        -------
+        self : RejectionClassifier
+            The same estimator, with a new `threshold_` and `certificate_`.
+
+        See Also
+        --------
+        PromiseMonitor : Find out when a promise needs renewing.
+        """
+        check_is_fitted(self)
+        self._check_options()
+        if self.threshold is not None:
+            raise ValueError(
+                "A threshold of your own has nothing to certify. Set a coverage or a promise, "
+                "as in set_params(threshold=None, risk=0.05)."
+            )
+        y, rng = check_labels(X, y), self._calibration_rng(self.random_state)
+        check_not_empty(y)
+        chances, groups = (
+            check_label_probability(label_probability, len(y)),
+            check_groups(groups, y),
+        )
+        segments, segment = read_segments(X, self.by)
+        labels, weights = list_labels(self.classes_, y), 1 / chances
+        if self._has_promise() and len(rows := thin(chances, segment, rng)) < len(y):
+            X, y, weights, segment = take_rows(X, rows), y[rows], weights[rows], segment[rows]
+            groups = None if groups is None else groups[rows]
+
+        sample = Sample(X, y, weights, groups, rng)
+        split = hold_all(sample, self._has_promise())
+        is_known_unseen = check_unseen(self.estimator_, self._access.take(X), y, self.seen, rng)
+        self._calibrate(sample, split, segments, segment, labels, is_known_unseen)
+        return self
+
+    def _has_promise(self) -> bool:
+        return any(target is not None for target in (self.risk, self.precision, self.recall))
 
     def _check_options(self) -> None:
         check_kind(self.kind)
         check_targets(self.threshold, self.coverage, self.risk, self.precision, self.recall)
+        if hasattr(self.risk, "items") and self.by is None:
+            raise ValueError("A dict gives a risk for each segment, so it needs by=<their column>.")
         check_share(self.confidence, "confidence")
         check_share(self.calibration_size, "calibration_size")
         check_seen(self.seen)
         if not isinstance(self.shuffle, bool | np.bool_):
             raise ValueError(f"shuffle must be True or False, got {self.shuffle!r}.")
 
-    def _adopt(self, model: Any) -> None:
-        self.estimator_, self.classes_ = model, np.asarray(last_step(model).classes_)
-        self.reject_label_ = choose_reject_label(self.reject_label, self.classes_)
-        copy_input_description(self, model)
-
-    def _calibrate(
-        self, model: Any, sample: Sample, segments: Segments | None, segment: np.ndarray
-    ) -> None:
-        targets = self.risk, self.precision, self.recall
-        to_promise = any(target is not None for target in targets)
-        if to_promise and (sample.weights != sample.weights[:1]).any():
+    def _check_sample(self, sample: Sample) -> None:
+        check_not_empty(sample.y)
+        for key in stake_keys(self.stakes):
+            read_stake(sample.X, key)
+        if self._has_promise() and (sample.weights != sample.weights[0]).any():
             raise ValueError(
                 "Promises are certified on unweighted rows, so sample_weight cannot be used with "
-                "them. Fit a weighted model and pass it in a FrozenEstimator, or use coverage."
+                "them. Fit a weighted model and pass it in a FrozenEstimator, or use coverage. For "
+                "rows that were labelled with unequal chances, see recertify."
             )
-        fitted_on, rows = fit_and_hold_out(
-            model, sample, self.calibration_size, self.seen, self.shuffle, to_promise
-        )
-        self._adopt(model)
-        if self.random_state is None:
-            # The remaining choices only add noise, which must not make a frozen model's rule vary.
-            sample.rng = np.random.RandomState(0)
-        if sample.is_pairwise and fitted_on is not None:
-            self._columns = TrainingColumns(fitted_on, len(sample.y))
-            self.n_features_in_ = len(sample.y)
 
-        labels, present = self.classes_.tolist(), np.unique(sample.y).tolist()
-        if set(present).isdisjoint(labels):
-            raise ValueError(f"No label in y is among the model's classes, {labels}.")
-        labels += sorted(set(present) - set(labels))
-        promises = read_promises(*targets, labels, len(self.classes_))
-
-        X = sample.X if fitted_on is None else sample.take(rows)
-        assessment = assess(model, self._model_input(X), {self.kind, "total", "aleatoric"})
-        scoring = Scoring(int(sample.rng.randint(2**31 - 1)), column_names(X))
-        calibration = Calibration(
-            X, assessment, self.classes_, self.kind, scoring, segments, segment[rows]
-        )
-        if to_promise:
-            self._rule, self.certificate_ = calibration.for_promises(
-                promises, self.confidence, labels, sample.y[rows], independent_rows(sample, rows)
-            )
+    def _adopt(self, model: Any, X: Any, hider: ColumnHider | None) -> None:
+        """Make a fitted model ours."""
+        self.estimator_ = model if hider is None else make_pipeline(hider, model)
+        self.classes_, measure = np.asarray(last_step(model).classes_), measure_of(model)
+        self.reject_label_ = choose_reject_label(self.reject_label, self.classes_)
+        copy_input_description(self, self.estimator_)
+        if self.stakes is None:
+            self._access = ModelAccess(may_dispute=label_costs(measure, self.classes_) is None)
         else:
-            coverage = DEFAULT_COVERAGE if self.coverage is None else self.coverage
-            self._rule = calibration.for_coverage(coverage, sample.weights[rows])
+            self._access = ModelAccess(stakes=find_stakes(self.stakes, X, self.classes_, measure))
+
+    def _given_rule(self, segments: Segments | None) -> Rule:
+        given = dict(self.threshold) if isinstance(self.threshold, Mapping) else self.threshold
+        shape = 1 if segments is None else len(segments.names), len(self.classes_)
+        limits = {kind: np.full(shape, float(t)) for kind, t in by_kind(given, self.kind).items()}
+        return Rule(self.classes_, limits, segments, given=given)
+
+    def _calibrate(
+        self,
+        sample: Sample,
+        split: Split,
+        segments: Segments | None,
+        segment: np.ndarray,
+        labels: list[Any],
+        is_known_unseen: bool,
+    ) -> None:
+        """Set the rule and the certificate from the held rows."""
+        sample.rng = self._calibration_rng(sample.rng)
+        X = sample.take(split.held) if len(split.held) < len(sample.y) else sample.X
+        found = self._access.assess(self.estimator_, X, {self.kind, "total", "aleatoric"})
+        held = Calibration(
+            sample, split, X, found, segment[split.held], segments, self.classes_, self.kind
+        )
+        self.certificate_ = None
+        if self._has_promise():
+            targets = self.risk, self.precision, self.recall
+            promises = read_promises(*targets, labels, len(self.classes_), held.names)
+            self._rule, certificate, advice = rule_for_promises(
+                held, promises, labels, self.confidence
+            )
+            self.certificate_ = replace(certificate, assumes_unseen=not is_known_unseen)
+        else:
+            self._rule, advice = rule_for_coverage(held, self.coverage or DEFAULT_COVERAGE)
+        for message in advice:
+            warnings.warn(message, UserWarning, stacklevel=4)
+
+    def _calibration_rng(self, seed: Any) -> np.random.RandomState:
+        # These choices only add noise, which must not make a frozen model's rule vary.
+        return check_random_state(0 if self.random_state is None else seed)
 
     @property
     def threshold_(self) -> Any:
@@ -291,7 +386,8 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
 
         The reason is the kind whose threshold was crossed. If that is the total, or both of
         the others, it is the larger of aleatoric and epistemic uncertainty. A wholly unfamiliar
-        row, or one of a new segment, is "epistemic".
+        row, or one of a new segment, is "epistemic". Any other row that is rejected for its total
+        is "disputed" if another label is likelier than the model's own.
 
         Parameters
         ----------
@@ -304,14 +400,11 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
             The label, acceptance, reason and uncertainty of each row.
         """
         assessment = self.assess(X)
-        crossed, uncertainty = self._rule.crossed(X, assessment), assessment.uncertainty
-        accepted = crossed.sum(axis=0) == 0
-        _, aleatoric, epistemic = crossed
-        larger = uncertainty.epistemic > uncertainty.aleatoric
-        is_epistemic = np.where(aleatoric == epistemic, larger, epistemic)
-        reason = np.array(["", "aleatoric", "epistemic"])[~accepted * (1 + is_epistemic)]
+        crossed = self._rule.crossed(X, assessment)
+        accepted = np.asarray(~crossed.any(axis=0))
+        reason = find_reasons(crossed, assessment, self.classes_, self._access.may_dispute)
         label = mark_rejected(assessment.labels, accepted, self.reject_label_)
-        return Decision(label, accepted, reason, uncertainty)
+        return Decision(label, accepted, reason, assessment.uncertainty)
 
     def assess(self, X: Any, kinds: Collection[str] = KINDS) -> Assessment:
         """Return the model's labels before any rejection, its probabilities and its uncertainty.
@@ -329,9 +422,8 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         Assessment
             A named tuple with `labels`, `proba`, `uncertainty` and `doubt`.
         """
-        X = self._model_input(X)
-        kinds = {*kinds, *self._rule.kinds}
-        return assess_with_labels(self.estimator_, X, kinds, self._rule.keeps_labels)
+        check_is_fitted(self)
+        return self._access.assess(self.estimator_, X, {*kinds, *self._rule.kinds})
 
     def accept(self, X: Any, assessment: Assessment | None = None) -> np.ndarray:
         """Tell which rows are answered.
@@ -396,18 +488,26 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         return self.estimator_.predict_proba(X) if has_own else assess(self.estimator_, X).proba
 
     def predict_uncertainty(self, X: Any) -> Uncertainty:
-        """Return the model's uncertainty."""
-        X = self._model_input(X)
-        return predict_uncertainty(self.estimator_, X)
+        """Return the model's uncertainty; with `stakes`, under each row's own costs."""
+        check_is_fitted(self)
+        if self._access.stakes is not None:
+            return self.assess(X).uncertainty
+        return predict_uncertainty(self.estimator_, self._access.take(X))
 
     def predict_distribution(self, X: Any) -> Distribution:
         """Return the model's second-order distribution."""
         X = self._model_input(X)
         return predict_distribution(self.estimator_, X)
 
+    def read_stakes(self, X: Any) -> np.ndarray:
+        """Return what multiplies the cost of an error, for each row and true class."""
+        check_is_fitted(self)
+        stakes = self._access.stakes
+        return np.ones((count_rows(X), len(self.classes_))) if stakes is None else stakes.read(X)
+
     def _model_input(self, X: Any) -> Any:
         check_is_fitted(self)
-        return X if self._columns is None else self._columns.take(X)
+        return self._access.take(X)
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Return how fit parameters reach the model."""

@@ -1,12 +1,17 @@
 """A rejector's answer, and the label that marks a rejected row."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from sklearn_wuq._fitting._nesting import transform
+from sklearn_wuq._tables._rows import positions_in
 from sklearn_wuq.estimators._functions import unwrap_to
+from sklearn_wuq.measures._assessment import Assessment
 from sklearn_wuq.measures._uncertainty import Uncertainty
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Decision(NamedTuple):
@@ -17,10 +22,29 @@ class Decision(NamedTuple):
     #: True where the row is answered.
     accepted: np.ndarray
     #: "aleatoric" (ambiguous: more data will not help), "epistemic" (unfamiliar: it may),
-    #: or "" for an accepted row.
+    #: "disputed" (another label is likelier than the model's own), or "" for an accepted row.
     reason: np.ndarray
     #: The numbers behind the decision.
     uncertainty: Uncertainty
+
+    def to_frame(self, index: Any = None) -> "pd.DataFrame":
+        """Return the decisions as plain columns, ready for JSON. Needs pandas.
+
+        Parameters
+        ----------
+        index : array-like of shape (n_samples,), default=None
+            Row labels, such as ``X.index``.
+
+        Returns
+        -------
+        pandas.DataFrame of shape (n_samples, 6)
+            Columns "label", "accepted", "reason", "total", "aleatoric" and "epistemic".
+        """
+        import pandas as pd
+
+        *outcome, uncertainty = self
+        columns = dict(zip(self._fields, outcome, strict=False)) | uncertainty._asdict()
+        return pd.DataFrame(columns, index=index)
 
 
 def decide(model: Any, X: Any) -> Decision:
@@ -46,6 +70,22 @@ def decide(model: Any, X: Any) -> Decision:
     """
     preprocessing, last = unwrap_to(model, "decide", "RejectionClassifier")
     return last.decide(transform(preprocessing, X))
+
+
+def find_reasons(
+    crossed: np.ndarray, assessment: Assessment, classes: np.ndarray, may_dispute: bool
+) -> np.ndarray:
+    """Return each row's reason, given for each kind a mask of the rows that are rejected for it."""
+    _, aleatoric, epistemic = assessment.uncertainty
+    _, for_noise, for_ignorance = crossed
+    is_epistemic = np.where(for_noise == for_ignorance, epistemic > aleatoric, for_ignorance)
+    reason = crossed.any(axis=0) * (1 + is_epistemic)
+    if may_dispute:
+        proba, said = assessment.proba, positions_in(classes, assessment.labels)
+        shortfall = proba.max(axis=1) - proba[np.arange(len(proba)), said]
+        is_disputed = shortfall > np.where(is_epistemic, epistemic, 0)
+        reason[is_disputed & crossed[0] & ~for_ignorance] = 3
+    return np.array(["", "aleatoric", "epistemic", "disputed"])[reason]
 
 
 def choose_reject_label(reject_label: Any, classes: np.ndarray) -> Any:

@@ -3,7 +3,7 @@
 The sequence is laid out from planning rows alone. The certifying rows only give the p-values.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -35,12 +35,26 @@ class Rows:
     said: np.ndarray
     truth: np.ndarray
     proba: np.ndarray
+    #: Marks the rows that still count if equal rows are accidental copies. None if all do.
+    is_distinct: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.scores)
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Rows":
-        return Rows(self.scores[rows], self.said[rows], self.truth[rows], self.proba[rows])
+        return Rows(*(None if values is None else values[rows] for values in vars(self).values()))  # type: ignore[arg-type]
+
+    def readings(self) -> list["Rows"]:
+        """Return the samples on which a rule has to pass: all rows, and the distinct ones."""
+        if self.is_distinct is None:
+            return [self]
+        every = replace(self, is_distinct=None)
+        return [every, every[self.is_distinct]]
+
+    @property
+    def n_distinct(self) -> int:
+        """The number of rows in the smaller of those samples."""
+        return len(self) if self.is_distinct is None else int(self.is_distinct.sum())
 
     @property
     def n_labels(self) -> int:
@@ -83,11 +97,12 @@ class Promise(NamedTuple):
             chance = 1 - rows.proba[np.arange(len(rows)), rows.said]
         return np.asarray(chance * self.binds(rows.said))
 
-    def tally(self, rows: Rows, answered: np.ndarray) -> tuple[int, int]:
-        """Return the errors, and the rows of which they are a share."""
+    def counts(self, rows: Rows, answered: np.ndarray) -> np.ndarray:
+        """Tell which rows the errors are a share of."""
         is_recall = self.name == "recall"
-        among = rows.truth == self.label if is_recall else answered & self.binds(rows.said)
-        return int((self.errors(rows) & answered).sum()), int(among.sum())
+        return np.asarray(
+            rows.truth == self.label if is_recall else answered & self.binds(rows.said)
+        )
 
 
 class Path(NamedTuple):
@@ -127,29 +142,32 @@ def scale_labels(promise: Promise, planning: Rows) -> np.ndarray:
 
 def lay_out(promise: Promise, planning: Rows, rows: Rows, scales: np.ndarray, level: float) -> Path:
     """Return the tests of a promise on `rows`. `level` is the budget that they can count on."""
-    places, _ = _sort(promise, rows, scales)
+    places, _ = sort_rows(promise, rows, scales)
     # Every threshold from `dense` up is a candidate. Those between two rows share a p-value, so
     # one stands for them all. For those beyond the last row, one a tenth higher does: it answers
     # nearly all ordinary rows, and none that is far less sure than any seen.
     spaced, starts, shares = np.empty(0), np.array([-np.inf]), np.ones(1)
     if promise.name != "recall":  # Recall only falls along the path, so it needs no plan.
-        spaced, starts, shares = _plan(promise, planning, len(rows), scales, level)
+        spaced, starts, shares = _plan(promise, planning, rows.n_distinct, scales, level)
     dense = spaced.max(initial=starts[0])
     finite = np.r_[places, places[-1:] + np.abs(places[-1:]) / 10]
     candidates = np.unique(np.r_[spaced, starts[starts > -np.inf], finite[finite > dense], np.inf])
-    errors, among = tally_path(promise, rows, scales, candidates)
-    # Many candidates of a recall have the same counts.
-    is_new = np.r_[True, (np.diff(errors) > 0) | (np.diff(among) > 0)]
-    p_values = p_value(errors[is_new], among[is_new], promise.rate)[is_new.cumsum() - 1]
+    p_values = np.zeros(len(candidates))
+    for sample in rows.readings():  # The largest p-value is valid whichever reading is true.
+        errors, among = tally_path(promise, sample, scales, candidates)
+        # Many candidates of a recall have the same counts.
+        is_new = np.r_[True, (np.diff(errors) > 0) | (np.diff(among) > 0)]
+        found = p_value(errors[is_new], among[is_new], promise.rate)[is_new.cumsum() - 1]
+        p_values = np.maximum(p_values, found)
     return Path(candidates, scales, Tests(p_values, candidates.searchsorted(starts), shares))
 
 
 def tally_path(
-    promise: Promise, rows: Rows, scales: np.ndarray, candidates: np.ndarray | None = None
+    promise: Promise, rows: Rows, scales: np.ndarray, candidates: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return what `Promise.tally` gives at each candidate: by default, at every row."""
-    places, order = _sort(promise, rows, scales)
-    answered = places.searchsorted(places if candidates is None else candidates, side="right")
+    """Return at each candidate the errors, and the rows of which they are a share."""
+    places, order = sort_rows(promise, rows, scales)
+    answered = places.searchsorted(candidates, side="right")
     errors = np.r_[0, promise.errors(rows)[order].cumsum()][answered]
     if promise.name == "recall":
         return errors, np.full_like(errors, np.sum(rows.truth == promise.label))
@@ -160,7 +178,7 @@ def expect_answered(
     promise: Promise, planning: Rows, n_rows: np.ndarray, levels: np.ndarray
 ) -> np.ndarray:
     """Tell which planning rows the promise should allow, for each number of rows and level."""
-    _, order = _sort(promise, planning, scale_labels(promise, planning))
+    _, order = sort_rows(promise, planning, scale_labels(promise, planning))
     errors, ranks = _corrected_errors(promise, planning, order).cumsum(), np.arange(len(order))
     among = np.sum(planning.truth == promise.label) + 0.5 if promise.name == "recall" else ranks + 1
     factors = n_rows[:, None] / max(len(planning), 1)
@@ -173,7 +191,7 @@ def expect_answered(
     return answered
 
 
-def _sort(promise: Promise, rows: Rows, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def sort_rows(promise: Promise, rows: Rows, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the candidates at which rows come to be answered, rising, and those rows."""
     places = rows.scores * scales[rows.said]
     order = np.flatnonzero(promise.binds(rows.said) & ~np.isnan(places))
@@ -190,7 +208,7 @@ def _plan(
     promise: Promise, planning: Rows, n_rows: int, scales: np.ndarray, level: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the spaced candidates, the starts and their shares of the budget."""
-    places, order = _sort(promise, planning, scales)
+    places, order = sort_rows(promise, planning, scales)
     if not len(order) or not n_rows:
         return np.empty(0), np.array([np.inf]), np.ones(1)
     # The certifying rows expected in all and below each planning row, and their error rate.

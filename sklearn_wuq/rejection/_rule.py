@@ -71,6 +71,19 @@ class NoveltyGuard:
 
 
 @dataclass
+class KnownRows:
+    """Hashes of the distinct rows that were given, for a rule that answers no others."""
+
+    hashes: np.ndarray
+    columns: list[Any] | None
+
+    def holds(self, X: Any) -> np.ndarray:
+        """Tell which rows are equal to one of them."""
+        hashes = hash_rows(X, 0, names=self.columns)
+        return np.asarray(self.hashes[self.hashes[:-1].searchsorted(hashes)] == hashes)
+
+
+@dataclass
 class Rule:
     """Reject a row whose uncertainty is above the threshold of its segment and predicted label."""
 
@@ -86,8 +99,7 @@ class Rule:
     #: The user's own `threshold`, as it was given.
     given: Any = None
     decimals: int = Scoring.decimals
-    #: Whether it was calibrated on the labels of a user's own model, and not on the likeliest.
-    keeps_labels: bool = True
+    known: KnownRows | None = None
 
     @property
     def kinds(self) -> set[str]:
@@ -107,6 +119,8 @@ class Rule:
                 scores = self.scoring.scores(X, values, near=limits)
             crossed[Uncertainty._fields.index(kind)] = scores > limits
         is_unfamiliar = (segment < 0) | (self.guard.finds(assessment) if self.guard else False)
+        if self.known is not None:
+            is_unfamiliar |= ~self.known.holds(X)
         crossed[:, is_unfamiliar] = [[False], [False], [True]]
         return crossed
 

@@ -4,7 +4,10 @@ import numbers
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from sklearn_wuq._fitting._contract import check_share
+from sklearn_wuq._tables._segments import segment_key
 from sklearn_wuq.measures._uncertainty import check_kind
 from sklearn_wuq.rejection._promises import Promise
 
@@ -27,9 +30,7 @@ def check_targets(threshold: Any, coverage: Any, risk: Any, precision: Any, reca
                 )
     if coverage is not None:
         check_share(coverage, "coverage", may_be_one=True)
-    if risk is not None:
-        check_share(risk, "risk")
-    for name, target in (("precision", precision), ("recall", recall)):
+    for name, target in (("risk", risk), ("precision", precision), ("recall", recall)):
         if target is not None:
             for value in list(_by_label(target, [None]).values()) or [target]:
                 check_share(value, name)
@@ -40,11 +41,22 @@ def by_kind(threshold: Any, kind: str) -> dict[str, Any]:
     return dict(threshold) if isinstance(threshold, Mapping) else {kind: threshold}
 
 
+def list_labels(classes: np.ndarray, y: np.ndarray) -> list[Any]:
+    """Return the model's classes, and then the other labels in `y`."""
+    labels, present = classes.tolist(), set(np.unique(y).tolist())
+    if present.isdisjoint(labels):
+        raise ValueError(f"No label in y is among the model's classes, {labels}.")
+    return [*labels, *sorted(present - set(labels))]
+
+
 def read_promises(
-    risk: Any, precision: Any, recall: Any, classes: list[Any], n_labels: int
-) -> list[Promise]:
-    """Return the promises, with labels as positions. The model gives the first `n_labels`."""
-    promises = [] if risk is None else [Promise("risk", float(risk))]
+    risk: Any, precision: Any, recall: Any, classes: list[Any], n_labels: int, segments: list[Any]
+) -> list[list[Promise]]:
+    """Return each segment's promises, with labels as positions.
+
+    The model gives the first `n_labels` of the classes.
+    """
+    promises = []
     positions = {label: position for position, label in enumerate(classes)}
     for name, target in (("precision", precision), ("recall", recall)):
         every = classes[:n_labels] if name == "precision" else classes
@@ -56,7 +68,15 @@ def read_promises(
             )
         ordered = sorted((positions[label], value) for label, value in targets.items())
         promises += [Promise(name, float(value), position) for position, value in ordered]
-    return promises
+    if risk is None:
+        return [promises] * len(segments)
+    risks = {segment_key(name): rate for name, rate in _by_label(risk, segments).items()}
+    if missing := [name for name in segments if segment_key(name) not in risks]:
+        raise ValueError(
+            f"risk gives no rate for the segments {missing}. Give one for each of {segments}, "
+            "or one number for all."
+        )
+    return [[Promise("risk", float(risks[segment_key(name)])), *promises] for name in segments]
 
 
 def _by_label(target: Any, classes: list[Any]) -> dict[Any, Any]:

@@ -29,7 +29,7 @@ def test_a_risk_holds_whatever_the_model_believes(curve, boast):
         u = rng.random(1500)
         belief, wrong = boast * 0.3 * u, rng.random(1500) < CURVES[curve](u)
         rows = Rows(u, np.zeros(1500, int), wrong * 1, np.c_[1 - belief, belief])
-        (result,) = certify([rows], [Promise("risk", 0.1)], 0.8)
+        (result,) = certify([rows], [[Promise("risk", 0.1)]], 0.8)
         reached.append(GRID.searchsorted(result.thresholds[0]))
     assert np.mean(risks[reached] > 0.1) < most_broken(150)
     if curve != "hovering":
@@ -81,7 +81,9 @@ def test_all_promises_hold_together_in_every_segment(segments, promises, coverag
     rng, broken, kept = np.random.default_rng(0), [], []
     for _ in range(60):
         results = certify(
-            [rows[rng.integers(20_000, size=4000)] for rows in segments], promises, 0.8
+            [rows[rng.integers(20_000, size=4000)] for rows in segments],
+            [promises] * len(segments),
+            0.8,
         )
         rules = [
             (rows, rows.answered(r.thresholds)) for rows, r in zip(segments, results, strict=True)
@@ -93,7 +95,7 @@ def test_all_promises_hold_together_in_every_segment(segments, promises, coverag
 
 
 def test_thresholds_per_label_keep_more_rows_under_costs():
-    sample, risk = [COSTLY[:5000]], [Promise("risk", 0.05)]
+    sample, risk = [COSTLY[:5000]], [[Promise("risk", 0.05)]]
     shared, own = (certify(sample, risk, 0.9, per_label=flag)[0] for flag in (False, True))
     assert shared.thresholds[0] == shared.thresholds[1]
     assert COSTLY.answered(own.thresholds).mean() > COSTLY.answered(shared.thresholds).mean() + 0.02
@@ -104,5 +106,5 @@ def test_thresholds_per_label_keep_more_rows_under_costs():
 )
 def test_planning_spares_the_fewest_rows_that_can_certify(n_rows, is_certified):
     rows = RARE[np.flatnonzero(RARE.truth == RARE.said)[:n_rows]]
-    (result,) = certify([rows], [Promise("risk", 0.05)], 0.9)
+    (result,) = certify([rows], [[Promise("risk", 0.05)]], 0.9)
     assert rows.answered(result.thresholds).sum() == n_rows * is_certified

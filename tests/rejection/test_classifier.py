@@ -1,3 +1,4 @@
+import json
 import pickle
 
 import numpy as np
@@ -19,6 +20,7 @@ from sklearn_wuq import (
     cross_val_uncertainty,
     decide,
 )
+from sklearn_wuq.measures import Wasserstein
 from sklearn_wuq.metrics import make_uncertainty_scorer, rejection_report
 from tests.helpers import forest, mixed_frame, preprocess, two_gaussians
 
@@ -89,6 +91,38 @@ def test_coverage_is_met_though_scores_are_tied(coverage):
     accepted = model.fit(X, y).decide(X_new).accepted
     assert accepted.mean() == pytest.approx(coverage, abs=0.04)
     assert_array_equal(model.decide(X_new[::-7]).accepted, accepted[::-7])
+
+
+class AlwaysOne(Given):
+    def predict(self, X):
+        return np.ones(len(X), int)
+
+
+@pytest.mark.parametrize("measure", [None, "entropy"])
+def test_a_label_that_the_probabilities_contradict_is_disputed(measure):
+    model = RejectionClassifier(AlwaysOne(), threshold=0.2, measure=measure).fit([SURE] * 2, [0, 1])
+    rows = [SURE, NOISY, [0.45, 0.45], [0.1, 0.1], [0, 0.02], [0, 0.98]]
+    reasons = ["", "aleatoric", "disputed", "disputed", "disputed", "epistemic"]
+    assert list(model.decide(rows).reason) == reasons
+
+
+def test_a_label_that_is_merely_cheaper_is_not_disputed():
+    model = RejectionClassifier(FROZEN, threshold=0.2, measure=Wasserstein(cost=[[0, 1], [9, 0]]))
+    model.fit([SURE, NOISY], [0, 1])
+    assert model.assess([[0.3, 0.3]]).labels == 1
+    assert model.decide([[0.3, 0.3]]).reason == "aleatoric"
+
+
+@pytest.mark.parametrize(("classes", "marker"), [(["a", "b"], "rejected"), ([False, True], -1)])
+def test_decisions_become_json(classes, marker):
+    model = RejectionClassifier(Given(), threshold=0.2).fit([SURE, NOISY], classes)
+    frame = model.decide([SURE, NOISY]).to_frame(index=["x", "y"])
+    first, second = json.loads(json.dumps(frame.to_dict("index"))).values()
+    assert (first["label"], first["accepted"], first["reason"]) == (classes[1], True, "")
+    assert second == {"label": marker, "accepted": False, "reason": "aleatoric"} | {
+        kind: pytest.approx(value)
+        for kind, value in [("total", 0.4), ("aleatoric", 0.4), ("epistemic", 0)]
+    }
 
 
 def test_weights_count_towards_coverage():

@@ -8,7 +8,6 @@ import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
 from scipy.special import expit
-from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -19,40 +18,12 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 
-from sklearn_wuq import Empirical, RejectionClassifier, UncertaintyClassifier
+from sklearn_wuq import PrecomputedClassifier, RejectionClassifier, UncertaintyClassifier
 from sklearn_wuq.measures import Wasserstein
 from sklearn_wuq.metrics import rejection_report
 from sklearn_wuq.plot import UncertaintyScatterDisplay
 from tests.helpers import classes_data, forest, two_gaussians
-
-
-class Oracle(ClassifierMixin, BaseEstimator):
-    """Reads the probability of the second class from the first column."""
-
-    def fit(self, X, y):
-        self.classes_, self.seen_ = np.unique(y), X
-        return self
-
-    def predict_distribution(self, X):
-        p = np.asarray(X)[:, :1].astype(float)
-        return Empirical(np.stack([1 - p, p], axis=2), classes=self.classes_)
-
-
-def payments(n, seed=0, rate=0.06, labels=(0, 1)):
-    """Return a frame of true probabilities and regions, and labels. The south is harder."""
-    rng = np.random.default_rng(seed)
-    y, is_south = rng.random(n) < rate, rng.random(n) < 0.5
-    distance = np.where(is_south, 1.8, 3)
-    logit = np.log(rate / (1 - rate)) + distance * (rng.normal(size=n) + distance * (y - 0.5))
-    frame = pd.DataFrame({"p": expit(logit), "region": np.where(is_south, "south", "north")})
-    return frame, np.array(labels)[y * 1]
-
-
-def rejector(labels=(0, 1), **options):
-    return RejectionClassifier(
-        FrozenEstimator(Oracle().fit(None, labels)), random_state=0, **options
-    )
-
+from tests.rejection.worlds import Oracle, payments, rejector
 
 X, y = payments(6000)
 X_new, y_new = payments(40_000, seed=1)
@@ -158,26 +129,33 @@ def test_classes_of_one_row_count_as_errors():
         RejectionClassifier(TwoLabels(), risk=0.05, random_state=0).fit(rows, labels)
 
 
-class Lookup(Oracle):
-    """Holds its answers by row number."""
-
-    def predict_proba(self, rows):
-        return self.predict_distribution(rows).mean()
-
-    def predict_distribution(self, rows):
-        return super().predict_distribution(X.iloc[rows[:, 0]])
-
-
-def test_stored_answers_are_not_taken_for_memorised_ones():
-    rows = np.arange(6000)[:, None]
-    model = RejectionClassifier(FrozenEstimator(Lookup().fit(None, y)), recall=0.8).fit(rows, y)
-    assert_array_equal(model.accept(rows), rejector(recall=0.8).fit(X, y).accept(X))
+def test_stored_scores_can_be_certified():
+    stored = PrecomputedClassifier("p", [0, 1])
+    model = RejectionClassifier(stored, recall=0.8, by="region", confidence=0.98, random_state=0)
+    decision = model.fit(X, y).decide(X_new)
+    for part in rejection_report(y_new, decision, by=X_new["region"]).segments.values():
+        assert part.recall.min() >= 0.8
+        assert part.overall_coverage > 0.6
 
 
-def test_repeated_rows_count_once():
-    rows, labels, _ = two_gaussians(100)
-    with pytest.warns(UserWarning, match="from 30 calibration rows.*count once"):
-        RejectionClassifier(GaussianNB(), risk=0.05).fit(np.tile(rows, (9, 1)), np.tile(labels, 9))
+def test_each_segment_may_have_its_own_risk():
+    risks = {"south": 0.03, "north": 0.01}
+    model = rejector(risk=risks, recall={1: 0.6}, by="region", confidence=0.95).fit(X, y)
+    parts = rejection_report(y_new, model.decide(X_new), by=X_new["region"]).segments
+    for region, risk in risks.items():
+        assert risk / 3 < parts[region].overall_error <= risk
+    lines = model.certificate_.to_frame().query("promise == 'risk'")
+    assert dict(zip(lines["segment"], lines["target"], strict=True)) == risks
+
+
+def test_a_certificate_says_what_it_rests_on_and_keeps_text_as_text():
+    rows = X.assign(region=X["region"].replace("south", "<b>$south$"))
+    guessed = rejector(risk=0.03, by="region").fit(rows, y).certificate_
+    assert "no sign found" in str(guessed)
+    assert guessed._repr_html_().count("<tr>") == 3
+    assert "&lt;b&gt;" in guessed._repr_html_()
+    assert "no sign" not in str(rejector(risk=0.03, seen=False).fit(X, y).certificate_)
+    assert "no sign" not in str(RejectionClassifier(Oracle(), recall=0.7).fit(X, y).certificate_)
 
 
 def test_rows_in_time_order_calibrate_on_the_last():
@@ -278,6 +256,9 @@ def test_it_round_trips_through_skops():
         ({"recall": 0.8, "coverage": 0.9}, {}, "at most one"),
         ({"recall": 0.8}, {"sample_weight": y + 1}, "unweighted"),
         ({"risk": 0.1}, {"groups": X["region"]}, "by="),
+        ({"risk": {"north": 0.1}}, {}, "needs by="),
+        ({"risk": {"north": 0.1}, "by": "region"}, {}, r"no rate for the segments \['south'\]"),
+        ({"risk": {"north": 0.1, "south": 5}, "by": "region"}, {}, "risk must"),
         ({"by": "country"}, {}, "no column 'country'"),
         ({"by": X["region"]}, {}, "make them a column"),
         ({"by": lambda rows: [1, 2]}, {}, "each of the 6000 rows"),

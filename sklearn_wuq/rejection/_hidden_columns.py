@@ -1,0 +1,86 @@
+"""Keeping the columns of `by` and `stakes` from a frozen model that was trained without them."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, TransformerMixin
+
+from sklearn_wuq._fitting._nesting import ignores_fit
+from sklearn_wuq._tables._frames import (
+    as_table,
+    column_names,
+    count_columns,
+    is_table,
+    select_columns,
+)
+
+
+class ColumnHider(TransformerMixin, BaseEstimator):
+    """Leaves out the columns at some positions, and keeps the container and its dtypes."""
+
+    def __init__(self, positions: list[int]) -> None:
+        self.positions = positions
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Note the columns, so that a frame may later have them in another order."""
+        self.n_features_in_ = count_columns(X)
+        if (names := column_names(X)) is not None:
+            self.feature_names_in_ = np.fromiter(names, object)
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """Return the other columns."""
+        names = column_names(X)
+        if names is not None and hasattr(self, "feature_names_in_"):
+            hidden = self.feature_names_in_[self.positions].tolist()
+            return select_columns(X, [name for name in names if name not in hidden])
+        if count_columns(X) != self.n_features_in_:
+            raise ValueError(
+                f"X has {count_columns(X)} features, but RejectionClassifier is expecting "
+                f"{self.n_features_in_} features as input: the model's, and those of by and stakes."
+            )
+        kept = np.delete(np.arange(self.n_features_in_), self.positions)
+        return (
+            as_table(X)[:, kept] if names is None else select_columns(X, [names[k] for k in kept])
+        )
+
+
+def hide_unknown_columns(model: Any, X: Any, keys: list[Any]) -> ColumnHider | None:
+    """Return a step that leaves out those of these columns that a frozen model does not know."""
+    if not keys or not is_table(X):
+        return None
+    (known, n_known), n_columns = _known_columns(model), count_columns(X)
+    if not 0 < n_known < n_columns:
+        return None
+
+    names = column_names(X) or []
+    named = sorted({names.index(key) if key in names else key % n_columns for key in keys})
+    # LightGBM stores names with underscores for spaces, and makes some up for an array.
+    given = [str(name).replace(" ", "_") for name in names]
+    if shared := {str(name).replace(" ", "_") for name in known} & set(given):
+        hidden = [position for position in named if given[position] not in shared]
+    elif len(named) == n_columns - n_known:
+        hidden = named
+    else:
+        hidden = [position for position in named if position >= n_known]
+    return ColumnHider(hidden).fit(X) if hidden else None
+
+
+def _known_columns(model: Any) -> tuple[list[Any], int]:
+    """Return the names and the number of a frozen model's columns, as far as it tells them."""
+    while not ignores_fit(model):
+        if not hasattr(model, "estimator"):
+            return [], 0
+        model = model.estimator
+    # A FunctionClassifier tells nothing, but the model whose method it calls may.
+    model = getattr(getattr(model, "func", None), "__self__", model)
+    # These are the words of scikit-learn, CatBoost, XGBoost and LightGBM.
+    names = _first(model, "feature_names_in_", "feature_names_", "feature_names", "feature_name")
+    if names is not None:
+        return list(names), len(names)
+    return [], _first(model, "n_features_in_", "num_features") or 0
+
+
+def _first(model: Any, *attributes: str) -> Any:
+    value = next((getattr(model, name) for name in attributes if hasattr(model, name)), None)
+    return value() if callable(value) else value

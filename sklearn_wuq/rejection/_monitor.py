@@ -1,0 +1,190 @@
+"""Watching a rejector's promises as labels come in."""
+
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from sklearn_wuq._fitting._contract import check_labels
+from sklearn_wuq._fitting._nesting import transform
+from sklearn_wuq._tables._labels import find_errors
+from sklearn_wuq._tables._printing import format_html, format_segment, format_share, format_table
+from sklearn_wuq._tables._rows import count_rows, positions_in
+from sklearn_wuq.estimators._functions import unwrap_to
+from sklearn_wuq.rejection._bounds import interval
+from sklearn_wuq.rejection._calibration_rows import check_label_probability
+from sklearn_wuq.rejection._certificate import Line, lines_to_frame
+from sklearn_wuq.rejection._promises import Promise, Rows
+from sklearn_wuq.rejection._watch import Watch
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class PromiseMonitor:
+    """Tell from labels, as they come in, whether a rejector's promises still hold.
+
+    However often it is read, the chance that it ever raises a false alarm is at most
+    ``1 - confidence``, for all promises together. It keeps a few numbers for each, and no rows.
+
+    Parameters
+    ----------
+    rejector : fitted estimator
+        A :class:`RejectionClassifier` with a promise, or a pipeline or search that ends in one.
+        After its `recertify`, start a new monitor.
+
+    See Also
+    --------
+    RejectionClassifier.recertify : Set new thresholds after an alarm.
+    sklearn_wuq.inspection.drift_report : Look for trouble before there are labels.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from sklearn.model_selection import train_test_split
+    >>> from sklearn_wuq import PromiseMonitor, RejectionClassifier
+    >>> X, X_new, y, y_new = train_test_split(*load_digits(return_X_y=True), random_state=0)
+    >>> monitor = PromiseMonitor(RejectionClassifier(risk=0.05, random_state=0).fit(X, y))
+    >>> monitor.update(X_new[:200], y_new[:200], label_probability=1).broken
+    False
+
+    Now the sevens and eights are filed as nines:
+
+    >>> filed = y_new + (y_new == 7) * 2 + (y_new == 8)
+    >>> monitor.update(X_new[200:], filed[200:], label_probability=1).broken
+    True
+    """
+
+    def __init__(self, rejector: Any) -> None:
+        self.rejector = rejector
+        _, last = unwrap_to(rejector, "recertify", "RejectionClassifier")
+        check_is_fitted(last)
+        if last.certificate_ is None:
+            raise ValueError(
+                "This rejector has no certified promise to watch. Set risk, precision or recall, "
+                "and call its fit or recertify."
+            )
+        self._certificate = last.certificate_
+        self._watches = [Watch(_promise(line).rate) for line in last.certificate_.lines]
+
+    def update(self, X: Any, y: Any, *, label_probability: Any) -> Self:
+        """Take in some labelled rows, answered or rejected. Give each row once.
+
+        Parameters
+        ----------
+        X : array-like, frame, sparse matrix or list of texts
+            The labelled rows, in the order in which they arrived.
+        y : array-like of shape (n_samples,)
+            Their true labels.
+        label_probability : float or array-like of shape (n_samples,)
+            The chance with which each of these rows was chosen for labelling, such as 1 for a
+            rejected row and 0.1 for a spot check. Give 1 for a plain random sample.
+
+        Returns
+        -------
+        self : PromiseMonitor
+            The same monitor.
+        """
+        preprocessing, last = unwrap_to(self.rejector, "recertify", "RejectionClassifier")
+        if last.certificate_ is not self._certificate:
+            raise ValueError(
+                "The rejector has new thresholds, and this monitor's evidence is about the old "
+                "ones. Start a new PromiseMonitor(rejector)."
+            )
+        if not count_rows(X) and not len(y):
+            return self
+        y = check_labels(X, y)
+        chances = check_label_probability(label_probability, len(y))
+        X = transform(preprocessing, X)
+        found = last.assess(X, ())
+        find_errors(y, found.labels)  # Refuses text beside numbers.
+        lines, segments = self._certificate.lines, last._rule.segments
+        named = [*last.classes_.tolist(), *(line.label for line in lines)]
+        labels = np.array(list(dict.fromkeys(named)), dtype=object)
+        said, truth = positions_in(labels, found.labels), positions_in(labels, y)
+        rows, answered = Rows(chances, said, truth, found.proba), last.accept(X, found)
+        segment = None if segments is None else segments.locate(X)
+
+        watches = []
+        for line, watch in zip(lines, self._watches, strict=True):
+            promise = _promise(line, labels.tolist().index(line.label))
+            counted = promise.counts(rows, answered)
+            if segment is not None:
+                counted &= segment == segments.names.index(line.segment)
+            watches.append(
+                watch.after((promise.errors(rows) & answered)[counted], chances[counted])
+            )
+        self._watches = watches
+        return self
+
+    @property
+    def broken(self) -> bool:
+        """Whether any promise has been shown to be broken. Once True, it stays so."""
+        return any(self._alarms())
+
+    def to_frame(self) -> "pd.DataFrame":
+        """Return one row for each promise in each segment. Needs pandas.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Beside each promise: the labelled "rows" that it counts; the rate "observed" on all
+            of them, with the ends "low" and "high" of an interval at the rejector's `confidence`;
+            the rate on the "recent" ones; and whether it is "broken". Unlike the alarm, an
+            interval does not allow for being read many times.
+        """
+        return lines_to_frame(self._records(), self._certificate.has_segments)
+
+    def _alarms(self) -> list[bool]:
+        # A promise that is kept by rejecting cannot break, and needs none of the budget.
+        n_watched = max(sum(line.certified for line in self._certificate.lines), 1)
+        limit = np.log(n_watched / (1 - self._certificate.confidence))
+        return [bool(watch.peak >= limit) for watch in self._watches]
+
+    def _records(self) -> list[dict[str, Any]]:
+        records, certificate = [], self._certificate
+        for line, watch, alarm in zip(
+            certificate.lines, self._watches, self._alarms(), strict=True
+        ):
+            # The interval is as wide as if every row had had the smallest chance of a label.
+            errors, rows = watch.totals * watch.least_chance
+            ends = interval(errors, rows, certificate.confidence)
+            with np.errstate(invalid="ignore"):
+                rates = np.array([errors / rows, *ends, np.divide(*watch.recent)])
+            rates = rates if line.promise == "risk" else 1 - rates[[0, 2, 1, 3]]
+            records.append(
+                {name: getattr(line, name) for name in ("segment", "promise", "label", "target")}
+                | {"rows": watch.n_rows}
+                | dict(zip(("observed", "low", "high", "recent"), rates.tolist(), strict=True))
+                | {"broken": alarm}
+            )
+        return records
+
+    def _cells(self) -> list[list[Any]]:
+        header = ["segment", "promise", "class", "target", "rows", "observed", "low", "high"]
+        rows = [[*header, "recent", "status"]]
+        for record in self._records():
+            segment, promise, label, target, n_rows, *rates, is_broken = record.values()
+            cells = [promise, "(all)" if promise == "risk" else label, format_share(target)]
+            cells += [
+                f"{n_rows:,}",
+                *map(format_share, rates),
+                "broken" if is_broken else "no alarm",
+            ]
+            rows.append([format_segment(segment), *cells])
+        return [row[0 if self._certificate.has_segments else 1 :] for row in rows]
+
+    def _caption(self) -> str:
+        if self.broken:
+            return "A promise is broken. Give recent labelled rows to the rejector's recertify."
+        return "No promise has been shown to be broken."
+
+    def __repr__(self) -> str:
+        return f"PromiseMonitor: {self._caption()}\n{format_table(self._cells())}"
+
+    def _repr_html_(self) -> str:
+        return format_html(self._cells(), self._caption())
+
+
+def _promise(line: Line, position: int = -1) -> Promise:
+    return Promise(line.promise, line.target, position)

@@ -1,0 +1,131 @@
+"""Costs that differ from row to row: each row's stakes multiply the rows of one cost matrix."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sklearn_wuq._fitting._blocks import BATCH_VALUES, map_blocks
+from sklearn_wuq._tables._frames import column_names, get_column
+from sklearn_wuq._tables._rows import count_rows, distinct_rows, take_rows
+from sklearn_wuq._tables._values import to_numbers
+from sklearn_wuq.distributions import Dirichlet, Distribution
+from sklearn_wuq.distributions._members import Members
+from sklearn_wuq.estimators._functions import assess, predict_distribution
+from sklearn_wuq.measures._assessment import Assessment, cheapest, label_costs
+from sklearn_wuq.measures._quantify import MeasureLike, resolve_measure
+from sklearn_wuq.measures._transport import DIRICHLET_DRAWS, epistemic_cost
+from sklearn_wuq.measures._uncertainty import Uncertainty
+from sklearn_wuq.measures._wasserstein import Wasserstein
+
+
+@dataclass
+class Stakes:
+    """The columns that say what is at stake in each row."""
+
+    classes: np.ndarray
+    #: For each true class, the name or position of its column; None where the stake is 1.
+    keys: list[Any]
+    #: The cost of each (truth, label) at a stake of 1.
+    cost: np.ndarray
+
+    def read(self, X: Any) -> np.ndarray:
+        """Return the stakes as (row, true class)."""
+        columns = {key: read_stake(X, key) for key in set(self.keys) - {None}}
+        return np.column_stack([columns.get(key, np.ones(count_rows(X))) for key in self.keys])
+
+    def assess(self, model: Any, X: Any, stakes: np.ndarray, kinds: Collection[str]) -> Assessment:
+        """Return each row's cheapest label, and its Wasserstein uncertainty under its own costs."""
+        if len(set(self.keys)) == 1:
+            # One stake for all classes scales the model's own figures.
+            _, proba, (_, *parts), _ = assess(model, X, kinds)
+            parts = [part * stakes[:, 0] for part in parts]
+        else:
+            proba, *parts = self._in_batches(model, X, stakes, "epistemic" in kinds)
+        chosen = cheapest(proba * stakes, self.cost)
+        total = np.einsum("rk,rk,kr->r", proba, stakes, self.cost[:, chosen])
+        uncertainty = Uncertainty(total, *(part.clip(0, total) for part in parts))
+        return Assessment(self.classes[chosen], proba, uncertainty, total)
+
+    def _in_batches(self, model: Any, X: Any, stakes: np.ndarray, with_epistemic: bool) -> Any:
+        def batch(rows: np.ndarray) -> Any:
+            span = slice(rows[0], rows[-1] + 1)
+            belief, own = predict_distribution(model, take_rows(X, span)), stakes[span]
+            return map_blocks(
+                lambda part: self._measure(belief[part], own[part], with_epistemic),
+                rows - rows[0],
+                values_per_row=belief._values_per_row,
+            )
+
+        rows, width = np.arange(len(stakes)), 64 * len(self.classes)
+        return map_blocks(batch, rows, values_per_row=width, block_values=BATCH_VALUES)
+
+    def _measure(self, belief: Distribution, stakes: np.ndarray, with_epistemic: bool) -> Any:
+        """Return the mean, AU and EU of one block of rows."""
+        is_dirichlet = isinstance(belief, Dirichlet)
+        members = (belief._as_members(DIRICHLET_DRAWS) if is_dirichlet else belief)._summary()  # type: ignore[attr-defined]
+        losses = np.tensordot(self.cost.T, members.values * stakes.T[..., None], axes=1)
+        aleatoric = members.average(losses.min(axis=0))
+        epistemic = self._spread(members, stakes) if with_epistemic else aleatoric * np.nan
+        return belief.mean() if is_dirichlet else members.mean(), aleatoric, epistemic
+
+    def _spread(self, members: Members, stakes: np.ndarray) -> np.ndarray:
+        if len(self.classes) == 2:
+            costs = stakes * self.cost.sum(axis=1)
+            both = costs.sum(axis=1)
+            return both * members.pinball(costs[:, 1:] / np.where(both > 0, both, 1)[:, None])
+        first, position = distinct_rows(stakes)
+        spread, weights = np.empty(len(stakes)), members.weights
+        for index, row in enumerate(first):
+            rows = position == index
+            own = weights if weights is None or weights.ndim == 1 else weights[rows]
+            cost = stakes[row, :, None] * self.cost
+            spread[rows] = epistemic_cost(cost, Members(members.values[:, rows], own))
+        return spread
+
+
+def stake_keys(stakes: Any) -> list[Any]:
+    """Return the columns that the option `stakes` names."""
+    if stakes is None:
+        return []
+    keys = list(stakes.values()) if isinstance(stakes, Mapping) else [stakes]
+    if not keys or not all(isinstance(key, str | int | np.integer) for key in keys):
+        raise ValueError(
+            "stakes must be a column's name or position, or a dict from true label to column. It "
+            "cannot be the values themselves, because new rows need theirs too: make them a "
+            "column of X."
+        )
+    return keys
+
+
+def read_stake(X: Any, key: Any) -> np.ndarray:
+    """Return one column of stakes."""
+    values = to_numbers(column := get_column(X, key))
+    if (is_bad := ~((values >= 0) & (values < np.inf))).any():
+        raise ValueError(
+            f"The stakes in column {key!r} must be finite numbers from 0 up, but row "
+            f"{is_bad.argmax()} has {column[is_bad.argmax()]}. Put in what an error would cost."
+        )
+    return values
+
+
+def find_stakes(stakes: Any, X: Any, classes: np.ndarray, measure: MeasureLike) -> Stakes:
+    """Match the option `stakes` to the columns of X and to a model's classes and measure."""
+    resolved, labels, names = resolve_measure(measure), classes.tolist(), column_names(X)
+    if not isinstance(resolved, Wasserstein) or resolved.normalize:
+        raise ValueError(
+            f"stakes multiply costs, and the measure {measure!r} is not in units of cost. Use the "
+            "default measure, or Wasserstein(cost=...) without normalize."
+        )
+    by_label = stakes if isinstance(stakes, Mapping) else dict.fromkeys(labels, stakes)
+    if unknown := [label for label in by_label if label not in labels]:
+        raise ValueError(
+            f"stakes names {unknown}, but the classes are {labels}. Use those as keys, in the same "
+            "type, and columns as values."
+        )
+    keys = [by_label.get(label) for label in labels]
+    if names is not None:  # New frames may order their columns otherwise.
+        keys = [key if key is None or key in names else names[key] for key in keys]
+    cost = label_costs(measure, classes)
+    return Stakes(classes, keys, 1 - np.eye(len(labels)) if cost is None else cost)
