@@ -70,7 +70,8 @@ def make_uncertainty_scorer(
         `coverage` (default 0.8) for "accuracy_at_coverage"; `cost` and `cost_matrix` for
         "neg_rejection_cost". The matrix is given as in :class:`~sklearn_wuq.measures.Wasserstein`.
         By default it is that of the model's measure, or else 1 for every error. A true label that
-        the model does not know costs as much as the worst mistake with the same answer.
+        the model does not know costs as much as the worst mistake with the same answer. A
+        rejector's `stakes` multiply the cost of its errors.
 
     Returns
     -------
@@ -194,6 +195,11 @@ class UncertaintyScorer:
             losses = np.vstack([matrix, matrix.max(axis=0)])[truth, said]  # Unknown labels are -1.
             if self.kind == "total":
                 doubt = np.einsum("rk,kr->r", result.proba, matrix[:, said])
+        if getattr(model, "stakes", None) is not None:
+            truth, said = (positions_in(classes, each) for each in label_pair(y, result.labels))
+            matrix = 1 - np.eye(len(classes)) if matrix is None else matrix
+            by_truth = model.read_stakes(X) * matrix[:, said].T
+            losses = np.c_[by_truth, by_truth.max(axis=1)][np.arange(len(truth)), truth]
         cost = self.params["cost"]
         accepted = model.accept(X, result) if hasattr(model, "accept") else doubt <= cost
         return np.where(accepted, losses, cost)
