@@ -387,7 +387,7 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         The reason is the kind whose threshold was crossed. If that is the total, or both of
         the others, it is the larger of aleatoric and epistemic uncertainty. A wholly unfamiliar
         row, or one of a new segment, is "epistemic". Any other row that is rejected for its total
-        is "disputed" if another label is likelier than the model's own.
+        is "disputed" if another label is likelier than the model's own by more than twice its EU.
 
         Parameters
         ----------

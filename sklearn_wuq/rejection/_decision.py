@@ -22,7 +22,7 @@ class Decision(NamedTuple):
     #: True where the row is answered.
     accepted: np.ndarray
     #: "aleatoric" (ambiguous: more data will not help), "epistemic" (unfamiliar: it may),
-    #: "disputed" (another label is likelier than the model's own), or "" for an accepted row.
+    #: "disputed" (another label is clearly likelier), or "" for an accepted row.
     reason: np.ndarray
     #: The numbers behind the decision.
     uncertainty: Uncertainty
@@ -83,8 +83,8 @@ def find_reasons(
     if may_dispute:
         proba, said = assessment.proba, positions_in(classes, assessment.labels)
         shortfall = proba.max(axis=1) - proba[np.arange(len(proba)), said]
-        is_disputed = shortfall > np.where(is_epistemic, epistemic, 0)
-        reason[is_disputed & crossed[0] & ~for_ignorance] = 3
+        # EU is the doubt about each of the two probabilities. Within it, either may be higher.
+        reason[(shortfall > 2 * epistemic) & crossed[0] & ~for_ignorance] = 3
     return np.array(["", "aleatoric", "epistemic", "disputed"])[reason]
 
 

@@ -101,8 +101,8 @@ class AlwaysOne(Given):
 @pytest.mark.parametrize("measure", [None, "entropy"])
 def test_a_label_that_the_probabilities_contradict_is_disputed(measure):
     model = RejectionClassifier(AlwaysOne(), threshold=0.2, measure=measure).fit([SURE] * 2, [0, 1])
-    rows = [SURE, NOISY, [0.45, 0.45], [0.1, 0.1], [0, 0.02], [0, 0.98]]
-    reasons = ["", "aleatoric", "disputed", "disputed", "disputed", "epistemic"]
+    rows = [SURE, NOISY, [0.35, 0.63], [0.4, 0.4], [0.1, 0.1], [0, 0.02], [0, 0.98]]
+    reasons = ["", "aleatoric", "aleatoric", "disputed", "disputed", "disputed", "epistemic"]
     assert list(model.decide(rows).reason) == reasons
 
 
