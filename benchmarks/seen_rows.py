@@ -40,9 +40,9 @@ from xgboost import XGBClassifier
 from benchmarks.report import duration, table
 from sklearn_wuq._held_out._memorised import has_memorised
 
-N_TRAINING, N_STRONG, MATTERS = 750, 4000, 0.05
+N_TRAINING, N_STRONG, MATTERS = 750, 2500, 0.05
 SEEN = ["all", "a fifth", "3/4 of a mix", "half of a mix"]
-NEW = ["new", "150 new", "40 new", "300 new, strong model"]
+NEW = ["new", "150 new", "40 new", "new, strong model"]
 FOREST = RandomForestClassifier(30, random_state=0)
 PARTS = [("forest", FOREST), ("bayes", GaussianNB())]
 CATBOOST = {"verbose": 0, "allow_writing_files": False, "thread_count": 1, "border_count": 64}
@@ -86,6 +86,10 @@ def tables():
     yield load_breast_cancer(return_X_y=True)
     yield make_classification(5000, 12, n_informative=6, flip_y=0.2, random_state=10)
     yield make_classification(5000, 8, flip_y=0.03, weights=[0.95], class_sep=0.7, random_state=11)
+    # Classes so far apart that any model is all but faultless.
+    rng = np.random.RandomState(12)
+    y = rng.randint(4, size=5000)
+    yield rng.normal(size=(5000, 7)) + 4.7 * np.eye(4, 7)[y], y
 
 
 def texts():
@@ -109,8 +113,8 @@ def verdicts(template, X, y, rng):
     model = clone(template).fit(X[old], y[old])
     old = rng.permutation(old)
     cases = [(model, rows) for rows in (new, new[:150], new[-40:])]
-    strong = order[300 : 300 + N_STRONG]
-    cases += [(clone(template).fit(X[strong], y[strong]), order[:300])]
+    fresh, strong = np.split(order, [min(1000, len(y) // 3)])
+    cases += [(clone(template).fit(X[strong[:N_STRONG]], y[strong[:N_STRONG]]), fresh)]
     if model.score(X[old], y[old]) - model.score(X[new], y[new]) > MATTERS:
         mixes = [np.r_[old[:n_old], new[n_old:]] for n_old in (3 * n // 4, n // 2)]
         cases += [(model, rows) for rows in (old, old[: max(150, n // 5)], *mixes)]

@@ -58,7 +58,8 @@ def refittable_copy(model: Any) -> Any:
     # A booster that stopped early needs its validation rows to do so again. They are gone.
     # It may also have been told in `fit` alone which columns are categories.
     if hasattr(model, "booster_"):  # LightGBM
-        options = {name: 0 for name in model.get_params() if name.startswith("early_stopping")}
+        stops = [name for name in model.get_params() if name.startswith("early_stopping")]
+        options: dict[str, Any] = dict.fromkeys(stops, 0)
         if model.best_iteration_:
             options["n_estimators"] = model.best_iteration_
         if categories := model.booster_.params.get("categorical_column"):

@@ -4,12 +4,11 @@ A model that overfits serves its training rows better than the points around the
 rows that it never saw. So its answers for the real rows are compared with its answers for made-up
 rows close by. The model is never refitted.
 
-The constants were chosen on 29 real and synthetic tables and one set of texts.
-`benchmarks/seen_rows.py` measures the result on others.
+`benchmarks/seen_rows.py` measures the false alarms and the power.
 """
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -27,23 +26,20 @@ from sklearn_wuq._held_out._kept_rows import (
 from sklearn_wuq._held_out._nearby_rows import NearbyRows
 from sklearn_wuq._held_out._rare_words import knows_rare_columns, knows_rare_words
 from sklearn_wuq._tables._frames import is_table, is_texts
-from sklearn_wuq._tables._hashing import hash_rows
+from sklearn_wuq._tables._hashing import hash_rows, tally_hashes
 from sklearn_wuq._tables._rows import positions_in, take_rows
 from sklearn_wuq.sources._plain import probabilities
 
 MOST_ROWS = 1000
 # With fewer rows than this, no evidence could reach the bar.
 FEWEST_ROWS = 10
-# Made-up rows also cross true boundaries. A faultless model seems to err on up to this share of
-# them, but stays as sure as it was.
-STRAY_SHARE = 0.04
-# Among more classes than this, made-up rows stray into another class more often, so more is asked
-# in proportion, up to a limit. On new rows of the 26 letters of the UCI data, they multiplied a
-# strong model's errors by five or more. No other table with so many classes helped to set this.
-FEW_CLASSES, MOST_CAUTION = 10, 3
-# A pipeline's steps may refuse made-up rows, such as an empty text or a total that does not add up.
-# Its last step is then asked about the features.
-REFUSALS = (ValueError, ArithmeticError)
+# In standard errors: the bar for a sign, for what confirms it, and for one that stands alone.
+BAR, CONFIRMING_BAR, LONE_BAR = 3.0, 2.0, 5.0
+# Around a model that gives the true label more than this on average, no sign stands alone.
+FAULTLESS = 0.96
+# A model rightly favours a new row that equals a training row. So made-up rows show nothing if a
+# second sample of this size is expected to hold each row more often than this.
+MOST_RECURRENCE = 0.25
 
 
 def has_memorised(model: Any, X: Any, y: Any, rng: np.random.RandomState) -> bool:
@@ -52,37 +48,63 @@ def has_memorised(model: Any, X: Any, y: Any, rng: np.random.RandomState) -> boo
     False means that no sign was found, as for any model that does not overfit.
     """
     y = positions_in(np.asarray(model.classes_), y)
-    rows = _balanced_sample(y, rng)
-    if len(rows) >= FEWEST_ROWS:  # A copy of a row is no further evidence.
-        rows = rows[np.sort(np.unique(hash_rows(take_rows(X, rows), 0), return_index=True)[1])]
-    if len(rows) < FEWEST_ROWS:
+    if np.count_nonzero(y >= 0) < FEWEST_ROWS:
         return False
-    given, X, y = X, take_rows(X, rows), y[rows]
+    _, first, counts = tally_hashes(hash_rows(X, 0))
+    # A copy of a row is no further evidence, and a popular row is likely among the training rows.
+    distinct, single = (
+        rows[_balanced_sample(y[rows], rng)] for rows in (first, first[counts == 1])
+    )
+    if len(distinct) < FEWEST_ROWS:
+        return False
     # Whatever the model has to say about made-up rows does not concern the user.
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore")
-        if fills_vocabulary(model, given):
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        inner, some = list(predictors(model)), take_rows(X, distinct)
+        if _shows(fills_vocabulary, model, X) or any(
+            _shows(keeps_rows, *each, some) or _shows(fills_leaves, *each, X) for each in inner
+        ):
             return True
-        is_precomputed = False
-        for steps, part in predictors(model):
-            if keeps_rows(steps, part, X) or fills_leaves(steps, part, given):
-                return True
-            kinds = getattr(part, "kernel", None), getattr(part, "metric", None)
-            is_precomputed |= "precomputed" in kinds
-        if is_precomputed:
-            return is_own_kernel(given, rows)
-        preprocessing, last = unwrap(model)
-        features = transform(preprocessing, X)
-        with suppress(*REFUSALS):
-            if is_texts(X) and knows_rare_words(model, X, y, rng):
-                return True
-        with suppress(*REFUSALS):
-            if sparse.issparse(features) and knows_rare_columns(last, features, y, rng):
-                return True
-        with suppress(*REFUSALS):
-            if is_table(X):
-                return _favours_rows(model, X, y, rng)
-        return bool(preprocessing) and is_table(features) and _favours_rows(last, features, y, rng)
+        if any(_takes_pairs(part) for _, part in inner):
+            return is_own_kernel(X, distinct)
+        if len(single) < FEWEST_ROWS or _recurrence(counts) > MOST_RECURRENCE:
+            return False
+        return _shows(_prefers_real_rows, model, take_rows(X, single), y[single], rng)
+
+
+def _shows(sign: Callable[..., bool], *args: Any) -> bool:
+    """Look for a sign. A model may refuse made-up rows, with an error of any class."""
+    try:
+        return sign(*args)
+    except Exception:
+        return False
+
+
+def _takes_pairs(last: Any) -> bool:
+    return "precomputed" in (getattr(last, "kernel", None), getattr(last, "metric", None))
+
+
+def _recurrence(counts: np.ndarray) -> float:
+    """Estimate how often a second sample would hold a row that this one holds once (Good, 1953).
+
+    In independent draws, a row that is held twice recurs at least as often. Rows that were doubled
+    by accident do not.
+    """
+    once, twice, thrice = np.bincount(counts.clip(max=4), minlength=4)[1:4]
+    return float(min(2 * twice / once, 3 * (thrice + 1) / max(twice, 1)))
+
+
+def _prefers_real_rows(model: Any, X: Any, y: np.ndarray, rng: np.random.RandomState) -> bool:
+    """Ask the model about made-up rows or, if it takes none, its last step about features."""
+    preprocessing, last = unwrap(model)
+    features = transform(preprocessing, X)
+    if is_texts(X) and _shows(knows_rare_words, model, X, y, rng):
+        return True
+    if sparse.issparse(features) and _shows(knows_rare_columns, last, features, y, rng):
+        return True
+    if is_table(X):
+        with suppress(Exception):
+            return _favours_rows(model, X, y, rng)
+    return bool(preprocessing) and is_table(features) and _favours_rows(last, features, y, rng)
 
 
 def _balanced_sample(y: np.ndarray, rng: np.random.RandomState) -> np.ndarray:
@@ -95,33 +117,26 @@ def _balanced_sample(y: np.ndarray, rng: np.random.RandomState) -> np.ndarray:
 
 def _favours_rows(model: Any, X: Any, y: np.ndarray, rng: np.random.RandomState) -> bool:
     """Tell whether the model does clearly better on these rows than on made-up ones close by."""
-    # Few rows get more donors, so that enough of them meet a change in the model's answer. Their
-    # donors are further off, so the bar, in standard errors, is higher.
+    # Few rows get more donors, so that enough of them meet a change in the model's answer.
     nearby = NearbyRows(X, y, int(np.clip(2400 // len(y), 3, 12)), rng)
-    bar = 2.7 + 40 / len(y)
-    caution = np.clip(len(model.classes_) / FEW_CLASSES, 1, MOST_CAUTION)
-    real, crossed = _ask(model, [X], y), _ask(model, nearby.crossed(), y)
+    real, crossed, close = _ask(model, [X], y), _ask(model, nearby.crossed(), y), nearby.is_close
 
     # Smooth models, and any model of categories, show it only far from the row: their errors more
-    # than double, and they are less sure. One tree is always sure, so it must err more still.
-    excess = crossed.errors - 2 * caution * real.errors
-    if (crossed.top == 1).mean() > 0.9:
-        confirmation = excess - STRAY_SHARE
-    else:
-        confirmation = _net_fall((real.top - crossed.top).mean(axis=0), 2)
-    if min(_z_score(excess), _z_score(confirmation)) > bar:
+    # than double, and they are less sure.
+    excess, doubt = crossed.errors - 2 * real.errors, (real.top - crossed.top).mean(axis=0)
+    if min(_z_score(excess[close]), _z_score(_net_fall(doubt, 2)[close])) > BAR:
         return True
     if nearby.is_wide:
         return False
 
     # Models made of trees show it close to the row, even among many new rows: after a small step,
     # the true label's probability falls far more than it rises. Roots keep a few rows from ruling.
-    stepped = _ask(model, nearby.stepped(), y)
-    falls = np.sign(real.own - stepped.own) * np.sqrt(np.abs(real.own - stepped.own))
-    is_peak = _z_score(_net_fall(falls, 0.5 + caution).mean(axis=0)) > bar
-    is_less_sure = _z_score((real.top - stepped.top).mean(axis=0)) > bar / 2
-    is_faulty = max(stepped.errors.mean(), crossed.errors.mean()) > STRAY_SHARE
-    return is_peak and bool(is_less_sure or is_faulty)
+    falls = real.own - _ask(model, nearby.stepped(), y).own
+    peak = _z_score(_net_fall(np.sign(falls) * np.sqrt(np.abs(falls)), 1.5).mean(axis=0))
+    # A step can also lead into the gap between two classes, which crossing does not.
+    if _z_score((real.own - crossed.own).mean(axis=0)[close]) > CONFIRMING_BAR:
+        return peak > BAR
+    return peak > LONE_BAR and bool(real.own.mean() < FAULTLESS)
 
 
 class _Answers(NamedTuple):

@@ -22,6 +22,9 @@ from sklearn_wuq._tables._schema import Schema
 STEP = 0.07
 # Donors are this many nearest neighbours, in turn. Further ones lead off the data.
 MOST_DONORS = 4
+# Crossing takes this share of the cells from the nearest donor. More, or a further donor, leads
+# off the data too.
+CROSSED_SHARE = 0.25
 # A sparse matrix with more columns than this holds words or categories, and is never made dense.
 MOST_DENSE_COLUMNS = 1000
 
@@ -51,6 +54,9 @@ class NearbyRows:
         self.donors = np.where(np.isfinite(distances[rows, donors]), donors, rows)
         # Where a class has few rows, a donor is far off, and the step to it is shortened.
         far = distances[rows, donors]
+        #: The rows whose nearest donor is at most twice as far as the lower quartile. That of
+        #: any other row may lie in another cluster, with no data between the two.
+        self.is_close = far[0] <= 2**2 * np.sort(far[0])[len(y) // 4]
         self.steps = STEP * np.divide(spacing, far, out=np.ones(far.shape), where=far > spacing)
 
     def stepped(self) -> Iterator[Any]:
@@ -67,21 +73,21 @@ class NearbyRows:
             moved = np.take_along_axis(self.order[None], ranks.astype(int), axis=1)
             # One rank can be a leap, as from a word's weight to zero. Such cells stay.
             lengths = np.abs(np.take_along_axis(self.numbers[None], moved, axis=1) - self.numbers)
-            is_short = lengths.max(axis=0) <= np.abs(self.numbers[donors] - self.numbers) / 2
+            is_short = lengths.max(axis=0) <= np.abs(self.numbers[donors] - self.numbers) / 4
             for cells in moved:
                 index = np.repeat(rows, self.n_columns, axis=1)
                 index[:, self.numeric] = np.where(is_short & (step != 0), cells, rows)
                 yield gather_cells(self.X, index)
 
     def crossed(self) -> Iterator[Any]:
-        """Yield, for each donor, the table with half of each row's cells taken from the donor."""
-        rows = np.arange(self.donors.shape[1])[:, None]
-        for donors in self.donors:
+        """Yield tables in which each row has some random cells of its nearest donor."""
+        rows, donors = np.arange(self.donors.shape[1])[:, None], self.donors[0]
+        for _ in self.donors:
             if self.is_wide:
-                is_own = self.rng.rand(self.X.shape[1]) < 0.5
+                is_own = self.rng.rand(self.X.shape[1]) > CROSSED_SHARE
                 yield (self.X.multiply(is_own) + self.X[donors].multiply(~is_own)).tocsr()
             else:
-                is_own = self.rng.rand(len(rows), self.n_columns) < 0.5
+                is_own = self.rng.rand(len(rows), self.n_columns) > CROSSED_SHARE
                 yield gather_cells(self.X, np.where(is_own, rows, donors[:, None]))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.stats import binom
 
 from sklearn_wuq._tables._frames import column_names
-from sklearn_wuq._tables._hashing import hash_rows
+from sklearn_wuq._tables._hashing import hash_rows, tally_hashes
 
 # This bounds a stored record at about 100 kB. Of more rows, it keeps those with the smallest
 # hashes: a random sample that is the same whichever rows are looked up.
@@ -41,7 +41,7 @@ class RowRecord:
         n_shared = np.count_nonzero(np.isin(self.hashes, checked))
         if not n_shared:
             return False if self.is_complete or len(checked) >= FEWEST_CHECKED else None
-        given, counts = _tally(checked)
+        given, _, counts = tally_hashes(checked)
         _, row = np.unique(np.r_[self.hashes, given], return_inverse=True)
         totals = np.bincount(row, np.r_[self.counts, counts])
         repeated, share = totals[totals > 1], counts.sum() / totals.sum()
@@ -55,12 +55,6 @@ def record_rows(
 ) -> RowRecord:
     """Record the rows that have weight: `most` distinct ones, or all of them for None."""
     hashes = hash_rows(X, 0)
-    hashes, counts = _tally(hashes if weights is None else hashes[weights > 0])
+    hashes, _, counts = tally_hashes(hashes if weights is None else hashes[weights > 0])
     kept = hashes[:most].copy()
     return RowRecord(kept, counts[:most].copy(), len(kept) == len(hashes), column_names(X))
-
-
-def _tally(hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the distinct hashes and their counts. A table that was tiled counts once."""
-    distinct, counts = np.unique(hashes, return_counts=True)
-    return distinct, (counts // np.gcd.reduce(counts)).astype(np.uint32)

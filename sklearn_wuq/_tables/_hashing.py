@@ -87,6 +87,12 @@ def hash_cells(cells: np.ndarray, *, exact: bool) -> np.ndarray:
     return hashes[position]
 
 
+def tally_hashes(hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the distinct hashes, where each first is, and their counts without any tiling."""
+    distinct, first, counts = np.unique(hashes, return_index=True, return_counts=True)
+    return distinct, first, (counts // np.gcd.reduce(counts)).astype(np.uint32)
+
+
 def _blocks(n_rows: int, width: int) -> Iterator[slice]:
     size = max(1, _BLOCK // max(1, width))
     return (slice(start, start + size) for start in range(0, n_rows, size))

@@ -160,6 +160,39 @@ def test_many_classes_of_several_shapes_each_are_not_suspected():
         assert not is_seen(model, X, y, rows + 3000)
 
 
+@pytest.mark.parametrize("model", [LogisticRegression(), BOOSTER])
+@pytest.mark.parametrize("seed", range(3))
+def test_classes_that_lie_far_apart_are_not_suspected(model, seed):
+    rng = np.random.RandomState(seed)
+    y = rng.randint(4, size=3000)
+    X = rng.normal(size=(3000, 8)) + 5 * np.eye(4, 8)[y]
+    assert not is_seen(clone(model).fit(X[:2000], y[:2000]), X, y, np.arange(2000, 3000))
+
+
+@pytest.mark.parametrize("model", [FOREST, BOOSTER, KNeighborsClassifier(1)])
+def test_fresh_draws_of_popular_rows_are_new(model):
+    drawn = np.random.RandomState(0).randint(250, size=5000)
+    model = clone(model).fit(X[drawn[:3000]], y[drawn[:3000]])
+    for rows in (drawn[3000:], drawn[-300:]):
+        assert not is_seen(model, X, y, rows)
+
+
+def test_training_rows_are_found_though_tiled_or_doubled():
+    model = fitted(BOOSTER, X, y)
+    for rows in (np.tile(OLD, 3), np.r_[OLD, OLD[:250]]):
+        assert is_seen(model, X, y, rows)
+
+
+def test_a_model_that_takes_no_made_up_row_shows_no_sign():
+    class Strict(GaussianNB):
+        def predict_proba(self, rows):
+            if not {row.tobytes() for row in rows} <= {row.tobytes() for row in X}:
+                raise RuntimeError("No such row.")
+            return super().predict_proba(rows)
+
+    assert not is_seen(Strict().fit(X, y), X, y, NEW)
+
+
 def test_copies_of_new_rows_add_no_evidence():
     assert not is_seen(fitted(FOREST, X, y), X, y, np.tile(NEW[:25], 30))
 
@@ -187,10 +220,11 @@ def test_rows_that_are_no_table_are_judged_by_their_features():
     assert verdicts(model, rows, y) == (True, False)
 
 
-def test_a_step_may_refuse_made_up_rows():
+@pytest.mark.parametrize("error", [ValueError, KeyError, AssertionError])
+def test_a_step_may_refuse_made_up_rows(error):
     def check_total(X):
         if not np.allclose(X[:, :-1].sum(axis=1), X[:, -1]):
-            raise ValueError("The last column must be the total.")
+            raise error("The last column must be the total.")
         return X[:, :-1]
 
     model = make_pipeline(FunctionTransformer(check_total), FOREST)
