@@ -20,6 +20,9 @@ SPEED = [
 QUALITY = [
     "known_truth",
     "real_data",
+    "tuned",
+    "votes",
+    "spread_rule",
     "novelty",
     "seen_rows",
     "posterior",

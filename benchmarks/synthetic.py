@@ -60,6 +60,18 @@ def skewed_rings(d: int, k: int, rng: np.random.Generator) -> Draw:
     return draw
 
 
+def discrete(d: int, k: int, rng: np.random.Generator) -> Draw:
+    """Columns of four levels, with effects of each level and of the pairs in the first two."""
+    single, paired = 0.8 * rng.normal(size=(d, 4, k)), 0.6 * rng.normal(size=(4, 4, k))
+
+    def draw(n: int) -> tuple[np.ndarray, np.ndarray]:
+        X = rng.integers(4, size=(n, d))
+        logits = single[np.arange(d), X].sum(axis=1) * 2 / np.sqrt(d) + paired[X[:, 0], X[:, 1]]
+        return X * 1.0, softmax(logits, axis=1)
+
+    return draw
+
+
 def _blur(cell: np.ndarray, k: int, noise: np.ndarray) -> np.ndarray:
     return np.eye(k)[cell.astype(int) % k] * (1 - noise[:, None]) + noise[:, None] / k
 
@@ -68,7 +80,6 @@ def draw_labels(truth: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return (truth.cumsum(axis=1)[:, :-1] < rng.random((len(truth), 1))).sum(axis=1)
 
 
-# The last family played no part in choosing the defaults.
 FAMILIES: dict[str, Callable[..., Draw]] = {
     "hard mixtures": partial(mixtures, each=3, spread=2.0),
     "easy mixtures": partial(mixtures, each=2, spread=2.4),
@@ -76,4 +87,5 @@ FAMILIES: dict[str, Callable[..., Draw]] = {
     "checkerboard": checkerboard,
     "noisy half": noisy_half,
     "skewed rings": skewed_rings,
+    "discrete": discrete,
 }

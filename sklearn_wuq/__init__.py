@@ -8,6 +8,7 @@ from sklearn_wuq.estimators._cross_fitting import cross_val_uncertainty
 from sklearn_wuq.estimators._functions import (
     assess,
     has_seen,
+    novelty_score,
     predict_distribution,
     predict_uncertainty,
 )
@@ -43,6 +44,7 @@ __all__ = [
     "inspection",
     "measures",
     "metrics",
+    "novelty_score",
     "plot",
     "predict_distribution",
     "predict_uncertainty",

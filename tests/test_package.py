@@ -46,7 +46,7 @@ def test_imports_run_one_way_and_use_only_scikit_learn_s_public_names():
     for path in set(ROOT.rglob("*.py")) - {ROOT / "__init__.py"}:
         for package, *parts in imports(path):
             if package == "sklearn_wuq":
-                assert rank(parts[0]) <= rank(path.parent.name), path
+                assert rank(parts[0]) <= rank(path.relative_to(ROOT).parts[0]), path
             if package == "sklearn" and parts != ["utils", "_safe_indexing"]:
                 assert not any(part.startswith("_") for part in parts), path
 

@@ -33,6 +33,9 @@ class Sample:
     params: dict[str, Any] = field(default_factory=dict)
     #: Whether X holds kernel values or distances between its own rows.
     is_pairwise: bool = False
+    #: If each entry is one class's votes for a row: their number, and the position of that row.
+    votes: np.ndarray | None = None
+    voted_rows: np.ndarray | None = None
 
     @classmethod
     def checked(
@@ -51,6 +54,16 @@ class Sample:
         """A number from 0 up for each row, in order of first occurrence, shared by equal rows."""
         _, first, kind = np.unique(hash_rows(self.X, 0), return_index=True, return_inverse=True)
         return first.argsort().argsort()[kind]
+
+    @lazy
+    def units(self) -> np.ndarray:
+        """A rising number for each entry, shared by the labels of one row.
+
+        Equal rows are one row with several labels, unless `groups` says how rows belong together.
+        """
+        if self.voted_rows is not None:
+            return self.voted_rows
+        return self.repeats if self.groups is None else np.arange(len(self.y))
 
     @lazy
     def clusters(self) -> np.ndarray:

@@ -32,6 +32,8 @@ class HeldOut(NamedTuple):
 
     rows: np.ndarray
     moments: Moments
+    #: Where they came from, in words.
+    origin: str
 
 
 def predict_moments(preprocessing: list[Any], source: Source, X: Any) -> Moments:
@@ -72,7 +74,7 @@ def out_of_bag(model: Any, source: Any, sample: Sample, rows: np.ndarray) -> Hel
         return None
     rows, counted = rows[n_counted > 0], counted[n_counted > 0]
     codes = source.encode(transform(preprocessing, sample.take(rows)))
-    return HeldOut(rows, source.moments_among(codes, counted))
+    return HeldOut(rows, source.moments_among(codes, counted), "out of bag")
 
 
 def _learns_from_labels(step: Any) -> bool:
@@ -98,9 +100,10 @@ def cross_fitted(
         results = map_fits(_predict_fold, jobs, len(jobs), n_jobs, label)
         if not any(len(result[0]) for result in results):  # Nothing speaks for the model.
             even = np.full((len(rows), len(classes)), 1 / len(classes))
-            return HeldOut(rows, Moments(even, np.ones(len(rows))))
+            return HeldOut(rows, Moments(even, np.ones(len(rows))), "all refused by copies")
         tested, *moments = (np.concatenate(pieces) for pieces in zip(*results, strict=True))
-        return HeldOut(np.sort(tested), Moments(*(each[tested.argsort()] for each in moments)))
+        found = Moments(*(each[tested.argsort()] for each in moments))
+        return HeldOut(np.sort(tested), found, f"cross-fitted in {len(folds)} folds")
 
     _, labels, sizes = np.unique(sample.y, return_inverse=True, return_counts=True)
     rare = np.flatnonzero(sizes[labels] < RARE)

@@ -7,8 +7,8 @@ from sklearn.pipeline import Pipeline
 
 from sklearn_wuq._fitting._nesting import transform
 from sklearn_wuq._stored._format1_tables import as_table, numbers
-from sklearn_wuq.estimators._chain import Chain
-from sklearn_wuq.models._base import Batch
+from sklearn_wuq._stored._format2_stages._chain import Chain, two_shares
+from sklearn_wuq.sources._base import Batch, Part
 
 # Format 1 does not hold this, so it can never change.
 LARGEST_SHARE = 0.999
@@ -64,8 +64,10 @@ class Format1Chain(Chain):
 
     old_novelty: DistanceNovelty | DetectorNovelty | None = None
 
-    def batch(self, rows: Any, *, with_labels: bool) -> Batch:
+    label_model, labels_are_likeliest, names = None, False, None
+
+    def batch(self, rows: Any, *, with_labels: bool, same_members: bool) -> Batch:
         features = transform(self.preprocessing, rows)
-        codes = self.source.encode(features)
+        part = Part.of(self.source, self.source.encode(features))
         shares = None if self.old_novelty is None else self.old_novelty.shares(features)
-        return Batch(self.source, codes, shares)
+        return Batch(two_shares(part, shares, same_members))

@@ -6,12 +6,22 @@ from typing import Any
 from sklearn_wuq._fitting._bootstrap import Bootstrap
 from sklearn_wuq._stored import _format2_rejector
 from sklearn_wuq._stored._format2_record import UncountedRecord
+from sklearn_wuq._stored._format2_stages import _audit, _chain, _columns, _novelty, _view
 from sklearn_wuq._tables._schema import Schema
+from sklearn_wuq.estimators._classifier import UncertaintyClassifier
 from sklearn_wuq.rejection._classifier import RejectionClassifier
 
 State = dict[str, Any]
 
+
+def _classifier(state: State) -> State:
+    if "_chain" in state:
+        state |= {"_stages": state.pop("_chain"), "audit_": _chain.NoReport()}
+    return state
+
+
 MIGRATIONS: dict[type, Callable[[State], State]] = {
+    UncertaintyClassifier: _classifier,
     RejectionClassifier: _format2_rejector.migrate,
 }
 
@@ -20,4 +30,20 @@ PATHS: dict[str, type] = {
     "_data._bootstrap.Bootstrap": Bootstrap,
     "_data._schema.Schema": Schema,
     "audit._seen.RowRecord": UncountedRecord,
+    "audit._audit.Audit": _audit.Audit,
+    "audit._columns.Columns": _columns.Columns,
+    "audit._distance.Distance": _novelty.Distance,
+    "audit._distance.KnownRows": _novelty.KnownRows,
+    "audit._points.Points": _columns.Points,
+    "audit._spread.Spread": _audit.Spread,
+    "audit._temperature.Temperature": _audit.Temperature,
+    "audit._view.View": _view.View,
+    "audit._vocabulary.Vocabulary": _view.Vocabulary,
+    "estimators._chain.Chain": _chain.Chain,
+    "novelty._cells.OddCells": _novelty.OddCells,
+    "novelty._detector.Detector": _novelty.Detector,
+    "novelty._novelty.Novelty": _novelty.Novelty,
+    "novelty._ramp.Ramp": _novelty.Ramp,
+    "novelty._words.UnknownColumns": _novelty.UnknownColumns,
+    "novelty._words.UnknownWords": _novelty.UnknownWords,
 }

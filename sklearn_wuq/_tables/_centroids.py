@@ -15,7 +15,7 @@ def find_centroids(
     that leaves no point alone. Equal points count once, and a label with too few gets none.
     """
     keys = points @ np.cos(np.arange(points.shape[1])) + np.pi * labels
-    rows = np.unique(keys, return_index=True)[1]
+    rows = np.unique(keys.round(10), return_index=True)[1]
     rows = rows[np.bincount(labels[rows])[labels[rows]] >= FEWEST_ROWS]
     rows = rows[labels[rows].argsort(kind="stable")]
     if not len(rows):

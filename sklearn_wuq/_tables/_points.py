@@ -32,7 +32,7 @@ class Points:
 
     def __call__(self, cells: Cells) -> np.ndarray:
         """Return the (row, dimension) points. A missing number counts as average."""
-        values = np.maximum(cells.numbers, self.low)
+        values = np.maximum(cells.numbers, self.low, order="C")
         np.minimum(values, self.high, out=values)
         values -= self.centre
         values *= self.factor
@@ -53,7 +53,8 @@ def fit_points(profile: Profile, cells: Cells, targets: np.ndarray | None = None
     The targets may be those of the first rows only.
     """
     centre, spread = _centre_and_spread(cells.numbers)
-    columns, codes = [], []
+    columns: list[int] = []
+    codes: list[int] = []
     for column, levels in enumerate(cells.codes.T):
         distinct, counts = np.unique(levels[levels != UNSEEN], return_counts=True)
         codes += distinct[np.argsort(-counts, kind="stable")[:N_LEVELS]].tolist()
@@ -61,8 +62,9 @@ def fit_points(profile: Profile, cells: Cells, targets: np.ndarray | None = None
     # Two deviations then count about as much as another level does.
     factor = 0.5 / np.where(spread > 0, spread, np.inf)
     low, high = (np.where(spread > 0, fence, centre) for fence in (profile.low, profile.high))
-    levels = np.array([columns, codes], dtype=np.intp)
-    points = Points(low, high, centre, factor, *levels, np.ones(len(centre) + len(codes)))
+    places = np.array([columns, codes], dtype=np.intp)
+    weights = np.ones(len(centre) + len(codes))
+    points = Points(low, high, centre, factor, places[0], places[1], weights)
 
     n_rows = len(cells.codes if targets is None else targets)
     rows = slice(0, n_rows, 1 + n_rows // ENOUGH_ROWS)

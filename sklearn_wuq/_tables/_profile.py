@@ -10,9 +10,6 @@ from scipy import sparse
 from sklearn_wuq._tables._frames import count_columns
 from sklearn_wuq._tables._schema import MISSING, UNSEEN, Cells, Schema
 
-# A column's fence stands this many tail lengths beyond its last known value. Even a Pareto tail
-# passes it only once in e**4 = 55 times that it passes that value.
-FENCE = 4.0
 # A model learns nothing about a kind of cell, such as a gap, from fewer rows than this.
 FEW_CELLS = 5
 # Where more than this share of the rows bring a new level, that is what the column is like.
@@ -38,6 +35,8 @@ class Profile:
     may_be_missing: np.ndarray
     #: For each categorical column, whether a new level is.
     may_be_new: np.ndarray
+    #: In a row with more gaps than this, none of them is.
+    most_gaps: float
 
     def read(self, X: Any) -> Cells:
         """Return the cells of some rows."""
@@ -45,14 +44,13 @@ class Profile:
 
     def odd_cells(self, cells: Cells) -> np.ndarray:
         """Return a mask of the cells that are not ordinary: the numbers, then the categories."""
-        numbers, codes, n_numbers = cells.numbers, cells.codes, len(self.low)
-        is_odd = ~((numbers >= self.low) & (numbers <= self.high))
-        if self.may_be_missing[:n_numbers].any():
-            is_odd &= ~(np.isnan(numbers) & self.may_be_missing[:n_numbers])
-        if not codes.shape[1]:
-            return is_odd
-        is_gap = (codes == MISSING) & ~self.may_be_missing[n_numbers:]
-        return np.hstack([is_odd, is_gap | ((codes == UNSEEN) & ~self.may_be_new)])
+        is_odd = (cells.numbers < self.low) | (cells.numbers > self.high)
+        if cells.codes.shape[1]:
+            is_odd = np.hstack([is_odd, (cells.codes == UNSEEN) & ~self.may_be_new])
+        if (is_gap := _gaps(cells)).any():
+            has_many = is_gap.sum(axis=1, keepdims=True) > self.most_gaps
+            is_odd |= is_gap & (has_many | ~self.may_be_missing)
+        return is_odd
 
 
 def fit_profile(
@@ -63,12 +61,13 @@ def fit_profile(
     levels: Mapping[int, np.ndarray] | None = None,
     marker: float = np.nan,
     is_complete: bool = True,
+    counts: np.ndarray | None = None,
 ) -> tuple[Profile, Cells]:
     """Return the profile of a table, and its cells.
 
     The columns at the positions `text` are read as text, and those in `levels` as categories that
     have at least those levels. Unless the table `is_complete`, the model was trained on other
-    rows, and may know rare cells that these rows lack.
+    rows, and may know rare cells that these rows lack. `counts` says how often each row occurred.
     """
     levels = levels or {}
     schema = Schema(np.empty((0, count_columns(X))) if sparse.issparse(X) else X, text, levels)
@@ -80,13 +79,15 @@ def fit_profile(
     # The margin lets the same values pass in float32.
     low = np.where(is_open, -np.inf, low - 1e-6 * np.abs(low))
     high = np.where(is_open, np.inf, high + 1e-6 * np.abs(high))
-    n_gaps = np.r_[np.isnan(cells.numbers).sum(axis=0), (cells.codes == MISSING).sum(axis=0)]
+    is_gap, counts = _gaps(cells), np.ones(len(cells.codes)) if counts is None else counts
+    most_gaps = (is_gap.sum(axis=1).max() + is_gap.shape[1]) / 2
     # Among few rows, one gap already shows that gaps are common.
     fewest = min(FEW_CELLS, max(len(cells.codes) / 100, 1)) if is_complete else 1
-    is_known = is_complete | np.isin(schema.categorical, list(levels))
-    new_rates = np.array([_new_rate(codes) for codes in cells.codes.T])
+    is_known = is_complete | np.isin(schema.categorical, [p for p in levels if len(levels[p])])
+    new_rates = np.array([_new_rate(codes, counts) for codes in cells.codes.T])
     may_be_new = new_rates > OFTEN_NEW * is_known
-    return Profile(schema, bag, marker, low, high, n_gaps >= fewest, may_be_new), cells
+    may_be_missing = counts @ is_gap >= fewest
+    return Profile(schema, bag, marker, low, high, may_be_missing, may_be_new, most_gaps), cells
 
 
 def filled_cells(bag: Schema, X: Any) -> sparse.csr_array:
@@ -112,6 +113,10 @@ def _set_bag_apart(schema: Schema, X: Any) -> tuple[Schema, Schema | None]:
     return schema.select(kept), schema.select(schema.numeric)
 
 
+def _gaps(cells: Cells) -> np.ndarray:
+    return np.hstack([np.isnan(cells.numbers), cells.codes == MISSING])
+
+
 def _without_marker(cells: Cells, marker: float) -> Cells:
     if np.isnan(marker):
         return cells
@@ -134,16 +139,19 @@ def _fences(numbers: np.ndarray) -> np.ndarray:
 
 
 def _reach(deviations: np.ndarray) -> float:
-    """Extend rising deviations by the tail length of their logarithms (Hill's estimator)."""
+    """Extend rising deviations past the last, the more so the further that is from the median.
+
+    Even values get a tenth more, normal ones as much again, and amounts ten times as much or more.
+    Few values leave more open.
+    """
     deviations = deviations[deviations.searchsorted(0, "right") :]
     if not len(deviations):
         return 0.0
-    tail = np.log(deviations[-max(len(deviations) // 10, FEW_CELLS) :])
-    # One value more, at the length of a Pareto tail, leaves room where values are few or tied.
-    return float(np.exp(min(tail[-1] + FENCE * ((tail - tail[0]).sum() + 1) / len(tail), 700)))
+    median, last = np.log(deviations[[len(deviations) // 2, -1]])
+    return float(np.exp(min(last + (last - median) ** 2 / 3.5 + FEW_CELLS / len(deviations), 700)))
 
 
-def _new_rate(codes: np.ndarray) -> float:
+def _new_rate(codes: np.ndarray, counts: np.ndarray) -> float:
     """The share of rows whose level occurs once estimates how often a new one will come."""
-    n_single = np.count_nonzero(np.bincount(codes[codes >= 0]) == 1)
-    return float((n_single + np.count_nonzero(codes == UNSEEN)) / len(codes))
+    n_single = np.count_nonzero(np.bincount(codes[codes >= 0], counts[codes >= 0]) == 1)
+    return float((n_single + counts[codes == UNSEEN].sum()) / counts.sum())

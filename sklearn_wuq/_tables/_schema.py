@@ -117,7 +117,7 @@ class Schema:
         error, unless the cell is blank or one of the column's markers.
         """
         table = _as_table(X)
-        where = self._locate(column_names(X), table.shape[1])
+        where = self.locate(column_names(X), table.shape[1])
         quick = table if isinstance(table, np.ndarray) else self._convert_at_once(table)
         numbers = self._read_numbers(table, quick, where)
         if strict:
@@ -128,7 +128,7 @@ class Schema:
         texts = [map_cells(to_text, column_at(quick, where[p]), object).tolist() for p in self.text]
         return Cells(numbers, codes, texts)
 
-    def _locate(self, names: list[Any] | None, n_columns: int) -> np.ndarray:
+    def locate(self, names: list[Any] | None, n_columns: int) -> np.ndarray:
         """Return where each of the fitted columns is in a new table."""
         absent = []
         if names is not None and self.names is not None and names != self.names:

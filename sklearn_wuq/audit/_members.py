@@ -6,9 +6,13 @@ from scipy.special import ndtri
 from sklearn_wuq._fitting._lazy import lazy
 from sklearn_wuq.distributions._members import Members
 
+# Time grows with members times classes. The swaps for an odd cell divide this number.
+DEFAULT_MEMBERS = 32
 
-def draw_noise(n_classes: int, n_members: int, rng: np.random.RandomState) -> np.ndarray:
+
+def draw_noise(n_classes: int, n_members: int | None, rng: np.random.RandomState) -> np.ndarray:
     """Return (class, member) normal quantiles, in which two classes differ with variance 1."""
+    n_members = n_members or DEFAULT_MEMBERS
     quantiles = ndtri((np.arange(n_members) + 0.5) / n_members)
     quantiles /= quantiles.std()
     if n_classes == 2:
@@ -32,7 +36,7 @@ class SpreadMembers(Members):
     @lazy
     def values(self) -> np.ndarray:
         """Noise drags the mean towards even odds; rescaling the classes brings it back."""
-        proba, n_members = np.ascontiguousarray(self.proba.T), self.noise.shape[1]
+        proba, n_members = np.add(self.proba.T, 1e-30, order="C"), self.noise.shape[1]
         values = np.einsum("r,km->krm", self.spread, self.noise)
         np.exp(values, out=values)
         # The probit approximation starts close, and a step of Sinkhorn's scaling comes closer.

@@ -1,30 +1,47 @@
-"""A smooth second opinion on the labels: kernel ridge regression on a few landmark rows."""
+"""A second opinion from the columns: kernel ridge regression on a few centroids."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_wuq._fitting._splitting import shuffled_clusters
+from sklearn_wuq._tables._centroids import (
+    FEWEST_ROWS,
+    distance_terms,
+    find_centroids,
+    squared_distances,
+)
+from sklearn_wuq._tables._points import ENOUGH_ROWS, principal_axes
+from sklearn_wuq._tables._rows import some_rows
 
-# Kernel precisions for points of total variance 1, and ridges in units of one row.
-GAMMAS = (0.25, 1.0, 4.0)
-RIDGES = np.array([1e-3, 1e-2, 0.1, 1.0, 10.0])
-# The kernel is chosen on at most this many rows.
-CHOICE_ROWS = 2000
-CLUSTER_FOLDS = 5
+# The choices: kernel precisions for points of total variance 1, and ridges in units of one row.
+PRECISIONS, RIDGES = (0.125, 0.5, 2.0), np.array([1e-3, 1e-2, 0.1, 1.0, 10.0])
+# Prediction time grows with these. More centroids than 40 a class gained little.
+CENTROIDS_EACH, MOST_CENTROIDS, MOST_AXES = 40, 192, 64
+
+
+@dataclass
+class Kernel:
+    """Scores for the classes: `coef` times the similarity of a point to each centroid."""
+
+    axes: np.ndarray | None
+    #: Their product with a point gives 1 + precision * squared distance.
+    terms: np.ndarray
+    coef: np.ndarray
+
+    def __call__(self, points: np.ndarray) -> np.ndarray:
+        """Return (class, row) scores."""
+        points = points if self.axes is None else points @ self.axes
+        return np.asarray(self.coef @ _similarities(self.terms, points))
 
 
 class Smoother(NamedTuple):
-    """With `F = similarities(points, landmarks, gamma) @ basis`, the scores are `F @ coef`.
+    """A kernel whose `coef` is (target, class, centroid), and how it fared."""
 
-    The basis has a white prior, and runs from the direction in which the rows vary least.
-    """
-
-    gamma: float
-    basis: np.ndarray
-    coef: np.ndarray
-    #: F for the rows that were given, and their scores from fits that left them out.
-    features: np.ndarray
+    kernel: Kernel
+    #: (target, class): the mean scores, which `held_out` is counted from.
+    means: np.ndarray
+    #: (target, class, row): scores from fits that left the row's cluster out.
     held_out: np.ndarray
     error: float
     #: The effective number of parameters for each class.
@@ -33,47 +50,75 @@ class Smoother(NamedTuple):
 
 def fit_smoother(
     points: np.ndarray,
-    landmarks: np.ndarray,
     targets: np.ndarray,
     weights: np.ndarray,
-    clusters: np.ndarray,
+    need: np.ndarray,
+    folds: np.ndarray | None,
     rng: np.random.RandomState,
-) -> Smoother:
-    """Choose the kernel's width and the ridge by held-out squared error, and fit all rows."""
-    is_clustered = CLUSTER_FOLDS <= len(np.unique(clusters)) < len(clusters)
-    folds = shuffled_clusters(clusters, rng) % CLUSTER_FOLDS if is_clustered else None
-    roots = np.sqrt(weights / weights.mean())[:, None]
+) -> Smoother | None:
+    """Fit (target, row, class) values, with the width and the ridges of least held-out error.
 
-    def fit(gamma: float, rows: np.ndarray | slice) -> Smoother:
-        values, vectors = np.linalg.eigh(similarities(landmarks, landmarks, gamma))
-        kept = values > 1e-7 * values[-1]
-        basis = vectors[:, kept] / np.sqrt(values[kept])
-        near, scaled = similarities(points[rows], landmarks, gamma), targets[rows] * roots[rows]
-        near *= roots[rows]
-        precisions, rotation = np.linalg.eigh(basis.T @ (near.T @ near) @ basis)
-        basis = basis @ rotation
-        design = near @ basis
-        variances = 1 / (np.maximum(precisions, 0) + RIDGES[:, None])
+    Centroids go where there is `need`, which must not depend on the labels. Without `folds`, the
+    rows are independent. Too few distinct points give None.
+    """
+    axes = principal_axes(points, MOST_AXES, rng)
+    points = points if axes is None else points @ axes
+    count = min(CENTROIDS_EACH * targets.shape[2], MOST_CENTROIDS)
+    drawn = rng.choice(len(points), min(FEWEST_ROWS * count, len(points)), False, need / need.sum())
+    centroids, _ = find_centroids(points[drawn], np.zeros(len(drawn), dtype=int), count)
+    if len(centroids) < 2:
+        return None
+
+    def fit(precision: float, rows: np.ndarray) -> Smoother:
+        terms = precision * distance_terms(centroids)
+        terms[:, -1] += 1
+        given = points[rows], targets[:, rows], weights[rows]
+        return _ridge(axes, terms, centroids, *given, None if folds is None else folds[rows])
+
+    rows = some_rows(len(points), ENOUGH_ROWS, rng)
+    best, chosen = fit(PRECISIONS[0], rows), PRECISIONS[0]
+    for precision in PRECISIONS[1:]:  # The error has one minimum, so the search ends when it rises.
+        if not (narrower := fit(precision, rows)).error < best.error:
+            break
+        best, chosen = narrower, precision
+    return best if len(rows) == len(points) else fit(chosen, np.arange(len(points)))
+
+
+def _ridge(
+    axes: np.ndarray | None,
+    terms: np.ndarray,
+    centroids: np.ndarray,
+    points: np.ndarray,
+    targets: np.ndarray,
+    weights: np.ndarray,
+    folds: np.ndarray | None,
+) -> Smoother:
+    """Solve for all ridges at once, in a basis where the prior is white and the rows orthogonal."""
+    values, vectors = np.linalg.eigh(_similarities(terms, centroids))
+    kept = values > 1e-7 * values[-1]
+    basis = vectors[:, kept] / np.sqrt(values[kept])
+    near, shares = _similarities(terms, points).T, weights / weights.sum()
+    roots, mean = np.sqrt(weights / weights.mean())[:, None], shares @ near
+    near = (near - mean) * roots
+    precisions, rotation = np.linalg.eigh(basis.T @ (near.T @ near) @ basis)
+    precisions, basis = np.maximum(precisions, 0), basis @ rotation
+    design, variances = near @ basis, 1 / (precisions + RIDGES[:, None])
+    left_out = np.maximum(1 - variances @ (design * design).T, 1e-6)[..., None]
+
+    found = []
+    for target in targets:
+        scaled = (target - shares @ target) * roots
         coefs = variances[..., None] * (design.T @ scaled)
         if folds is None:  # Leaving one row out has a closed form.
-            others = np.maximum(1 - variances @ (design * design).T, 1e-6)
-            misses = (scaled - design @ coefs) / others[..., None]
+            misses = (scaled - design @ coefs) / left_out
         else:
-            misses = scaled - _by_folds(design, scaled, folds[rows])
+            misses = scaled - _by_folds(design, scaled, folds)
         errors = np.einsum("ark,ark->a", misses, misses)
         best = errors.argmin()
-        held_out = (scaled - misses[best]) / roots[rows]
-        freedom, design = precisions @ variances[best], design / roots[rows]
-        return Smoother(gamma, basis, coefs[best], design, held_out, errors[best], freedom)
-
-    step = -(-len(points) // CHOICE_ROWS)
-    rows = slice(None) if step == 1 else rng.permutation(len(points))[:CHOICE_ROWS]
-    best = fit(GAMMAS[0], rows)
-    for gamma in GAMMAS[1:]:  # The error has one minimum, so the search ends when it rises.
-        if not (narrower := fit(gamma, rows)).error < best.error:
-            break
-        best = narrower
-    return best if step == 1 else fit(best.gamma, slice(None))
+        scores = ((scaled - misses[best]) / roots).T
+        found.append(((basis @ coefs[best]).T, scores, errors[best], precisions @ variances[best]))
+    coef, held_out, errors, freedom = map(np.array, zip(*found, strict=True))
+    return Smoother(Kernel(axes, terms, coef), coef @ mean, held_out, errors[0], freedom[0])
 
 
 def _by_folds(design: np.ndarray, targets: np.ndarray, folds: np.ndarray) -> np.ndarray:
@@ -88,20 +133,7 @@ def _by_folds(design: np.ndarray, targets: np.ndarray, folds: np.ndarray) -> np.
     return scores
 
 
-def similarities(points: np.ndarray, landmarks: np.ndarray, gamma: float) -> np.ndarray:
-    """Return the Gaussian kernel between points and landmarks."""
-    return kernel(points, as_exponents(landmarks, gamma))
-
-
-def as_exponents(landmarks: np.ndarray, gamma: float) -> np.ndarray:
-    """Return the matrix that turns a point, its squared length and a 1 into the exponents."""
-    lengths = np.einsum("ld,ld->l", landmarks, landmarks)
-    return gamma * np.vstack([2 * landmarks.T, -np.ones(len(landmarks)), -lengths])
-
-
-def kernel(points: np.ndarray, exponents: np.ndarray) -> np.ndarray:
-    """Return the Gaussian kernel between points and the landmarks given by `as_exponents`."""
-    extended = np.ones((len(points), len(exponents)))
-    extended[:, :-2], extended[:, -2] = points, np.einsum("rd,rd->r", points, points)
-    values = extended @ exponents
-    return np.exp(values, out=values)
+def _similarities(terms: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """The rational quadratic kernel serves as well as the Gaussian, and needs no exponential."""
+    values = squared_distances(terms, points)
+    return np.reciprocal(np.square(values, out=values), out=values)

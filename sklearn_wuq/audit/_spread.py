@@ -1,101 +1,89 @@
 """How far a row's true logits may be from the audit's.
 
-The posterior covers smooth errors. Labels cannot reveal errors that vary from row to row, because
-one label per row does not tell those from noise, so their size follows a measured rule.
+One label for each row cannot tell noise from errors that vary from row to row, so their size
+follows a rule. Several labels for a row can, and move the rule as far as they suffice.
 """
 
+from dataclasses import dataclass, replace
+
 import numpy as np
+from scipy.optimize import minimize
+from scipy.special import gammaln, logit
 
-from sklearn_wuq.sources._base import Moments
+from sklearn_wuq.audit._members import SpreadMembers
 
-# The terms of the logits' variance. They were fitted, and then rounded, on 42 problems with known
-# probabilities and 40 to 20,000 rows, so that EU matches the real error and intervals hold it.
-# They are a quarter below that fit, which leaves room for what novelty adds to ordinary rows.
-PER_POSTERIOR = 1.2
-# Rough errors add a constant, a share of the squared margin, and a share of the kernel's variance
-# that the landmarks leave unexplained.
-EVERYWHERE, PER_MARGIN, PER_UNEXPLAINED = 0.02, 0.1, 1.1
-# Typical margins pass 4 where labels are nearly free of noise, and then most doubt is ignorance.
-# The term is a sixth power, so that it is negligible for margins of 2 and dominant for 6.
-PER_SHARPNESS, SHARP_MARGIN = 1.5, 4.0
-# Without noise, the lowest tenth of the margins reach this share of the typical one. Where rows
-# pile up below that, their class is ambiguous with another, however sharp the rest may be.
-LOWEST_TENTH = 0.17
-# All that holds for this many rows and degrees of freedom in the smoother. Rough errors shrink
-# with more rows, and grow with the complexity of the problem.
-USUAL_ROWS, USUAL_FREEDOM = 1000, 40
+# The variance of the logits is exp(RULE[:-1] @ terms) + (RULE[-1] / rows)**2, where the terms are
+# 1, the logarithms of the rows and of the smoother's freedom, the class's lead and the surprise.
+# `python -m benchmarks spread_rule` fits these.
+RULE = (-0.15, -0.96, 1.67, 0.33, 0.15, 150.0)
 # A wider spread would put the mean itself outside the members' 90% interval.
 LARGEST_SPREAD = 3.5
 
 
-class Spread:
-    """The standard deviation of the difference between two classes' logits, for each row."""
+@dataclass
+class SpreadRule:
+    """Gives the standard deviation of the difference between two classes' logits, for each row."""
 
-    def __init__(
-        self, held_out: Moments, logits: np.ndarray, weights: np.ndarray, freedom: float
-    ) -> None:
-        """`logits` are the audit's for the held-out rows, as (class, row)."""
-        n_rows = weights.sum()
-        self.usual_logits = logits @ weights / n_rows
-        squares, doubts = _margins(logits, self.usual_logits)
-        # Few rows leave open a factor on all logits, which has this variance.
-        slope_variance = 1 / (1 + weights @ (squares * doubts * (1 - doubts)))
-        scale = (0.05 + (max(freedom, 0) / USUAL_FREEDOM) ** 1.5) * USUAL_ROWS / n_rows
-        self.per_posterior, self.largest = PER_POSTERIOR, LARGEST_SPREAD
-        self.per_slope = PER_POSTERIOR * slope_variance
-        self.rough = scale * np.array([EVERYWHERE, PER_MARGIN, PER_UNEXPLAINED, PER_SHARPNESS])
-        self.typical_margin = weights @ np.sqrt(squares) / n_rows / SHARP_MARGIN
-        self.log_class_margins = np.log(_lowest_margins(logits) / LOWEST_TENTH / SHARP_MARGIN)
+    coef: np.ndarray
+    #: The effective number of labels, and of the smoother's parameters for each class.
+    n_rows: float
+    freedom: float
+    #: How far each class usually leads where it is the likeliest. Far means clean labels, where
+    #: most doubt is ignorance.
+    leads: np.ndarray
 
-        # How much the model's members usually disagree, at each level of confidence.
-        purity = _purity(held_out.proba)
-        bins = np.array_split(purity.argsort(kind="stable"), np.clip(len(purity) // 30, 1, 10))
-        self.usual_disagreement = np.array(
-            [[purity[rows].mean(), held_out.disagreement[rows].mean()] for rows in bins]
-        ).T
-
-    def __call__(
-        self,
-        moments: Moments,
-        logits: np.ndarray,
-        audited: np.ndarray,
-        posterior: np.ndarray,
-        unexplained: np.ndarray,
-    ) -> np.ndarray:
-        """Take the audit's (class, row) logits and probabilities, and its two variances."""
-        squares, _ = _margins(logits, self.usual_logits)
-        sharpness = np.minimum(np.exp(self.log_class_margins @ audited), self.typical_margin)
-        sharpness *= sharpness * sharpness
-        rough = self.rough[0] + self.rough[1:] @ [squares, unexplained, sharpness * sharpness]
-        # The audit sets the size of the spread; the model's members say which rows get more.
-        usual = np.interp(_purity(moments.proba), *self.usual_disagreement)
-        rough *= 0.5 + 0.5 * np.minimum(moments.disagreement / usual, 4)
-        variance = self.per_posterior * posterior + self.per_slope * squares + rough
-        return np.minimum(np.sqrt(variance), self.largest)
+    def __call__(self, proba: np.ndarray, surprise: np.ndarray) -> np.ndarray:
+        """Take corrected (class, row) probabilities."""
+        level = self.coef[:3] @ [1, np.log(self.n_rows), np.log1p(self.freedom)]
+        logs = (self.coef[3] * self.leads) @ proba + self.coef[4] * np.minimum(surprise, 20) + level
+        variance = np.exp(logs) + (self.coef[5] / self.n_rows) ** 2
+        return np.asarray(np.minimum(np.sqrt(variance), LARGEST_SPREAD))
 
 
-def _purity(proba: np.ndarray) -> np.ndarray:
-    return np.einsum("rk,rk->r", proba, proba)
+def fit_spread(proba: np.ndarray, weights: np.ndarray, freedom: float) -> SpreadRule:
+    """Describe the problem to the rule, from held-out corrected (class, row) probabilities."""
+    n_rows, top, likeliest = float(weights.sum()), proba.max(axis=0), proba.argmax(axis=0)
+    # A lead is counted from the class's usual log odds, so that being common makes none.
+    rates = (proba @ weights + 1) / (n_rows + len(proba))
+    leads = np.abs(np.log(top / (1.001 - top)) - logit(rates) @ proba)
+    # A few rows of any class steady the figure of a rare one.
+    of_any = np.quantile(leads, np.linspace(0.05, 0.95, 10))
+    usual = [np.quantile(np.r_[leads[likeliest == k], of_any], 0.25) for k in range(len(proba))]
+    return SpreadRule(np.array(RULE), n_rows, freedom, np.array(usual))
 
 
-def _lowest_margins(logits: np.ndarray) -> np.ndarray:
-    """Return the margin that a tenth of each class's rows fall under, steadied by ten of any."""
-    second, first = np.partition(logits, -2, axis=0)[-2:]
-    margins, likeliest = first - second + 1e-9, logits.argmax(axis=0)
-    of_any = np.quantile(margins, np.linspace(0.05, 0.95, 10))
-    by_class = (np.r_[margins[likeliest == label], of_any] for label in range(len(logits)))
-    return np.array([np.quantile(each, 0.1) for each in by_class])
+def learn_from_votes(
+    rule: SpreadRule, proba: np.ndarray, surprise: np.ndarray, votes: np.ndarray, noise: np.ndarray
+) -> SpreadRule:
+    """Move the rule to the posterior mode, given (class, row) votes.
 
-
-def _margins(logits: np.ndarray, usual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return how far the likeliest class leads its rivals, squared, and the chance of a rival.
-
-    The lead is counted from the `usual` logits, so that a rare class makes no margin by itself.
+    The spread may be off by a factor of e, and each slope by as much as it is itself.
     """
-    top = logits.argmax(axis=0), np.arange(logits.shape[1])
-    rivals = np.exp(np.maximum(logits - logits[top], -100))
-    rivals[top] = 0
-    leads = logits - usual[:, None]
-    leads -= leads[top]
-    odds = rivals.sum(axis=0)
-    return np.einsum("kr,kr,kr->r", leads, leads, rivals) / odds, odds / (1 + odds)
+
+    def moved(steps: np.ndarray) -> SpreadRule:
+        coef = rule.coef * [1, 1, 1, 1 + steps[1], 1 + steps[2], np.exp(steps[0])]
+        coef[0] += 2 * steps[0]
+        return replace(rule, coef=coef)
+
+    def energy(steps: np.ndarray) -> float:
+        correlation = correlation_of(proba, moved(steps)(proba, surprise), noise)
+        return float(steps @ steps / 2 - log_likelihood(votes, proba, correlation).sum())
+
+    # Where the rule is at its largest, a small step changes nothing.
+    start = min((np.r_[step, 0.0, 0.0] for step in (0, -1, -2)), key=energy)
+    return moved(minimize(energy, start, bounds=[(-4, 4)] * 3, options={"ftol": 1e-6}).x)
+
+
+def correlation_of(proba: np.ndarray, spread: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """Return the correlation between two votes of a row that this spread stands for."""
+    members, purity = SpreadMembers(proba.T, spread, noise), (proba * proba).sum(axis=0)
+    variance = members.average(np.square(members.values)).sum(axis=0) - purity
+    return np.asarray(np.clip(variance / (1 - purity + 1e-12), 1e-7, 0.99))
+
+
+def log_likelihood(votes: np.ndarray, proba: np.ndarray, correlation: np.ndarray) -> np.ndarray:
+    """Return that of each row's votes, under a Dirichlet around its (class, row) probabilities."""
+    strength = 1 / correlation - 1
+    prior = strength * (proba + 1e-6)
+    each = (gammaln(prior + votes) - gammaln(prior)).sum(axis=0)
+    return np.asarray(each - gammaln(strength + votes.sum(axis=0)) + gammaln(strength))

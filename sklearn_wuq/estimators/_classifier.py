@@ -18,26 +18,36 @@ from sklearn_wuq._fitting._contract import (
     inherit_tags,
 )
 from sklearn_wuq._fitting._routing import check_params, router_to
+from sklearn_wuq._held_out._seen import is_prefitted
 from sklearn_wuq._tables._rows import take_rows
-from sklearn_wuq.estimators._chain import Chain
 from sklearn_wuq.estimators._checks import (
     check_classifier,
     check_novelty,
     check_seen,
     needs_no_rows,
 )
-from sklearn_wuq.estimators._fitter import Fitter
+from sklearn_wuq.estimators._learning import learn_stages
+from sklearn_wuq.estimators._model import fit_model, seeded_template
+from sklearn_wuq.estimators._samples import (
+    given_sample,
+    labelled_sample,
+    record_of,
+    training_sample,
+    were_seen,
+)
+from sklearn_wuq.estimators._stages import Stages
 from sklearn_wuq.measures._assessment import label_costs
-from sklearn_wuq.measures._quantify import MeasureLike, quantify, resolve_measure
-from sklearn_wuq.models._base import Batch, DistributionClassifier
+from sklearn_wuq.measures._quantify import MeasureLike, bind_measure, quantify, resolve_measure
+from sklearn_wuq.models._base import DistributionClassifier
 from sklearn_wuq.models._default import default_model, default_params
+from sklearn_wuq.sources._base import Batch
 
 
 class UncertaintyClassifier(MetaEstimatorMixin, DistributionClassifier):
     """A classifier that tells how unsure it is about each row, and why.
 
-    It audits the wrapped model: a small Bayesian model learns how that model errs, from its
-    predictions for rows that it did not see. Rows unlike those then get more uncertainty.
+    It audits the wrapped model: the probabilities are corrected as far as held-out labels support
+    that. A cell unlike any in its column is treated as unknown, and so is a very remote row.
 
     Parameters
     ----------
@@ -79,6 +89,10 @@ class UncertaintyClassifier(MetaEstimatorMixin, DistributionClassifier):
         The wrapped model, fitted on all rows. XGBoost gets the labels as positions in `classes_`.
     classes_ : ndarray of shape (n_classes,)
         The labels.
+    audit_ : object or None
+        What the audit found and did: `held_out`, `n_rows`, `log_loss_before`, `log_loss_after`,
+        `weight`, `spread`, `columns`, `n_repeated`, `scarce_classes` and `n_out_of_scope`. It
+        prints as a table.
     smoothing_ : float or None
         The strength of shrinkage, if `smoothing` is a number and the members are trees.
     seen_ : bool
@@ -142,7 +156,16 @@ class UncertaintyClassifier(MetaEstimatorMixin, DistributionClassifier):
         self.verbose = verbose
 
     @all_or_nothing
-    def fit(self, X: Any = None, y: Any = None, **params: Any) -> Self:
+    def fit(
+        self,
+        X: Any = None,
+        y: Any = None,
+        *,
+        votes: Any = None,
+        X_train: Any = None,
+        y_train: Any = None,
+        **params: Any,
+    ) -> Self:
         """Fit the wrapped model, and build its second-order distribution.
 
         Parameters
@@ -153,6 +176,14 @@ class UncertaintyClassifier(MetaEstimatorMixin, DistributionClassifier):
             ``novelty=None`` and a number or None as `smoothing`, it needs none.
         y : array-like of shape (n_samples,), default=None
             The labels. A frozen model needs them only for ``smoothing="auto"``.
+        votes : frame or array of shape (n_samples, n_classes), default=None
+            Counts of several labels for each row, in place of `y`, which then only serves
+            splitters. A frame has a column named for each class; an array follows `classes_`.
+            A model that is not frozen gets them as `sample_weight`.
+        X_train : array-like, frame, sparse matrix or list of texts, default=None
+            A frozen model's own training rows. They count as known, and settle `seen`.
+        y_train : array-like of shape (n_training_samples,), default=None
+            Their labels.
         **params : dict
             Passed to the wrapped model. `sample_weight` reaches a pipeline's last step.
             `groups` reaches a search that splits by group, and keeps the rows of a group on
@@ -165,26 +196,43 @@ class UncertaintyClassifier(MetaEstimatorMixin, DistributionClassifier):
         """
         self._check_options()
         check_params(self, params)
-        rng = check_random_state(self.random_state)
-        if self.estimator is None:
-            with config_context(enable_metadata_routing=False):
-                model = default_model(self.n_jobs)
-                fitter = Fitter(self, model, X, y, default_params(params), rng)
-                self._chain: Chain = fitter.build()
-        else:
-            fitter = Fitter(self, self.estimator, X, y, params, rng)
-            self._chain = fitter.build()
-        self.estimator_, self.classes_, self.seen_ = fitter.model, fitter.classes, fitter.seen
-        is_shrunk = self.smoothing not in ("auto", None) and hasattr(
-            self._chain.source, "shrinkage"
-        )
+        with config_context(enable_metadata_routing=False if self.estimator is None else None):
+            self._fit(X, y, votes, X_train, y_train, params)
+        is_number = self.smoothing not in ("auto", None)
+        is_shrunk = is_number and hasattr(self._stages.model.source, "shrinkage")
         self.smoothing_ = float(self.smoothing) if is_shrunk else None  # type: ignore[arg-type]
-        self._row_record = fitter.record()
         copy_input_description(self, self.estimator_)
         if X is not None and getattr(self.measure, "cost", None) is not None:
             # A programme beyond the size limit should fail now, not at the first prediction.
             quantify(self.predict_distribution(take_rows(X, slice(1))), self.measure)
         return self
+
+    def _fit(
+        self, X: Any, y: Any, votes: Any, X_train: Any, y_train: Any, params: dict[str, Any]
+    ) -> None:
+        rng = check_random_state(self.random_state)
+        estimator = default_model(self.n_jobs) if self.estimator is None else self.estimator
+        template = seeded_template(self, estimator, rng)
+        sample = given_sample(template, X, y, votes, params, rng)
+        if sample is not None and self.estimator is None:
+            sample.params = default_params(sample.params)
+        training = training_sample(template, X_train, y_train, rng)
+
+        fitted = fit_model(self, template, X, sample, rng)
+        self.estimator_, self.classes_ = fitted.estimator, fitted.model.source.classes
+        bind_measure(self.measure, self.classes_)
+        self.seen_ = not is_prefitted(template)
+        self._stages, self.audit_ = Stages(fitted.model), None
+        is_learning = self.smoothing == "auto" or self.novelty is not None
+        if is_learning:
+            # The remaining choices only add noise, which must not make a seeded model vary.
+            rng = np.random.RandomState(0) if self.random_state is None else rng
+            labelled = labelled_sample(fitted.model, X, sample, self.smoothing == "auto", rng)
+            if not self.seen_ and sample is not None:
+                self.seen_ = were_seen(self.seen, fitted.estimator, labelled, training)
+            self._stages, self.audit_ = learn_stages(self, fitted, labelled, self.seen_, training)
+        is_shaped = self.seen_ or is_learning
+        self._row_record = record_of(sample, training) if sample and is_shaped else None
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the wrapped model's own label or, under a cost or an order, the cheapest.
@@ -205,18 +253,39 @@ class UncertaintyClassifier(MetaEstimatorMixin, DistributionClassifier):
         self._check_fitted()
         if not self._keeps_labels():
             return super().predict(X)
-        return self.classes_[self._in_batches(lambda rows: [self._chain.labels(rows)], X)[0]]
+        return self.classes_[self._in_batches(lambda rows: [self._stages.model.labels(rows)], X)[0]]
+
+    def novelty_score(self, X: Any) -> np.ndarray:
+        """Return, for each row, the share of ordinary rows that look more familiar.
+
+        Rejecting rows above 0.99 raises about one false alarm in a hundred. A row with a cell
+        unlike any in its column scores 1.
+
+        Parameters
+        ----------
+        X : array-like, frame, sparse matrix or list of texts
+            Rows, in any form that `fit` accepted.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            From 0 to 1.
+        """
+        self._check_fitted()
+        return self._in_batches(lambda rows: [self._stages.novelty_score(rows)], X)[0]
 
     def _keeps_labels(self) -> bool:
         return (
-            self._chain.label_model is not None and label_costs(self.measure, self.classes_) is None
+            self._stages.model.label_model is not None
+            and label_costs(self.measure, self.classes_) is None
         )
 
-    def _batch(self, rows: Any, *, with_labels: bool = False) -> Batch:
-        return self._chain.batch(rows, with_labels=with_labels and self._keeps_labels())
+    def _batch(self, rows: Any, *, with_labels: bool = False, same_members: bool = False) -> Batch:
+        with_labels = with_labels and self._keeps_labels()
+        return self._stages.batch(rows, with_labels=with_labels, same_members=same_members)
 
     def _batch_width(self) -> int:
-        return self._chain.batch_width
+        return self._stages.batch_width
 
     def _check_options(self) -> None:
         resolve_measure(self.measure)

@@ -91,6 +91,26 @@ def predict_distribution(model: Any, X: Any) -> Distribution:
     return own_distribution(last, transform(preprocessing, X))
 
 
+def novelty_score(model: Any, X: Any) -> np.ndarray:
+    """Return the share of ordinary rows that look more familiar than each of these.
+
+    Parameters
+    ----------
+    model : fitted estimator
+        An estimator with `novelty_score`, inside any nesting of pipelines, searches and frozen
+        estimators.
+    X : array-like, frame, sparse matrix or list of texts
+        Rows, as `model.predict` takes them.
+
+    Returns
+    -------
+    ndarray of shape (n_samples,)
+        From 0 to 1. About one ordinary row in a hundred scores above 0.99.
+    """
+    preprocessing, last = unwrap_to(model, "novelty_score", "UncertaintyClassifier")
+    return np.asarray(last.novelty_score(transform(preprocessing, X)))
+
+
 def assess(model: Any, X: Any, kinds: Collection[str] = KINDS) -> Assessment:
     """Return labels, probabilities and uncertainty from one pass through a pipeline or search.
 

@@ -1,7 +1,7 @@
 """The prediction methods, for any classifier that holds a source."""
 
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -12,22 +12,9 @@ from sklearn_wuq.distributions import Dirichlet, Distribution, Empirical
 from sklearn_wuq.measures._assessment import Assessment, assessment, cheapest, label_costs
 from sklearn_wuq.measures._quantify import MeasureLike, bind_measure
 from sklearn_wuq.measures._uncertainty import KINDS, Uncertainty
-from sklearn_wuq.novelty._ignorance import with_ignorance
-from sklearn_wuq.sources._base import Source
+from sklearn_wuq.sources._base import Batch, Part, Source
 
 Reduction = Callable[[Distribution], Sequence[np.ndarray]]
-
-
-class Batch(NamedTuple):
-    """Some thousands of rows after the model has been called, and before members are made."""
-
-    #: A source or an audit, which expands the codes.
-    stage: Any
-    codes: Any
-    #: Each row's shares of novelty.
-    shares: np.ndarray | None = None
-    #: The positions of the wrapped model's own labels, if they are kept and were asked for.
-    chosen: np.ndarray | None = None
 
 
 class DistributionClassifier(ClassifierMixin, BaseEstimator):
@@ -140,8 +127,9 @@ class DistributionClassifier(ClassifierMixin, BaseEstimator):
     def _check_fitted(self) -> None:
         check_is_fitted(self)
 
-    def _batch(self, rows: Any, *, with_labels: bool = False) -> Batch:
-        return Batch(self._source, self._source.encode(rows))
+    def _batch(self, rows: Any, *, with_labels: bool = False, same_members: bool = False) -> Batch:
+        """Call the model. With `same_members`, the distributions of all rows have one shape."""
+        return Batch([Part.of(self._source, self._source.encode(rows))])
 
     def _assess(self, rows: Any, measure: Reduction) -> Assessment:
         batch = self._batch(rows, with_labels=True)
@@ -150,8 +138,9 @@ class DistributionClassifier(ClassifierMixin, BaseEstimator):
 
     def _distribution(self, X: Any, source: Source | None = None) -> Distribution:
         def batch(rows: Any) -> Sequence[np.ndarray]:
-            found = self._batch(rows) if source is None else Batch(source, source.encode(rows))
-            return _apply(_parameters, found, same_members=True)
+            if source is None:
+                return _apply(_parameters, self._batch(rows, same_members=True))
+            return _apply(_parameters, Batch([Part.of(source, source.encode(rows))]))
 
         arrays = self._in_batches(batch, X)
         if arrays[0].ndim == 2:
@@ -176,34 +165,19 @@ class DistributionClassifier(ClassifierMixin, BaseEstimator):
         return self._source.batch_width
 
 
-def _apply(reduce: Reduction, batch: Batch, *, same_members: bool = False) -> Sequence[np.ndarray]:
-    """Apply `reduce` to the distribution of a batch, block by block.
+def _apply(reduce: Reduction, batch: Batch) -> Sequence[np.ndarray]:
+    """Apply `reduce` to the distribution of a batch, block by block."""
 
-    Only novel rows pay for the extra members, unless `same_members` asks for one shape.
-    """
-    stage, codes, shares, _ = batch
-
-    def plain(codes: Any) -> Sequence[np.ndarray]:
-        width = stage.block_width
-        return map_blocks(lambda part: reduce(stage.expand(part)), codes, values_per_row=width)
-
-    def mixed(rows: np.ndarray) -> Sequence[np.ndarray]:
+    def run(part: Part) -> Sequence[np.ndarray]:
         return map_blocks(
-            lambda part: reduce(with_ignorance(stage.expand(codes[part]), shares[part])),  # type: ignore[index]
-            rows,
-            values_per_row=2 * stage.block_width,
+            lambda codes: reduce(part.expand(codes)), part.codes, values_per_row=part.width
         )
 
-    if shares is None or not (same_members or shares.any()):
-        return plain(codes)
-    is_novel = (shares[:, 0] > 0) | (shares[:, 1] > 0)
-    if same_members or is_novel.all():
-        return mixed(np.arange(len(shares)))
-    familiar, novel = np.flatnonzero(~is_novel), np.flatnonzero(is_novel)
-    results = []
-    for first, second in zip(plain(codes[familiar]), mixed(novel), strict=True):
-        results.append(np.empty((len(shares), *first.shape[1:]), first.dtype))
-        results[-1][familiar], results[-1][novel] = first, second
+    results = run(batch.parts[0])
+    for part in batch.parts[1:]:
+        results = [np.array(whole) for whole in results]  # They may be views of the codes.
+        for whole, values in zip(results, run(part), strict=True):
+            whole[part.rows] = values
     return results
 
 

@@ -4,28 +4,70 @@ A vertex says that some class is certain. Belief that is split between vertices 
 it has no aleatoric uncertainty, and as much epistemic uncertainty as its mean allows.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from sklearn_wuq._fitting._lazy import lazy
+from sklearn_wuq.audit._spread import LARGEST_SPREAD
 from sklearn_wuq.distributions import Dirichlet, Distribution, Empirical
 from sklearn_wuq.distributions._deferred import Deferred
 from sklearn_wuq.distributions._members import Members, deviation_of_steps
+from sklearn_wuq.sources._base import Part
+
+# So small a share needs no vertices, which spares nearly all rows their cost.
+SLIGHT = 0.01
 
 
-def with_ignorance(distribution: Distribution, shares: np.ndarray) -> Distribution:
-    """Apply each row's two shares, which must be below 1.
+def with_ignorance(distribution: Distribution, share: np.ndarray, kept: np.ndarray) -> Distribution:
+    """Move each row's mean by a `share` towards even odds, which keeps the likeliest class.
 
-    The first goes to the vertices in proportion to the mean, which stays where it is. The second
-    then goes to them in equal parts, which moves the mean but not the likeliest class.
+    The members keep the share `kept` of the belief, which must be positive and at most the rest.
+    The vertices make up the mean. Both shares are columns.
     """
-    rows, unfamiliar, strange = distribution._summary(), shares[:, :1], shares[:, 1:]
-    mean = (1 - strange) * rows.mean() + strange / len(distribution.classes)
-    kept = (1 - unfamiliar) * (1 - strange)
+    rows = distribution._summary()
+    mean = (1 - share) * rows.mean() + share / len(distribution.classes)
     if isinstance(distribution, Empirical):
         return Deferred(WithVertices(rows, kept, mean), distribution.classes)
     # A Dirichlet stays one: the mixture's mean, at a concentration that falls to 0 likewise.
     total = rows.alpha.sum(axis=1, keepdims=True)
     return Dirichlet(mean * total * kept / (1 + (1 - kept) * total), classes=distribution.classes)
+
+
+class Ignorance(NamedTuple):
+    """What the vertices get of each row's belief."""
+
+    #: The share that goes to them in equal parts, and the share that the members keep.
+    shares: np.ndarray
+    kept: np.ndarray
+
+    def parts(self, part: Part, same_members: bool) -> list[Part]:
+        """Return the rows of a part with their ignorance. Only those that have any pay for it."""
+
+        def expand(rows: np.ndarray) -> Distribution:
+            distribution = part.expand(part.codes[rows])
+            return with_ignorance(distribution, self.shares[rows, None], self.kept[rows, None])
+
+        rows = np.flatnonzero((self.kept < 1) | same_members)
+        if len(rows) == len(self.kept):
+            return [Part(rows, expand, 2 * part.width, part.rows)]
+        places = rows if part.rows is None else part.rows[rows]
+        return [part, Part(rows, expand, 2 * part.width, places)] if len(rows) else [part]
+
+
+def find_ignorance(shares: np.ndarray, surprise: np.ndarray, codes: np.ndarray | None) -> Ignorance:
+    """Turn shares of even odds into ignorance. An audit's `codes` take up slight ones, in place.
+
+    Where the audit's spread says that labels are clean, the doubt about the remotest twentieth of
+    the rows is ignorance too. That leaves their mean as it is.
+    """
+    slight, unfamiliar = np.minimum(shares, SLIGHT), 0.0
+    if codes is not None:
+        codes[:, :-1] += slight[:, None] * (1 / (codes.shape[1] - 1) - codes[:, :-1])
+        cleanness = np.maximum(2 * codes[:, -1] / LARGEST_SPREAD - 1, 0)
+        unfamiliar = cleanness * (surprise - np.log(20)).clip(0, 1 - SLIGHT)
+    shares = (shares - slight) / (1 - slight)
+    return Ignorance(shares, (1 - shares) * (1 - unfamiliar))
 
 
 class WithVertices(Members):

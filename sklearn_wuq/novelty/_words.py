@@ -1,48 +1,92 @@
-"""Texts and sparse rows that are empty, or made of words that the model has never met."""
+"""The words of a text, and the columns of a sparse row, that the model has never met."""
+
+from collections import Counter
+from collections.abc import Callable, Container
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
-from scipy import sparse
+from sklearn.feature_extraction.text import CountVectorizer
 
-from sklearn_wuq.novelty._ramp import Ramp, upper_quantile
+from sklearn_wuq._fitting._declared import Path, follow
+from sklearn_wuq._tables._frames import as_table, column_at
+from sklearn_wuq._tables._profile import OFTEN_NEW, filled_cells
+from sklearn_wuq._tables._schema import Schema
+from sklearn_wuq._tables._values import to_text
 
-# The share of ordinary rows that may pass for strange.
-FALSE_ALARMS = 0.013
-# So large a share of unknown words is never strange, and this much more than the usual is in full.
-ALWAYS_ORDINARY, FURTHER = 0.3, 0.35
-# Empty rows are ordinary where more than this share of the rows are empty.
-OFTEN_EMPTY = 0.01
-
-
-class UnknownWords:
-    """Judges a share of unknown words, which is NaN for an empty row, against ordinary ones."""
-
-    def __init__(self, unknown: np.ndarray, *, is_final: bool) -> None:
-        """If the vocabulary `is_final`, the model reads nothing else, and needs a known word."""
-        self.if_empty = float(np.isnan(unknown).mean() <= OFTEN_EMPTY)
-        unknown = unknown[~np.isnan(unknown)]
-        ordinary = upper_quantile(unknown, FALSE_ALARMS)
-        ordinary = np.clip(ordinary, ALWAYS_ORDINARY, 0.9 if is_final else 1)
-        familiar = min(np.median(unknown) if len(unknown) else 0, 0.9 * ordinary)
-        self.ramp = Ramp(familiar, ordinary, min(ordinary + FURTHER, 1) + 1e-9)
-
-    def shares(self, unknown: np.ndarray) -> np.ndarray:
-        return np.where(np.isnan(unknown), self.if_empty, self.ramp(unknown))
+# This caps a vocabulary of our own, which is needed only if the model shows none.
+MOST_WORDS = 50_000
 
 
-class UnknownColumns:
-    """In sparse rows, the unknown words are the columns that were always zero."""
+@dataclass
+class Vocabulary:
+    """The known words of one column of text, or the known columns of a bag."""
 
-    def __init__(self, counts: sparse.csr_array) -> None:
-        filled = np.bincount(counts.indices, minlength=counts.shape[1])
-        self.is_unknown = np.packbits(filled == 0)
-        self.words = UnknownWords(_by_row(counts, filled[counts.indices] == 1), is_final=False)
+    #: A bag's schema, or else a vectorizer with the path by which it gets its texts.
+    reader: Schema | tuple[Path, Any]
+    known: Any
+    #: The position of the column, if the texts come from just one.
+    column: int | None = None
+    #: Whether a row without any word is ordinary, and one without a known word.
+    may_be_empty: bool = True
+    may_be_unknown: bool = True
 
-    def shares(self, counts: sparse.csr_array) -> np.ndarray:
-        bits = self.is_unknown[counts.indices >> 3] >> (7 - (counts.indices & 7)) & 1
-        return self.words.shares(_by_row(counts, bits))
+    @property
+    def is_bag(self) -> bool:
+        return isinstance(self.reader, Schema)
+
+    def known_shares(self, X: Any) -> np.ndarray:
+        """Return the share of each row's words that are known: NaN if it has none."""
+        return _shares(self.documents(X), self.known)
+
+    def is_odd(self, shares: np.ndarray) -> np.ndarray:
+        """Tell which rows give the model nothing to go by, where that is not usual."""
+        is_empty, is_unknown = np.isnan(shares), shares == 0
+        return np.asarray(
+            is_empty & (not self.may_be_empty) | is_unknown & (not self.may_be_unknown)
+        )
+
+    def documents(self, X: Any) -> list[list[Any]]:
+        """Return the words of each row, as the model's vectorizer finds them."""
+        if isinstance(self.reader, Schema):
+            filled = filled_cells(self.reader, X)
+            columns, ends = filled.indices.tolist(), filled.indptr.tolist()
+            return [columns[start:end] for start, end in pairwise(ends)]
+        path, vectorizer = self.reader
+        analyse: Callable[[Any], list[str]] = vectorizer.build_analyzer()
+        if path or self.column is None:
+            return [analyse(text) for text in follow(path, X)]
+        return [analyse(to_text(cell)) for cell in column_at(as_table(X), self.column)]
 
 
-def _by_row(counts: sparse.csr_array, is_unknown: np.ndarray) -> np.ndarray:
-    sizes = np.diff(counts.indptr)
-    totals = np.diff(np.r_[0, is_unknown.cumsum(dtype=np.intp)][counts.indptr])
-    return np.asarray(totals / np.where(sizes > 0, sizes, np.nan))
+def fit_vocabulary(
+    X: Any, reader: Schema | tuple[Path, Any] | None, column: int | None, were_seen: bool
+) -> tuple[Vocabulary, np.ndarray]:
+    """Return the vocabulary, and the shares of known words that these rows would have if new.
+
+    It is the vectorizer's own, if it has one, and else that of the words in two rows or more.
+    """
+    vocabulary = Vocabulary(reader or ((), CountVectorizer()), None, column)
+    documents = vocabulary.documents(X)
+    counts = Counter(word for words in documents for word in set(words))
+    own = getattr(reader[1], "vocabulary_", None) if isinstance(reader, tuple) else None
+    if own is None:
+        common = sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:MOST_WORDS]
+        vocabulary.known = {word for word, count in common if count > 1}
+        shares = _shares(documents, {word for word, count in common if count > 2})
+    else:
+        vocabulary.known = own
+        # Without its one row, a word of the training rows would be unknown.
+        others = {word for word, count in counts.items() if count > 1 and word in own}
+        shares = _shares(documents, others if were_seen else own)
+    vocabulary.may_be_empty = bool(np.isnan(shares).mean() > OFTEN_NEW / 5)
+    vocabulary.may_be_unknown = bool(np.mean(shares == 0) > OFTEN_NEW * (own is not None))
+    return vocabulary, shares
+
+
+def _shares(documents: list[list[Any]], known: Container[Any]) -> np.ndarray:
+    is_known = known.__contains__
+    return np.array(
+        [sum(map(is_known, each)) / len(each) if each else np.nan for each in documents]
+    )

@@ -1,6 +1,7 @@
 """What a model family must provide."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +29,31 @@ class Moments(NamedTuple):
     proba: np.ndarray
     #: The share of the Gini impurity that is variance between members: 0 to 1 for each row.
     disagreement: np.ndarray
+
+
+class Part(NamedTuple):
+    """Rows whose distribution is made a block at a time, by `expand` of some of their `codes`."""
+
+    codes: Any
+    expand: Callable[[Any], Distribution]
+    #: The number of values that it makes of one row.
+    width: int
+    #: Their positions in the batch, if they are not all of it.
+    rows: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, stage: Any, codes: Any) -> "Part":
+        """Return the part for what a source or an audit has encoded."""
+        return cls(codes, stage.expand, stage.block_width)
+
+
+class Batch(NamedTuple):
+    """Some thousands of rows after the model has been called, and before members are made."""
+
+    #: The first holds all rows, and later ones take the place of some.
+    parts: list[Part]
+    #: The positions of the wrapped model's own labels, if they are kept and were asked for.
+    chosen: np.ndarray | None = None
 
 
 class Source(ABC):

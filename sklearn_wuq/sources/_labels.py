@@ -45,6 +45,14 @@ def carries_rule(model: Any) -> bool:
     return any(map(_is_rule, parts(model, fitted=True)))
 
 
+def is_monotone(model: Any) -> bool:
+    """Tell whether any part of a model is constrained to rise or fall with some column."""
+    estimators = (part for part in parts(model, fitted=True) if hasattr(part, "get_params"))
+    options = (item for part in estimators for item in part.get_params(deep=False).items())
+    names = ("monotone_constraints", "monotonic_cst")
+    return any(name in names and value is not None for name, value in options)
+
+
 def _is_rule(part: Any) -> bool:
     options = part.get_params(deep=False) if hasattr(part, "get_params") else {}
     library = defined_in(part, "predict").split(".")[0]

@@ -1,20 +1,15 @@
-"""How the audit and novelty see rows, fitted once for both."""
+"""How format 2's audit and novelty see rows."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from sklearn_wuq._fitting._nesting import parts, transform, unwrap
-from sklearn_wuq._held_out._predictions import predict_moments
+from sklearn_wuq._stored._format2_stages import State
+from sklearn_wuq._stored._format2_stages._columns import Reading
 from sklearn_wuq._tables._editing import with_numbers
 from sklearn_wuq._tables._frames import column_names
 from sklearn_wuq._tables._rows import take_rows
 from sklearn_wuq._tables._schema import UNSEEN
-from sklearn_wuq.audit._columns import Columns, Reading
-from sklearn_wuq.audit._points import Points, ends
-from sklearn_wuq.audit._reliance import find_reliance, probe
-from sklearn_wuq.audit._vocabulary import Vocabulary
-from sklearn_wuq.sources._base import Source
 
 
 class Description(NamedTuple):
@@ -32,55 +27,8 @@ class Description(NamedTuple):
         return np.fmax.reduce(self.unknown[:, : len(self.reading.texts)], axis=1, initial=0)
 
 
-class View:
+class View(State):
     """Reads the columns that the model does not drop, and knows how far it relies on each."""
-
-    def fit(
-        self,
-        model: Any,
-        source: Source,
-        X: Any,
-        labels: np.ndarray,
-        were_seen: bool,
-        rng: np.random.RandomState,
-    ) -> Description:
-        """Learn from some rows and the positions of their labels, and return their description."""
-        preprocessing, _ = unwrap(model)
-        features = transform(preprocessing, X)
-        self.columns, effects = Columns(model, X, features), None
-        if self.columns.is_raw and self.columns.schema is not None:
-            effects, is_dropped = probe(
-                model, lambda rows: predict_moments(preprocessing, source, rows).proba, X, rng
-            )
-            if is_dropped.any():
-                self.columns.keep(np.flatnonzero(~is_dropped), X)
-            schema = self.columns.schema
-            if effects is not None:
-                effects = effects[np.r_[schema.numeric, schema.categorical, schema.text]]
-        reading = self.columns.read(X, features)
-        reliance = find_reliance(reading, labels, effects)
-        self.reliance, self.points = reliance.weight, Points(reading, reliance, rng)
-
-        self.unused = np.arange(0)
-        if effects is not None:
-            is_plain = ~np.isin(schema.numeric, schema.temporal)
-            self.unused = np.flatnonzero(is_plain & ~reliance.is_used[: len(is_plain)])
-        self.low, self.high = ends(reading.numbers[:, self.unused])
-        if not were_seen:  # What is constant in these few rows may be a flag that the model knows.
-            varies = self.low < self.high
-            self.unused, self.low, self.high = (
-                self.unused[varies],
-                self.low[varies],
-                self.high[varies],
-            )
-
-        steps = list(parts(model, fitted=True))
-        self.vocabularies = [Vocabulary() for _ in reading.texts]
-        pairs = zip(self.vocabularies, reading.texts, strict=True)
-        unknown = [vocabulary.fit(texts, steps, were_seen) for vocabulary, texts in pairs]
-        # Without its one row, a category would be new.
-        is_new = [(np.bincount(c + 2)[c + 2] == 1) | (c == UNSEEN) for c in reading.codes.T]
-        return self._describe(features, reading, unknown, np.transpose(is_new))
 
     def describe(self, X: Any, features: Any) -> Description:
         reading = self.columns.read(X, features)
@@ -128,3 +76,31 @@ class View:
             positions = dense if schema is None else positions[dense]
         names = None if schema is None else schema.names
         return positions, [None if names is None else names[position] for position in positions]
+
+
+class Vocabulary(State):
+    """That of the model's vectorizer which fits some texts best, or else the texts' own."""
+
+    def unknown_shares(self, texts: list[str]) -> np.ndarray:
+        """Return each text's share of unknown words: NaN if it has no words."""
+        return _unknown_shares(_tokens(self.vectorizer, texts), self._known())
+
+    def _known(self) -> Any:
+        return self.vectorizer.vocabulary_ if self.own is None else self.own
+
+
+def _tokens(vectorizer: Any, texts: list[str]) -> list[list[str]]:
+    prepare, split = vectorizer.build_preprocessor(), vectorizer.build_tokenizer()
+    documents = [split(prepare(text)) for text in texts]
+    if ignored := vectorizer.get_stop_words():
+        return [[word for word in words if word not in ignored] for words in documents]
+    return documents
+
+
+def _unknown_shares(documents: list[list[str]], known: Any) -> np.ndarray:
+    return np.array(
+        [
+            1 - sum(map(known.__contains__, each)) / len(each) if each else np.nan
+            for each in documents
+        ]
+    )

@@ -1,25 +1,13 @@
-"""What the audit and novelty read of a row: the user's own columns, wherever there are any.
+"""How format 2 reads the cells of rows, and turns them into points."""
 
-Preprocessing hides missing values and unknown categories, and can write a training row's label
-into its features. So the last step's features are read only for rows that are no table.
-"""
-
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from sklearn.preprocessing import normalize
 
-from sklearn_wuq._fitting._nesting import unwrap
-from sklearn_wuq._fitting._splitting import is_pairwise
-from sklearn_wuq._tables._frames import count_columns, is_table, is_texts
+from sklearn_wuq._stored._format2_stages import State
 from sklearn_wuq._tables._rows import count_rows
-from sklearn_wuq._tables._schema import Schema
-from sklearn_wuq.audit._usage import text_columns
-
-# A table of more columns with a smaller share of its cells filled is read like a bag of words,
-# but for the columns that are mostly filled.
-WIDE, MOSTLY_ZERO, MOSTLY_FILLED = 256, 0.1, 0.5
 
 
 class Reading(NamedTuple):
@@ -32,42 +20,8 @@ class Reading(NamedTuple):
     counts: sparse.csr_array | None
 
 
-class Columns:
+class Columns(State):
     """Reads dense and sparse forms of the same rows alike, and never makes wide ones dense."""
-
-    def __init__(self, model: Any, X: Any, features: Any) -> None:
-        (preprocessing, last_step), is_pairs = unwrap(model), is_pairwise(model)
-        # Lists of tokens can look like a table, but their vectorizer counts no columns.
-        is_tokens = isinstance(X, list) and preprocessing and not hasattr(model, "n_features_in_")
-        self.is_raw, self.is_text = is_table(X) and not (is_pairs or is_tokens), is_texts(X)
-        table = self._table(X, features)
-        self.is_readable = is_table(table) and not is_pairs
-        self.schema: Schema | None = None
-        if self.is_readable and not sparse.issparse(table):
-            self.schema = Schema(table, text=text_columns(model, X) if self.is_raw else ())
-        elif self.is_readable and count_columns(table) <= WIDE:
-            self.schema = Schema(np.zeros((1, count_columns(table))))
-        # XGBoost reads this value as missing.
-        marker = getattr(last_step, "missing", None) if features is X else None
-        self.marker = float(marker) if isinstance(marker, Real) and marker == marker else None
-        self.dense: np.ndarray | None = None
-        self._split(X, features)
-
-    def keep(self, positions: np.ndarray, X: Any) -> None:
-        """Read only these of the user's columns from now on."""
-        if self.schema is not None:
-            self.schema = self.schema.select(positions)
-            self._split(X, X)
-
-    def _split(self, X: Any, features: Any) -> None:
-        self.dense = None
-        if self.schema is not None and len(self.schema.numeric) <= WIDE:
-            return
-        numbers = self._cells(X, features).numbers
-        if numbers.shape[1] > WIDE:
-            filled = np.ravel((numbers != 0).sum(axis=0)) / numbers.shape[0]
-            if filled.mean() < MOSTLY_ZERO or (self.is_text and sparse.issparse(numbers)):
-                self.dense = np.flatnonzero((filled > MOSTLY_FILLED) & (not self.is_text))
 
     def read(self, X: Any, features: Any) -> Reading:
         """Return the cells of the rows `X`, of which the last step sees `features`."""
@@ -111,3 +65,53 @@ class Columns:
 
 def _is_floats(table: Any, n_columns: int) -> bool:
     return type(table) is np.ndarray and table.dtype == np.float64 and table.shape[1] == n_columns
+
+
+class Points(State):
+    """Standardises the columns, and weights them by how well they tell the classes apart.
+
+    The points have a total variance of 1. Values are held near the range that was seen, so a
+    minor column cannot carry a row far away. A missing one counts as average, and so does one that
+    is out of range in a column where nothing was found.
+    """
+
+    def __call__(self, reading: Reading) -> np.ndarray:
+        """Return the (row, dimension) points. A projected row gains the length that it lost."""
+        n_rows, n_numbers = len(reading.numbers), len(self.numeric)
+        given = reading.numbers
+        if n_numbers < given.shape[1]:
+            given = given.take(self.numeric, axis=1)
+        values = np.maximum(given, self.low)
+        is_average = np.minimum(values, self.high, out=values) != given
+        is_average &= self.is_unused
+        is_average |= np.isnan(given)
+        values -= self.centre
+        values *= self.factor
+        values[is_average] = 0
+        points = np.arcsinh(values, out=values)  # Pulls in heavy tails.
+        if self.places:
+            points = np.zeros((n_rows, len(self.weights) + 1))  # Rare levels go to the last one.
+            points[:, :n_numbers] = values
+            for place, column in zip(self.places, self.categorical, strict=True):
+                points[np.arange(n_rows), place.take(reading.codes[:, column] + 2, mode="clip")] = 1
+            points = points[:, :-1]
+        points *= self.weights
+        if len(self.words):
+            points = np.hstack([points, 2 * (self._bags(reading) @ self.topics)])
+        points -= self.offset
+        points *= self.scale
+        if self.components is None:
+            return points
+        kept = points @ self.components
+        lost = np.einsum("rd,rd->r", points, points) - np.einsum("rd,rd->r", kept, kept)
+        return np.c_[kept, np.sqrt(np.maximum(lost, 0) + 1e-6)]
+
+    def without_unused(self, points: np.ndarray) -> np.ndarray:
+        """Drop the dimensions of the columns in which nothing was found, and of rare flags."""
+        if len(self.used) == len(self.weights):
+            return points
+        topics = np.arange(len(self.weights), points.shape[1])
+        return points.take(np.concatenate([self.used, topics]), axis=1)
+
+    def _bags(self, reading: Reading) -> sparse.csr_array:
+        return normalize(reading.counts)[:, self.words]

@@ -1,0 +1,172 @@
+"""From a model's probabilities to better ones, as far as held-out labels support that.
+
+    logits = a rising curve through the model's probabilities + offsets + a smooth function of x
+    result = (1 - weight) * the model's probabilities + weight * softmax(logits)
+
+The regression's prior is centred on the model, and its weight is earned in cross-validation.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import brentq
+
+from sklearn_wuq._fitting._splitting import N_FOLDS, shuffled_clusters
+from sklearn_wuq.audit._labels import Labels
+from sklearn_wuq.audit._regression import Problem, posterior_mode, predict, softmax
+from sklearn_wuq.audit._smoother import Kernel, Smoother, fit_smoother
+
+# The prior deviation of the slope of a term on the scale of logits is 1. This is that of a term on
+# the scale of probabilities: near even odds, logits change four times as fast.
+PER_PROBABILITY = 4.0
+# The prior deviations of the offsets, among which the evidence chooses.
+OFFSET_SCALES = (0.1, 0.4, 2.0)
+# The log likelihood that the full weight must earn. At 2, a lucky sample of 250 rows could still
+# raise a booster's log loss by 7%; at 4, by 1%, for under 1% of the mean gain.
+PRICE = 4.0
+# A model that rules the true class out pays as if it had given it this probability.
+LEAST_PROBABILITY = 1e-12
+
+
+@dataclass
+class Correction:
+    """Corrects the probabilities of the classes that had labels, and keeps those of the others."""
+
+    #: The positions of those classes.
+    labelled: np.ndarray
+    #: A slope for each of `curves`, and an offset for each class.
+    slopes: np.ndarray
+    offsets: np.ndarray
+    kernel: Kernel | None
+    weight: float
+
+    def __call__(self, proba: np.ndarray, points: np.ndarray, surprise: np.ndarray) -> np.ndarray:
+        """Take and return (class, row) probabilities."""
+        if not self.weight:
+            return proba
+        own, total = _among(proba, self.labelled)
+        logits = np.tensordot(self.slopes, curves(own, surprise), 1)
+        logits += self.offsets[:, None]
+        if self.kernel is not None:
+            logits += self.kernel(points)
+        return _mix(proba, self.labelled, softmax(logits) * total, self.weight)
+
+
+class Fit(NamedTuple):
+    """A correction, and what was found on the way to it."""
+
+    correction: Correction
+    #: The (class, row) corrected probabilities of the rows, each from fits that left it out.
+    held_out: np.ndarray
+    #: The number of parameters that the columns were worth, for each class.
+    freedom: float
+
+
+def curves(proba: np.ndarray, surprise: np.ndarray) -> np.ndarray:
+    """Return the (term, class, row) rising functions that a curve is a sum of.
+
+    The first alone gives the model back. Others act on confident and on even odds, on probabilities
+    as small as 1e-100, and on familiar rows more than on remote ones.
+    """
+    terms = np.empty((5, *proba.shape))
+    np.log(proba + 1e-6, out=terms[0])
+    np.log(proba + 1e-2, out=terms[1])
+    np.multiply(proba, PER_PROBABILITY, out=terms[2])
+    np.negative(np.log(1 - np.log(proba + 1e-300)), out=terms[3])
+    np.divide(terms[1], 1 + surprise * (surprise / 8), out=terms[4])
+    return terms
+
+
+def fit_correction(
+    proba: np.ndarray,
+    points: np.ndarray,
+    surprise: np.ndarray,
+    labels: Labels,
+    weights: np.ndarray,
+    rng: np.random.RandomState,
+) -> Fit:
+    """Learn from a model's held-out (class, row) probabilities, and each row's effective weight."""
+    labelled = np.flatnonzero(labels.shares.any(axis=0))
+    (own, total), shares = _among(proba, labelled), labels.shares[:, labelled]
+    clusters = np.unique(labels.clusters, return_inverse=True)[1]
+    folds = shuffled_clusters(clusters, rng) % N_FOLDS
+    # The smoother looks at the labels afresh, and at the model's mistakes.
+    targets, need = np.array([shares, shares - own.T]), 1.2 - (own * own).sum(axis=0)
+    by_folds = folds if clusters.max() + 1 < len(clusters) else None
+    smoother = fit_smoother(points, targets, weights, need, by_folds, rng)
+
+    # The curve pivots on the model's average, so that a flat one keeps the base rates.
+    average = (own @ weights / weights.sum())[:, None]
+    pivot = curves(average, np.zeros(1))
+    terms = curves(own, surprise) - pivot
+    if smoother is not None:
+        terms = np.concatenate([terms, PER_PROBABILITY * smoother.held_out])
+    start = np.r_[np.eye(len(terms))[0], pivot[0, :, 0]]
+    coef, checked = _cross_validate(Problem(terms, shares.T * weights), start, folds)
+    weight = _earned_weight(own, checked, shares.T * weights)
+
+    slopes, smooth, offsets = np.split(coef, [len(pivot), len(terms)])
+    kernel, shift = _combine(smoother, PER_PROBABILITY * smooth * bool(weight))
+    correction = Correction(
+        labelled, slopes, offsets - slopes @ pivot[..., 0] - shift, kernel, weight
+    )
+    freedom = 0.0 if smoother is None else smoother.freedom
+    return Fit(correction, _mix(proba, labelled, checked * total, weight), freedom)
+
+
+def _cross_validate(
+    problem: Problem, mean: np.ndarray, folds: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the coefficients, and each fold's probabilities from a fit on the other folds."""
+    is_slope = np.arange(len(mean)) < len(problem.terms)
+    coef, fits = mean, []
+    for scale in OFFSET_SCALES:
+        deviation = np.where(is_slope, 1, scale)
+        coef, evidence = posterior_mode(problem, mean, deviation, coef)
+        fits.append((evidence, coef, deviation))
+        if len(fits) > 1 and evidence < fits[-2][0]:
+            break
+    _, coef, deviation = max(fits, key=lambda fit: fit[0])
+    checked = np.empty(problem.counts.shape)
+    for fold in np.unique(folds):
+        without, _ = posterior_mode(problem.take(folds != fold), mean, deviation, coef)
+        checked[:, folds == fold] = predict(without, problem.take(folds == fold).terms)
+    return coef, checked
+
+
+def _earned_weight(own: np.ndarray, checked: np.ndarray, counts: np.ndarray) -> float:
+    """Return the weight at which the log likelihood, less its price, is greatest."""
+    own, checked = (each[counts > 0] + LEAST_PROBABILITY for each in (own, checked))
+    gains, counts = np.maximum(checked / own, LEAST_PROBABILITY) - 1, counts[counts > 0]
+
+    def best(price: float) -> float:
+        def slope(weight: float) -> float:
+            return float(counts @ (gains / (1 + weight * gains)) - price)
+
+        return 0.0 if slope(0) <= 0 else 1.0 if slope(1) >= 0 else brentq(slope, 0, 1, xtol=1e-9)
+
+    # The price guards against luck, so it falls where the gain is too large to be luck.
+    return best(PRICE / max(1, counts @ np.log1p(best(0) * gains) / (2 * PRICE)))
+
+
+def _combine(smoother: Smoother | None, slopes: np.ndarray) -> tuple[Kernel | None, np.ndarray]:
+    """Return one kernel for the smoother's weighted opinions, and its mean scores."""
+    if smoother is None or not slopes.any():
+        return None, np.zeros(1)
+    coef = np.tensordot(slopes, smoother.kernel.coef, 1)
+    return replace(smoother.kernel, coef=coef), slopes @ smoother.means
+
+
+def _among(proba: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
+    """Return the probabilities given that the label is one of these classes, and that chance."""
+    if len(classes) == len(proba):
+        return proba, 1.0
+    own = proba[classes] + 1e-300
+    return own / own.sum(axis=0), own.sum(axis=0)
+
+
+def _mix(proba: np.ndarray, classes: np.ndarray, other: np.ndarray, weight: float) -> np.ndarray:
+    mixed, classes = proba.copy(), slice(None) if len(classes) == len(proba) else classes  # type: ignore[assignment]
+    mixed[classes] = (1 - weight) * proba[classes] + weight * other
+    return mixed

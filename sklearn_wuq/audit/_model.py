@@ -1,0 +1,73 @@
+"""The audit: how a model errs, learnt from its answers for labelled rows that it did not see."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sklearn_wuq._fitting._blocks import map_blocks
+from sklearn_wuq._tables._points import ENOUGH_ROWS
+from sklearn_wuq._tables._rows import some_rows
+from sklearn_wuq.audit._correction import Correction, fit_correction
+from sklearn_wuq.audit._labels import Labels
+from sklearn_wuq.audit._members import SpreadMembers, draw_noise
+from sklearn_wuq.audit._spread import SpreadRule, fit_spread, learn_from_votes
+from sklearn_wuq.distributions._deferred import Deferred
+from sklearn_wuq.sources._base import Options
+
+
+@dataclass
+class Audit:
+    """Has the two stages of a source: `encode` gives each row's mean and spread."""
+
+    classes: np.ndarray
+    correction: Correction
+    spread: SpreadRule
+    #: (class, member) normal quantiles.
+    noise: np.ndarray
+    #: False where the model is monotone in a column: only a curve is sure to keep it so.
+    reads_columns: bool
+
+    def encode(self, proba: np.ndarray, points: np.ndarray, surprise: np.ndarray) -> np.ndarray:
+        """Return each row's probabilities, followed by the spread of its logits."""
+
+        def block(rows: range) -> list[np.ndarray]:
+            part = slice(rows.start, rows.stop)
+            own, codes = proba[part].T, np.empty((len(self.classes) + 1, len(rows)))
+            counted = surprise[part] * self.reads_columns
+            codes[:-1] = self.correction(np.ascontiguousarray(own), points[part], counted)
+            codes[-1] = self.spread(codes[:-1], surprise[part])
+            return [codes.T]
+
+        width = max(64, 4 * len(self.classes))
+        return map_blocks(block, range(len(points)), values_per_row=width)[0]
+
+    @property
+    def block_width(self) -> int:
+        return self.noise.size
+
+    def expand(self, codes: np.ndarray) -> Deferred:
+        return Deferred(SpreadMembers(codes[:, :-1], codes[:, -1], self.noise), self.classes)
+
+
+def fit_audit(
+    proba: np.ndarray,
+    points: np.ndarray,
+    surprise: np.ndarray,
+    labels: Labels,
+    classes: np.ndarray,
+    options: Options,
+    *,
+    has_votes: bool,
+    reads_columns: bool,
+) -> tuple[Audit, np.ndarray]:
+    """Return the audit, and its probabilities for these rows from fits that left each one out."""
+    weights, proba = labels.effective_weights(proba), np.ascontiguousarray(proba.T)
+    points = points if reads_columns else points[:, :0]
+    fit = fit_correction(proba, points, surprise * reads_columns, labels, weights, options.rng)
+    spread = fit_spread(fit.held_out, weights, fit.freedom)
+    noise = draw_noise(len(classes), options.n_members, options.rng)
+    if has_votes and len(rows := np.flatnonzero(labels.counts > 1)):
+        rows = rows[some_rows(len(rows), 4 * ENOUGH_ROWS // len(classes), options.rng)]
+        proba, votes = fit.held_out[:, rows], labels.shares[rows].T * labels.counts[rows]
+        spread = learn_from_votes(spread, proba, surprise[rows], votes, noise)
+    return Audit(classes, fit.correction, spread, noise, reads_columns), fit.held_out.T

@@ -1,0 +1,103 @@
+"""What fitting found and did, in words that a reviewer can read."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sklearn_wuq._fitting._splitting import Sample
+from sklearn_wuq._held_out._predictions import HeldOut
+from sklearn_wuq._tables._printing import MOST_LINES, format_html, format_table
+from sklearn_wuq.audit._correction import LEAST_PROBABILITY
+from sklearn_wuq.audit._labels import Labels
+from sklearn_wuq.audit._model import Audit
+
+# From fewer rows than this, a class's rate is not known to within a third.
+SCARCE = 10
+
+
+@dataclass(repr=False)
+class AuditReport:
+    """What an `UncertaintyClassifier` learnt about its model. It prints as a table."""
+
+    #: Where the held-out predictions came from.
+    held_out: str
+    #: The number of distinct rows that had one.
+    n_rows: int
+    #: The log loss on them: the model's own, and the audit's in cross-validation.
+    log_loss_before: float
+    log_loss_after: float
+    #: From 0, where the model's probabilities are kept, to 1.
+    weight: float
+    #: What set the members' spread: "rule" or "votes".
+    spread: str
+    #: How each column was read, by name or position.
+    columns: dict[Any, str]
+    #: The number of distinct rows that occurred more than once. With `groups` it is 0.
+    n_repeated: int
+    #: The classes with too few held-out rows to check the model on, and how many they had.
+    scarce_classes: dict[Any, int]
+    #: The number of rows under a label that the model does not know.
+    n_out_of_scope: int
+
+    def __repr__(self) -> str:
+        return format_table(self._lines(), align_left=True)
+
+    def _repr_html_(self) -> str:
+        return format_html([["audit", ""], *self._lines()])
+
+    def _lines(self) -> list[list[str]]:
+        by_kind = defaultdict(list)
+        for name, kind in self.columns.items():
+            by_kind[kind].append(name)
+        scarce = [f"{label} ({count})" for label, count in self.scarce_classes.items()]
+        return [
+            ["held-out predictions", f"{self.n_rows:,} rows, {self.held_out}"],
+            ["log loss", f"{self.log_loss_before:.4f} before, {self.log_loss_after:.4f} after"],
+            ["weight of the audit", f"{self.weight:.2f}"],
+            ["spread", "learnt from votes" if self.spread == "votes" else "by the rule"],
+            *([f"read as {kind}", _some(names)] for kind, names in by_kind.items()),
+            ["repeated rows", f"{self.n_repeated:,}"],
+            ["classes with few rows", _some(scarce) or "none"],
+            ["out-of-scope rows", f"{self.n_out_of_scope:,}"],
+        ]
+
+
+def report_audit(
+    audit: Audit,
+    held_out: HeldOut,
+    labels: Labels,
+    proba: np.ndarray,
+    sample: Sample,
+    columns: dict[Any, str],
+) -> AuditReport:
+    """Describe an audit. `proba` is its own for the held-out rows, in cross-validation."""
+    rows, known = labels.known()
+    weights = known.effective_weights(held_out.moments.proba[rows])
+    before, after = (
+        np.average((known.shares * -np.log(each[rows] + LEAST_PROBABILITY)).sum(1), 0, weights)
+        for each in (held_out.moments.proba, proba)
+    )
+    sizes, has_votes = np.count_nonzero(known.shares, axis=0).tolist(), sample.votes is not None
+    return AuditReport(
+        held_out=held_out.origin,
+        n_rows=len(labels.rows),
+        log_loss_before=float(before),
+        log_loss_after=float(after),
+        weight=audit.correction.weight,
+        spread="votes" if has_votes and (known.counts > 1).any() else "rule",
+        columns=columns,
+        n_repeated=0 if has_votes else int(np.count_nonzero(np.bincount(sample.units) > 1)),
+        scarce_classes={
+            label: size
+            for label, size in zip(audit.classes.tolist(), sizes, strict=True)
+            if size < SCARCE
+        },
+        n_out_of_scope=int(np.count_nonzero(labels.shares[:, -1])),
+    )
+
+
+def _some(items: list[Any]) -> str:
+    more = f" and {len(items) - MOST_LINES:,} more" if len(items) > MOST_LINES else ""
+    return ", ".join(map(str, items[:MOST_LINES])) + more

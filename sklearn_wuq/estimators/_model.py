@@ -1,0 +1,155 @@
+"""The wrapped model: fitting it, finding its members, and asking it."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from sklearn_wuq._fitting._bootstrap import Bootstrap
+from sklearn_wuq._fitting._cloning import seed, settled_copy, unfitted_copy, with_last_step
+from sklearn_wuq._fitting._nesting import is_wrapper, last_step, transform, unwrap
+from sklearn_wuq._fitting._splitting import Sample, fitted_classes, is_pairwise
+from sklearn_wuq._held_out._seen import is_prefitted
+from sklearn_wuq._tables._frames import column_names, select_columns
+from sklearn_wuq._tables._rows import take_rows
+from sklearn_wuq.estimators._checks import check_fitted_step
+from sklearn_wuq.measures._assessment import label_costs
+from sklearn_wuq.sources import find_source
+from sklearn_wuq.sources._base import Options, Source
+from sklearn_wuq.sources._labels import carries_rule, own_labels, predicts_likeliest
+from sklearn_wuq.sources._plain import PlainSource
+
+DEFAULT_RESAMPLES = 20
+
+
+@dataclass
+class Model:
+    """The wrapped model, as prediction needs it."""
+
+    preprocessing: list[Any]
+    source: Source
+    #: The fitted model whose own labels are kept, if they are.
+    label_model: Any
+    #: Whether those labels are the likeliest classes in the source's mean.
+    labels_are_likeliest: bool
+    #: The names of the columns during `fit`, if X was a frame.
+    names: list[Any] | None
+
+    def read(self, rows: Any) -> tuple[Any, Any]:
+        """Return the rows with their columns in the fitted order, and the last step's features."""
+        rows = self._in_fitted_order(rows)
+        return rows, transform(self.preprocessing, rows)
+
+    def labels(
+        self, rows: Any, features: Any = None, proba: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Return the positions of the model's own labels. What is known already spares calls."""
+        if proba is not None and self.labels_are_likeliest:
+            return own_labels(self.source.model, features, proba)
+        preprocessing, last = unwrap(self.label_model)
+        if features is None or last is not self.source.model:
+            features = transform(preprocessing, self._in_fitted_order(rows))
+        chosen = own_labels(last, features)
+        if chosen.min(initial=0) < 0:
+            raise ValueError(
+                f"{type(last).__name__} predicted a label that is not among its classes_. Wrap a "
+                "model that always answers, and put RejectionClassifier around it to abstain."
+            )
+        return chosen
+
+    def _in_fitted_order(self, rows: Any) -> Any:
+        """Put a frame's columns back in order: LightGBM would silently read them by position."""
+        names = None if self.names is None else column_names(rows)
+        if names is None or names == self.names or set(names) != set(self.names or ()):
+            return rows
+        # A model that checks the order itself still gets to refuse.
+        self.source.encode(transform(self.preprocessing, take_rows(rows, slice(1))))
+        return select_columns(rows, self.names or ())
+
+
+class Fitted(NamedTuple):
+    """The user's model after fitting, and what it takes to fit it again."""
+
+    estimator: Any
+    model: Model
+    #: The model that gives the members, which is another if they are refits, and an unfitted copy.
+    with_members: Any
+    template: Any
+
+
+def seeded_template(wrapper: Any, estimator: Any, rng: np.random.RandomState) -> Any:
+    """Return an unfitted copy with a seed in every part, and the number of draws asked for."""
+    template = seed(unfitted_copy(estimator), rng)
+    last = last_step(template)
+    draws_its_own = hasattr(last, "predict_distribution") and hasattr(last, "n_members")
+    is_taken_as_it_is = wrapper.method == "auto" and wrapper.smoothing != "auto"
+    if wrapper.n_members and is_taken_as_it_is and draws_its_own and not is_prefitted(template):
+        last.set_params(n_members=wrapper.n_members)
+    return template
+
+
+def fit_model(
+    wrapper: Any, template: Any, X: Any, sample: Sample | None, rng: np.random.RandomState
+) -> Fitted:
+    """Fit a copy of the template, and find its members or refit it to make some."""
+    estimator, is_audited = unfitted_copy(template), wrapper.smoothing == "auto"
+    if sample is None:
+        check_is_fitted(estimator)
+    else:
+        sample.fit(estimator)
+    preprocessing, last = unwrap(estimator)
+    check_fitted_step(last)
+    classes = fitted_classes(estimator, None if sample is None else sample.y)
+
+    shrinkage = 0.0 if wrapper.smoothing in ("auto", None) else float(wrapper.smoothing)
+    options = Options(wrapper.n_members, rng, shrinkage, is_audited)
+    source, with_members = find_source(last, options), estimator
+    has_members = not isinstance(source, PlainSource)
+    keeps_labels = hasattr(last, "predict") and not (
+        has_members and _leaves_labels_open(estimator, classes)
+    )
+    if not is_prefitted(template):
+        template = settled_copy(template, estimator)
+    if wrapper.method == "bootstrap" or not (has_members or is_audited):
+        template = _resampling(wrapper, template, rng)
+        assert sample is not None
+        with_members = sample.fit(unfitted_copy(template))
+        preprocessing, resampled = unwrap(with_members)
+        source = find_source(resampled, options)
+    source.classes = classes
+    label_model = estimator if keeps_labels else None
+    model = Model(preprocessing, source, label_model, predicts_likeliest(source), column_names(X))
+    return Fitted(estimator, model, with_members, template)
+
+
+def _leaves_labels_open(estimator: Any, classes: np.ndarray) -> bool:
+    """Tell whether the user has left the choice of labels to the probabilities."""
+    last = last_step(estimator)
+    if is_prefitted(estimator) or is_wrapper(last) or carries_rule(estimator):
+        return False
+    return not hasattr(last, "assess") or label_costs(last.measure, classes) is None
+
+
+def _resampling(wrapper: Any, template: Any, rng: np.random.RandomState) -> Any:
+    """Return the model with its last step refitted on resamples, behind one fit of the rest.
+
+    Refitting the rest too would lose rare categories, and put copies of a row on both sides of
+    every split inside a search or a TargetEncoder.
+    """
+    name = type(last_step(template)).__name__
+    if is_prefitted(template):
+        raise ValueError(
+            f"This {name} would have to be refitted on resamples to get members, but it is "
+            "frozen. Keep smoothing='auto' and method='auto', which audit it as it is; or pass "
+            "it without FrozenEstimator, with its training rows."
+        )
+    if is_pairwise(template):
+        raise ValueError(
+            f"{name} takes a precomputed kernel or distances, which cannot be resampled by "
+            "row. Keep smoothing='auto' and method='auto', or pass it the features."
+        )
+    n_members, state = wrapper.n_members or DEFAULT_RESAMPLES, rng.randint(2**31 - 1)
+    return with_last_step(
+        template, lambda last: Bootstrap(last, n_members, wrapper.n_jobs, state, wrapper.verbose)
+    )

@@ -1,0 +1,104 @@
+"""What a user has given to `fit`, as samples."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sklearn_wuq._fitting._contract import check_groups
+from sklearn_wuq._fitting._nesting import ignores_fit, is_frozen, last_step
+from sklearn_wuq._fitting._routing import row_weights
+from sklearn_wuq._fitting._splitting import Sample
+from sklearn_wuq._held_out._predictions import N_FOLDS, predict_moments
+from sklearn_wuq._held_out._record import RowRecord, record_rows
+from sklearn_wuq._held_out._seen import has_seen, is_prefitted
+from sklearn_wuq._tables._frames import stack_rows
+from sklearn_wuq._tables._rows import count_rows, take_params, take_rows
+from sklearn_wuq._tables._votes import read_votes
+from sklearn_wuq.estimators._checks import check_not_empty
+from sklearn_wuq.estimators._model import Model
+
+
+def given_sample(
+    template: Any, X: Any, y: Any, votes: Any, params: dict[str, Any], rng: np.random.RandomState
+) -> Sample | None:
+    """Return the labelled rows, or None for a frozen model that is given no labels.
+
+    Votes become one weighted entry for each row and class, and the entries of a row one group.
+    """
+    if votes is None:
+        has_none = y is None and ignores_fit(template)
+        return None if has_none else Sample.checked(template, X, y, params, rng)
+    counts, classes = votes_for(template, X, y, votes)
+    rows, columns = np.nonzero(counts)
+    each = Sample(X, counts.argmax(axis=1), row_weights(len(counts), params), None, rng)
+    groups = check_groups(params.get("groups"), each.y)
+    params = take_params(params, len(counts), rows) | {
+        "sample_weight": each.weights[rows] * counts[rows, columns],
+        "groups": (each.clusters if groups is None else groups)[rows],
+    }
+    sample = Sample.checked(template, take_rows(X, rows), classes[columns], params, rng)
+    return replace(sample, votes=counts[rows, columns], voted_rows=rows)
+
+
+def votes_for(model: Any, X: Any, y: Any, votes: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return the counts and their classes: a frozen model's, a frame's, or else those of `y`."""
+    classes = np.asarray(last_step(model).classes_) if is_frozen(model) else None
+    if classes is None and y is not None and not hasattr(votes, "columns"):
+        classes = np.unique(y) if np.unique(y).shape == np.shape(votes)[1:] else None
+    return read_votes(votes, count_rows(X), classes)
+
+
+def training_sample(
+    template: Any, X_train: Any, y_train: Any, rng: np.random.RandomState
+) -> Sample | None:
+    """Return a frozen model's own training rows, if they are given."""
+    if X_train is None and y_train is None:
+        return None
+    if not is_prefitted(template):
+        raise ValueError(
+            "X_train and y_train are the rows that a frozen model was trained on. This model is "
+            "not frozen, and is trained on X and y: put them there."
+        )
+    if X_train is None or y_train is None:
+        raise ValueError("Give both X_train and y_train, or neither.")
+    return Sample.checked(template, X_train, y_train, {}, rng)
+
+
+def labelled_sample(
+    model: Model, X: Any, sample: Sample | None, is_audited: bool, rng: np.random.RandomState
+) -> Sample:
+    """Return the sample to learn from. Novelty alone can make do with the model's predictions."""
+    if sample is not None:
+        check_not_empty(sample.y)
+        # So few groups cannot be dealt out to folds.
+        has_few = sample.groups is not None and sample.clusters.max() + 1 < N_FOLDS
+        return replace(sample, rng=rng, groups=sample.voted_rows if has_few else sample.groups)
+    if X is None:
+        raise ValueError(
+            "The audit and novelty are fitted on rows. Call fit(X, y), best with rows that the "
+            "model was not trained on; or set novelty=None and smoothing to a number or None."
+        )
+    if is_audited:
+        raise ValueError("smoothing='auto' needs labels. Call fit(X, y), or set a number.")
+    proba = predict_moments(model.preprocessing, model.source, X).proba
+    return Sample(X, model.source.classes[proba.argmax(axis=1)], np.ones(len(proba)), None, rng)
+
+
+def were_seen(seen: bool | str, estimator: Any, sample: Sample, training: Sample | None) -> bool:
+    """Tell whether a frozen model was trained on the sample: as stated, exactly, or by a test."""
+    if not isinstance(seen, str):
+        return bool(seen)
+    if training is not None:
+        return bool(record_rows(training.X, most=None).holds(sample.X))
+    return bool(has_seen(estimator, sample.X, sample.y, sample.rng))
+
+
+def record_of(sample: Sample, training: Sample | None) -> RowRecord:
+    """Return hashes of the rows that have shaped a model. A row's votes are one occurrence."""
+    weights = sample.weights
+    if sample.voted_rows is not None:
+        weights = weights * np.diff(sample.voted_rows, prepend=-1)
+    if training is None:
+        return record_rows(sample.X, weights)
+    return record_rows(stack_rows([sample.X, training.X]), np.r_[weights, training.weights])

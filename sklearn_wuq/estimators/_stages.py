@@ -1,0 +1,132 @@
+"""From a user's rows to their distribution: model, audit, repeats, odd cells and ignorance."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sklearn_wuq._tables._rows import take_rows
+from sklearn_wuq.audit._model import Audit
+from sklearn_wuq.audit._repeats import Repeats
+from sklearn_wuq.estimators._model import Model
+from sklearn_wuq.novelty._ignorance import Ignorance, find_ignorance
+from sklearn_wuq.novelty._reader import OddCells, Reader
+from sklearn_wuq.novelty._remoteness import Remoteness
+from sklearn_wuq.novelty._score import LARGEST_SHARE, Novelty
+from sklearn_wuq.novelty._swaps import N_SWAPS, pooled
+from sklearn_wuq.sources._base import Batch, Part
+
+NO_NOVELTY = "This model has no novelty score. Fit it with novelty='auto', or with a detector."
+
+
+class Opinion(NamedTuple):
+    """What the model and the audit make of some rows, as those are."""
+
+    part: Part
+    #: The model's own probabilities, and those after the audit.
+    own: np.ndarray
+    proba: np.ndarray
+    remoteness: np.ndarray
+    surprise: np.ndarray
+    #: Shape (row, column).
+    is_odd: np.ndarray
+
+
+@dataclass
+class Stages:
+    """All that prediction reads. Without a reader, the model's members are taken as they are."""
+
+    model: Model
+    reader: Reader | None = None
+    remoteness: Remoteness | None = None
+    audit: Audit | None = None
+    repeats: Repeats | None = None
+    novelty: Novelty | None = None
+
+    @property
+    def batch_width(self) -> int:
+        source = self.model.source
+        if self.reader is None:
+            return source.batch_width
+        return max(source.batch_width, 4 * (len(self.reader.points.weights) + len(source.classes)))
+
+    def batch(self, rows: Any, *, with_labels: bool, same_members: bool) -> Batch:
+        """Call the model once, and again for the rows that have an odd cell."""
+        rows, features = self.model.read(rows)
+        if self.reader is None:
+            source = self.model.source
+            codes = source.encode(features)
+            spares_call = with_labels and self.model.labels_are_likeliest
+            own = source.moments(features, codes).proba if spares_call else None
+            parts = [Part.of(source, codes)]
+        else:
+            opinion = self._opinion(rows, features)
+            own, parts = opinion.own, self._parts(rows, opinion, same_members)
+        return Batch(parts, self.model.labels(rows, features, own) if with_labels else None)
+
+    def novelty_score(self, rows: Any) -> np.ndarray:
+        if self.novelty is None:
+            raise ValueError(NO_NOVELTY)
+        opinion = self._opinion(*self.model.read(rows))
+        scores = self.novelty.score(opinion.remoteness, opinion.proba)
+        return np.where(opinion.is_odd.any(axis=1), 1.0, scores)
+
+    def _opinion(self, rows: Any, features: Any) -> Opinion:
+        assert self.reader is not None
+        source = self.model.source
+        codes = source.encode(features)
+        moments = source.moments(features, codes)
+        signs, is_odd = self.reader.read(rows, features)
+        remoteness = surprise = np.zeros(len(is_odd))
+        if self.remoteness is not None:
+            remoteness = self.remoteness(signs, moments.proba.argmax(axis=1))
+            surprise = self.remoteness.tail(remoteness)
+        part, proba = Part.of(source, codes), moments.proba
+        if self.audit is not None:
+            codes = self.audit.encode(moments.proba, signs.points, surprise)
+            if self.repeats is not None:
+                is_known = self.repeats.update(rows, codes)
+                surprise[is_known], is_odd[is_known] = 0, False
+            part, proba = Part.of(self.audit, codes), codes[:, :-1]
+        return Opinion(part, moments.proba, proba, remoteness, surprise, is_odd)
+
+    def _parts(self, rows: Any, opinion: Opinion, same_members: bool) -> list[Part]:
+        if self.novelty is None or self.reader is None:
+            return [opinion.part]
+        if not opinion.is_odd.any():
+            return self._ignorance(opinion).parts(opinion.part, same_members)
+        odd = self.reader.sort_out(opinion.is_odd)
+        parts = self._ignorance(opinion, odd.rows[odd.is_blank]).parts(opinion.part, same_members)
+        places = np.flatnonzero(~odd.is_blank & np.any([*odd.masks.values()], axis=0))
+        # The copies of a block are about as many rows as the batch has.
+        size = max(len(opinion.proba) // N_SWAPS, 128)
+        for start in range(0, len(places), size):
+            parts += self._swapped(rows, odd, places[start : start + size], same_members)
+        return parts
+
+    def _ignorance(self, opinion: Opinion, blank: Any = slice(0)) -> Ignorance:
+        assert self.novelty is not None
+        shares = self.novelty.shares(opinion.surprise, opinion.proba)
+        shares[blank] = LARGEST_SHARE
+        codes = None if self.audit is None else opinion.part.codes
+        return find_ignorance(shares, opinion.surprise, codes)
+
+    def _swapped(
+        self, rows: Any, odd: OddCells, places: np.ndarray, same_members: bool
+    ) -> list[Part]:
+        """Return the beliefs about some of the odd rows, with their odd cells taken as unknown."""
+        assert self.reader is not None
+        assert self.reader.swaps is not None
+        masks = {position: mask[places] for position, mask in odd.masks.items()}
+        copies = self.reader.swaps.copies(take_rows(rows, odd.rows[places]), masks)
+        try:
+            opinion = self._opinion(*self.model.read(copies))
+        except Exception:  # The model refuses some made-up row. That one keeps its first answer.
+            halves = np.array_split(places, 2) if len(places) > 1 else []
+            return [
+                part for half in halves for part in self._swapped(rows, odd, half, same_members)
+            ]
+        # A swap can make a row strange that is not, so the likeliest copy speaks for it.
+        shares, kept = (each.reshape(-1, N_SWAPS) for each in self._ignorance(opinion))
+        ignorance = Ignorance(shares.min(axis=1), kept.max(axis=1))
+        return ignorance.parts(pooled(opinion.part, odd.rows[places]), same_members)

@@ -1,0 +1,157 @@
+"""What the audit and novelty read of a row: the user's own columns, wherever there are any.
+
+Preprocessing hides missing values and unknown categories, and can write a training row's label
+into its features. So the last step's features are read only for rows that are no table.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from sklearn_wuq._fitting import _declared
+from sklearn_wuq._fitting._nesting import unwrap
+from sklearn_wuq._fitting._splitting import is_pairwise
+from sklearn_wuq._tables._frames import is_table
+from sklearn_wuq._tables._points import Points, fit_points
+from sklearn_wuq._tables._profile import Profile, fit_profile
+from sklearn_wuq._tables._rows import count_rows, take_rows
+from sklearn_wuq.novelty._swaps import Swaps, fit_swaps
+from sklearn_wuq.novelty._words import Vocabulary, fit_vocabulary
+
+
+class Signs(NamedTuple):
+    """What there is to judge some rows by."""
+
+    #: The last step's input, and the rows as points.
+    features: Any
+    points: np.ndarray
+    #: Shape (vocabulary, row): the shares of known words.
+    known: np.ndarray
+
+
+class OddCells(NamedTuple):
+    """The rows that have a cell unlike any in its column."""
+
+    rows: np.ndarray
+    #: For each of them: whether most of its cells are odd, so that nothing is known.
+    is_blank: np.ndarray
+    #: By position, for the columns that can be swapped: a mask over those rows.
+    masks: dict[int, np.ndarray]
+
+
+@dataclass
+class Reader:
+    """Turns rows into points and shares of known words, and finds their odd cells."""
+
+    #: Where the table is: "rows", "features" or "nowhere".
+    place: str
+    profile: Profile
+    points: Points
+    vocabularies: list[Vocabulary]
+    swaps: Swaps | None
+
+    def read(self, X: Any, features: Any) -> tuple[Signs, np.ndarray]:
+        """Return what there is to judge the rows by, and a (row, column) mask of odd cells."""
+        table = _table(self.place, X, features)
+        cells, is_odd = self.profile.read(table), []
+        known = np.empty((len(self.vocabularies), len(cells.codes)))
+        for shares, vocabulary in zip(known, self.vocabularies, strict=True):
+            shares[:] = vocabulary.known_shares(table if vocabulary.is_bag else X)
+            is_odd.append(vocabulary.is_odd(shares))
+        mask = self.profile.odd_cells(cells)
+        signs = Signs(features, self.points(cells), known)
+        return signs, np.column_stack([mask, *is_odd]) if is_odd else mask
+
+    def sort_out(self, is_odd: np.ndarray) -> OddCells:
+        """Say what can be done about the cells that `read` found odd."""
+        rows, schema = np.flatnonzero(is_odd.any(axis=1)), self.profile.schema
+        positions: list[Any] = [
+            *schema.numeric,
+            *schema.categorical,
+            *(v.column for v in self.vocabularies),
+        ]
+        is_odd, known = is_odd[rows], {} if self.swaps is None else self.swaps.cells
+        columns = [j for j in np.flatnonzero(is_odd.any(axis=0)) if positions[j] in known]
+        # Words that are not of one column stand for the whole row.
+        whole = [j for j, position in enumerate(positions) if position is None]
+        is_blank = (is_odd.mean(axis=1) > 0.5) | is_odd[:, whole].any(axis=1)
+        return OddCells(rows, is_blank, {int(positions[j]): is_odd[:, j] for j in columns})
+
+    def kinds(self) -> dict[Any, str]:
+        """Return how each column is read, by name or position."""
+        schema, bag = self.profile.schema, self.profile.bag
+        if self.place != "rows":
+            return {"the last step's features": "numbers"} if len(self.points.weights) else {}
+        kinds = np.full(schema.n_columns, "nothing", dtype=object)
+        kinds[[] if bag is None else bag.numeric] = "mostly zero"
+        kinds[schema.numeric], kinds[schema.temporal] = "numbers", "times"
+        kinds[schema.categorical], kinds[schema.text] = "categories", "text"
+        return dict(zip(schema.names or range(len(kinds)), kinds.tolist(), strict=True))
+
+
+class KnownRows(NamedTuple):
+    """The rows that say what is ordinary. Those with a held-out prediction come first."""
+
+    X: Any
+    #: The position of each row's class, or -1 if the model lacks it, and how often it occurred.
+    labels: np.ndarray
+    counts: np.ndarray
+    #: Whether the model was trained on the first rows, and whether on no others than these.
+    were_seen: bool
+    is_complete: bool
+
+
+def fit_reader(
+    model: Any, known: KnownRows, features: Any, proba: np.ndarray, rng: np.random.RandomState
+) -> tuple[Reader, Signs]:
+    """Learn from the rows of known classes, and return the signs that all would have if new.
+
+    `features` are the last step's for these rows, and `proba` the model's for the first of them.
+    """
+    rows, X, own = np.flatnonzero(known.labels >= 0), known.X, features
+    if len(rows) < len(known.labels):
+        X, own = take_rows(X, rows), take_rows(features, rows)
+    vectorizers = _declared.vectorizers(model, X)
+    place = _find_table(model, X, own, bool(vectorizers))
+    table = _table(place, X, own)
+    declared: dict[str, Any] = {"is_complete": known.is_complete, "counts": known.counts[rows]}
+    if place == "rows":
+        declared |= {
+            "text": [column for column in vectorizers if column is not None],
+            "ignored": _declared.unread_columns(model, X),
+            "levels": _declared.declared_levels(model, X),
+            "marker": _declared.missing_marker(model),
+        }
+    profile, cells = fit_profile(table, **declared)
+    texts = dict.fromkeys(profile.schema.text.tolist() if place == "rows" else []) | vectorizers
+    words = [fit_vocabulary(X, reader, column, known.were_seen) for column, reader in texts.items()]
+    if profile.bag is not None:
+        words.append(fit_vocabulary(table, profile.bag, None, known.were_seen))
+    points = fit_points(profile, cells, proba[known.labels[: len(proba)] >= 0])
+    swaps = (
+        fit_swaps(X, profile.schema, cells, known.labels[rows], rng) if place == "rows" else None
+    )
+    reader = Reader(place, profile, points, [vocabulary for vocabulary, _ in words], swaps)
+    signs, _ = reader.read(known.X, features)
+    signs.known[:, rows] = np.reshape([shares for _, shares in words], (len(words), len(rows)))
+    return reader, signs
+
+
+def _find_table(model: Any, X: Any, features: Any, has_words: bool) -> str:
+    # Lists of tokens can look like a table, but their vectorizer counts no columns.
+    is_tokens = isinstance(X, list) and unwrap(model)[0] and not hasattr(model, "n_features_in_")
+    if is_pairwise(model):
+        return "nowhere"
+    if is_table(X) and not is_tokens:
+        return "rows"
+    is_counted = has_words and sparse.issparse(features)  # The words themselves are read.
+    return "features" if is_table(_table("features", X, features)) and not is_counted else "nowhere"
+
+
+def _table(place: str, X: Any, features: Any) -> Any:
+    if place == "nowhere":
+        return np.empty((count_rows(X), 0))
+    is_image = place == "features" and isinstance(features, np.ndarray) and features.ndim > 2
+    return X if place == "rows" else features.reshape(len(features), -1) if is_image else features

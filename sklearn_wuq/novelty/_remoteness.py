@@ -1,0 +1,85 @@
+"""How far a row is from the known ones: its distance, plus its unknown words."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sklearn_wuq._fitting._splitting import N_FOLDS, shuffled_clusters
+from sklearn_wuq.audit._labels import Labels
+from sklearn_wuq.novelty._detector import OwnDetector, fit_detector
+from sklearn_wuq.novelty._distance import Centroids, fit_centroids
+from sklearn_wuq.novelty._reader import Signs
+from sklearn_wuq.novelty._tail import Tail, fit_tail
+
+
+@dataclass
+class Remoteness:
+    """Adds up the signs of a row, each as the logarithm of a ratio."""
+
+    distance: Centroids | OwnDetector | None
+    #: The usual distance in each predicted class: some are tighter than others.
+    usual: np.ndarray
+    #: That of the held-out rows.
+    tail: Tail
+
+    def __call__(self, signs: Signs, guesses: np.ndarray) -> np.ndarray:
+        distances = 0.0 if self.distance is None else self.distance(signs, guesses)
+        return _add_up(distances - self.usual[guesses], signs.known)
+
+
+def fit_remoteness(
+    signs: Signs,
+    known: np.ndarray,
+    guesses: np.ndarray,
+    labels: Labels,
+    detector: Any,
+    rng: np.random.RandomState,
+) -> tuple[Remoteness, np.ndarray]:
+    """Return the remoteness of new rows, and that which the first of these would have if new.
+
+    `known` holds the class of each row, or -1. Only the first rows have guesses and labels.
+    """
+    n_rows, n_classes = len(guesses), labels.shares.shape[1] - 1
+    distance: Centroids | OwnDetector | None = None
+    distances = np.zeros(n_rows)
+    if detector is not None:
+        distance = fit_detector(detector, signs, np.flatnonzero(known >= 0), rng)
+        distances = distance(signs, guesses)[:n_rows]
+    elif signs.points.shape[1]:
+        distance, distances = _cross_fit(signs.points, known, guesses, labels, n_classes, rng)
+    ordinary = np.flatnonzero(known[:n_rows] >= 0)
+    scored = ordinary[~np.isnan(distances[ordinary])]
+    # One typical row of any class gives a figure to those that have none.
+    typical = np.median(distances[scored]) if len(scored) else np.nan
+    by_class = (distances[scored[guesses[scored] == label]] for label in range(n_classes))
+    usual = np.array([np.median(np.r_[each, typical]) for each in by_class])
+    found = _add_up(distances - usual[guesses], signs.known[:, :n_rows])
+    return Remoteness(distance, usual, fit_tail(found[ordinary])), found
+
+
+def _cross_fit(
+    points: np.ndarray,
+    known: np.ndarray,
+    guesses: np.ndarray,
+    labels: Labels,
+    n_classes: int,
+    rng: np.random.RandomState,
+) -> tuple[Centroids, np.ndarray]:
+    """Return the centroids of all rows, and each fold's distances to those of the other folds."""
+    folds, distances = np.full(len(points), -1), np.full(len(guesses), np.nan)
+    clusters = np.unique(labels.clusters, return_inverse=True)[1]
+    folds[: len(guesses)] = shuffled_clusters(clusters, rng) % N_FOLDS
+    is_level = ((points == points.min(axis=0)) | (points == points.max(axis=0))).all(axis=0)
+    for fold in np.unique(folds[: len(guesses)]):
+        rows, others = np.flatnonzero(folds == fold), np.where(folds == fold, -1, known)
+        if others.max() >= 0:
+            centroids = fit_centroids(points, others, n_classes, is_level, rng)
+            distances[rows] = centroids.distances(points[rows], guesses[rows])
+    return fit_centroids(points, known, n_classes, is_level, rng), distances
+
+
+def _add_up(distances: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """A sign that is NaN says nothing. The 0.1 bounds what a text without a known word adds."""
+    distances[np.isnan(distances)] = 0
+    return distances - np.log(np.fmin(known, 1) + 0.1).sum(axis=0) if len(known) else distances

@@ -1,0 +1,80 @@
+"""The novelty score of a row, and how likely it is to be of no known class."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import entr, expit
+
+from sklearn_wuq.audit._labels import Labels
+from sklearn_wuq.audit._regression import Problem, posterior_mode
+from sklearn_wuq.novelty._tail import Tail, fit_tail
+
+# Something of the model always remains, so that the likeliest class never changes.
+LARGEST_SHARE = 0.999
+# Without out-of-scope labels, ignorance adds at most this share to ordinary rows' chance of error.
+MOST_ADDED = 0.04
+# The weight of doubt beside remoteness, each standardised. From 0.5 to 1 ranked about equally well.
+DOUBT_WEIGHT = 2 / 3
+
+
+@dataclass
+class Novelty:
+    """Ranks rows, and gives each the share of belief that goes to ignorance."""
+
+    #: The score is these weights times remoteness and doubt.
+    weights: np.ndarray
+    tail: Tail
+    #: The log odds that a row of no surprise is of no known class. They rise with the surprise.
+    prior: float
+    #: Slopes for surprise and doubt, and an offset, if out-of-scope labels taught other log odds.
+    taught: np.ndarray | None
+
+    def score(self, remoteness: np.ndarray, proba: np.ndarray) -> np.ndarray:
+        """Return the share of ordinary rows that look more familiar."""
+        return np.asarray(-np.expm1(-self.tail(self.weights @ [remoteness, _doubt(proba)])))
+
+    def shares(self, surprise: np.ndarray, proba: np.ndarray) -> np.ndarray:
+        """Return the share of each row's belief that goes to even odds."""
+        shares = expit(surprise + self.prior)
+        if self.taught is not None:
+            chance = expit(self.taught[:2] @ [surprise, _doubt(proba)] + self.taught[2])
+            # Every answer to such a row is wrong, but even odds count only most of that.
+            shares = np.maximum(shares, chance / (1 - 1 / proba.shape[1]))
+        return np.asarray(np.minimum(shares, LARGEST_SHARE))
+
+
+def fit_novelty(
+    remoteness: np.ndarray,
+    surprise: np.ndarray,
+    proba: np.ndarray,
+    labels: Labels,
+    is_held_out: bool,
+    spares_ordinary: bool,
+) -> Novelty:
+    """Learn from some rows, of which a few may be under labels that the model does not know.
+
+    Their doubt says something of new rows only if `proba` is held out.
+    """
+    ordinary, known = labels.known()
+    signs = np.array([remoteness, _doubt(proba)])[:, ordinary]
+    weights = np.array([1, DOUBT_WEIGHT * is_held_out]) / (signs.std(axis=1) + 0.01)
+
+    # After n rows of known classes, one of another has the chance 1 / (n + 2). Such rows are taken
+    # to be spread evenly over all levels of surprise, which gives a row the share t / (t + tail).
+    error = 1 - proba[ordinary].max(axis=1).mean()
+    chance = min(1 / (len(known.counts) + 2), MOST_ADDED * error * (not spares_ordinary)) + 1e-6
+    prior = brentq(lambda log_t: np.exp(log_t) * np.logaddexp(0, -log_t) - chance, -30, 30)
+
+    taught = None
+    if (foreign := labels.shares[:, -1]).any():
+        terms = np.array([surprise, _doubt(proba)])[:, None] * [[0], [1]]
+        counts = np.array([1 - foreign, foreign]) * labels.weights / labels.weights.mean()
+        mean, deviation = np.array([1, 0, 0, prior]), np.array([1, 1, 0.01, 10])
+        coef, _ = posterior_mode(Problem(terms, counts), mean, deviation, mean)
+        taught = np.r_[coef[:2], coef[3] - coef[2]]
+    return Novelty(weights, fit_tail(weights @ signs), prior, taught)
+
+
+def _doubt(proba: np.ndarray) -> np.ndarray:
+    return np.asarray(np.log(0.1 + entr(proba).sum(axis=1)))

@@ -1,0 +1,90 @@
+"""An odd cell is unknown, so the model is asked with ordinary ones in its place."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sklearn_wuq._tables._editing import with_cells
+from sklearn_wuq._tables._frames import as_table, column_at, column_names
+from sklearn_wuq._tables._rows import take_rows
+from sklearn_wuq._tables._schema import Cells, Schema
+from sklearn_wuq.distributions import Dirichlet, Distribution, Empirical
+from sklearn_wuq.sources._base import Part
+
+# Each costs a prediction of the row. Eight put the mean within a few hundredths of its limit.
+N_SWAPS = 8
+
+
+@dataclass
+class Swaps:
+    """A few ordinary cells of each column. Each column has its own order, so they make no row."""
+
+    schema: Schema
+    #: By position in the table that was fitted.
+    cells: dict[int, np.ndarray]
+
+    def copies(self, X: Any, is_odd: dict[int, np.ndarray]) -> Any:
+        """Return each row `N_SWAPS` times, with its odd cells swapped. Masks are by position."""
+        n_rows, names = len(next(iter(is_odd.values()))), column_names(X)
+        places = self.schema.locate(names, np.shape(X)[1] if names is None else len(names))
+        changes = {
+            int(places[position]): (mask.repeat(N_SWAPS), np.tile(self.cells[position], mask.sum()))
+            for position, mask in is_odd.items()
+        }
+        return with_cells(take_rows(X, np.arange(n_rows).repeat(N_SWAPS)), changes)
+
+
+def fit_swaps(
+    X: Any, schema: Schema, cells: Cells, labels: np.ndarray, rng: np.random.RandomState
+) -> Swaps:
+    """Take even quantiles of each column; for text, common words of classes at even quantiles."""
+    table, levels, found = as_table(X), (np.arange(N_SWAPS) + 0.5) / N_SWAPS, {}
+    positions = np.r_[schema.numeric, schema.categorical].tolist()
+    for position, keys in zip(positions, [*cells.numbers.T, *cells.codes.T], strict=True):
+        order = keys.argsort(kind="stable")[: max(np.count_nonzero(keys == keys), 1)]
+        rows = order[(rng.permutation(levels) * len(order)).astype(int)]
+        found[position] = column_at(table, position)[rows]
+    classes = np.sort(labels)[(levels * len(labels)).astype(int)]
+    for position, texts in zip(schema.text.tolist(), cells.texts, strict=True):
+        made_up = [_common_words(np.array(texts, dtype=object)[labels == k]) for k in classes]
+        found[position] = rng.permutation(np.array(made_up, dtype=object))
+    return Swaps(schema, found)
+
+
+def pooled(copies: Part, rows: np.ndarray) -> Part:
+    """Return a distribution for each of these rows, with members from its copies in turn."""
+
+    def pool(places: np.ndarray) -> Distribution:
+        each = copies.expand(copies.codes[(N_SWAPS * places[:, None] + np.arange(N_SWAPS)).ravel()])
+        return _pool(each, len(places))
+
+    return Part(np.arange(len(rows)), pool, N_SWAPS * copies.width, rows)
+
+
+def _pool(each: Distribution, n_rows: int) -> Distribution:
+    summary = each._summary()
+    if isinstance(each, Empirical):
+        n_classes, _, n_members = summary.values.shape
+        members = np.arange(n_members)
+        values = summary.values.reshape(n_classes, n_rows, N_SWAPS, n_members)
+        values, weights = values[:, :, members % N_SWAPS, members], summary.weights
+        if weights is not None and weights.ndim == 2:
+            weights = weights.reshape(n_rows, N_SWAPS, n_members)[:, members % N_SWAPS, members]
+            weights = (weights + 1e-300) / (weights + 1e-300).sum(axis=1, keepdims=True)
+        return Empirical._trusted(values.transpose(1, 2, 0), weights, each.classes)
+    # A Dirichlet stays one, with the mixture's mean and variance.
+    totals = summary.alpha.sum(axis=1).reshape(n_rows, N_SWAPS)
+    means = summary.mean().reshape(n_rows, N_SWAPS, -1)
+    noise = ((1 - (means**2).sum(axis=2)) * totals / (totals + 1)).mean(axis=1)
+    mean = means.mean(axis=1)
+    total = noise / np.maximum(1 - (mean**2).sum(axis=1) - noise, 1e-12)
+    return Dirichlet(mean * total[:, None], classes=each.classes)
+
+
+def _common_words(texts: np.ndarray) -> str:
+    """Return a text of the usual length from the words that most texts hold, and at least three."""
+    documents = [text.split() for text in texts[:500]]
+    words, counts = np.unique([w for each in documents for w in set(each)], return_counts=True)
+    commonest = np.argsort(-counts, kind="stable")[: int(np.median([*map(len, documents)]))]
+    return " ".join(words[commonest[counts[commonest] >= 3]])
