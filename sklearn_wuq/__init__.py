@@ -2,6 +2,7 @@
 
 from sklearn_wuq import _stored as _stored
 from sklearn_wuq import inspection, measures, metrics, plot
+from sklearn_wuq._stored._trusted import trusted_types
 from sklearn_wuq.distributions import Dirichlet, Empirical
 from sklearn_wuq.estimators._classifier import UncertaintyClassifier
 from sklearn_wuq.estimators._cross_fitting import cross_val_uncertainty
@@ -49,4 +50,5 @@ __all__ = [
     "predict_distribution",
     "predict_uncertainty",
     "quantify",
+    "trusted_types",
 ]

@@ -35,8 +35,8 @@ MOST_ROWS = 1000
 FEWEST_ROWS = 10
 # In standard errors: the bar for a sign, for what confirms it, and for one that stands alone.
 BAR, CONFIRMING_BAR, LONE_BAR = 3.0, 2.0, 5.0
-# Around a model that gives the true label more than this on average, no sign stands alone.
-FAULTLESS = 0.96
+# A model counts as all but faultless if it errs on a smaller share of the rows than this.
+FEW_ERRORS = 0.05
 # A model rightly favours a new row that equals a training row. So made-up rows show nothing if a
 # second sample of this size is expected to hold each row more often than this.
 MOST_RECURRENCE = 0.25
@@ -133,10 +133,12 @@ def _favours_rows(model: Any, X: Any, y: np.ndarray, rng: np.random.RandomState)
     # the true label's probability falls far more than it rises. Roots keep a few rows from ruling.
     falls = real.own - _ask(model, nearby.stepped(), y).own
     peak = _z_score(_net_fall(np.sign(falls) * np.sqrt(np.abs(falls)), 1.5).mean(axis=0))
-    # A step can also lead into the gap between two classes, which crossing does not.
-    if _z_score((real.own - crossed.own).mean(axis=0)[close]) > CONFIRMING_BAR:
+    # A step can also lead into the gap between two classes, and so accuse a faultless model. Then
+    # crossing, which keeps out of the gap, must harm it too; or the peak be high, and it in doubt.
+    is_harmed = _z_score((real.own - crossed.own).mean(axis=0)[close]) > CONFIRMING_BAR
+    if is_harmed or real.errors.mean() > FEW_ERRORS:
         return peak > BAR
-    return peak > LONE_BAR and bool(real.own.mean() < FAULTLESS)
+    return peak > LONE_BAR and bool(1 - real.own.mean() > FEW_ERRORS)
 
 
 class _Answers(NamedTuple):

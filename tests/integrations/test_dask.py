@@ -5,10 +5,16 @@ import joblib
 import pytest
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
+from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
-from sklearn_wuq import UncertaintyClassifier, cross_val_uncertainty
+from sklearn_wuq import (
+    FunctionClassifier,
+    PrecomputedClassifier,
+    UncertaintyClassifier,
+    cross_val_uncertainty,
+)
 from tests.helpers import mixed_frame, preprocess
 from tests.test_docs import ROOT, run_page
 
@@ -37,6 +43,19 @@ def test_fitting_and_cross_validation(client):
         spread = work(-1)
     assert tasks_run(client) >= 4
     assert_allclose(spread, work(None), atol=1e-12)
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_models_that_are_a_function_or_columns(client, is_stored):
+    trained = clone(INNER).fit(X[:100], y[:100])
+    model, rows = FunctionClassifier(trained.predict_proba, trained.classes_), X[100:]
+    if is_stored:
+        scores = {f"p{k}": column for k, column in enumerate(trained.predict_proba(rows).T)}
+        model, rows = PrecomputedClassifier(list(scores), trained.classes_), rows.assign(**scores)
+    model = UncertaintyClassifier(model, random_state=0)
+    with joblib.parallel_config(backend="dask"):
+        spread = cross_val_uncertainty(model, rows, y[100:], cv=2, n_jobs=-1)
+    assert_allclose(spread, cross_val_uncertainty(model, rows, y[100:], cv=2), atol=1e-12)
 
 
 def test_prediction_by_partitions(client):

@@ -4,10 +4,17 @@ import pytest
 import skops.io
 from sklearn.base import clone
 
+from sklearn_wuq import trusted_types
 from tests.stored.cases import answers, data, estimators
 from tests.stored.test_stored import assert_same
+from tests.stored.test_stored import load as load_stored
 
 CASES = {name: case for name, case in estimators().items() if "CatBoost" not in name}
+
+
+def load(saved):
+    others = [name for name in skops.io.get_untrusted_types(data=saved) if "_wuq" not in name]
+    return skops.io.loads(saved, trusted=trusted_types() + others)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -15,6 +22,14 @@ CASES = {name: case for name, case in estimators().items() if "CatBoost" not in 
 def test_a_round_trip_keeps_every_answer(name):
     model, form = CASES[name]
     expected = answers(model := clone(model).fit(*data(form)[:2]), form)
-    saved = skops.io.dumps(model)
-    loaded = skops.io.loads(saved, trusted=skops.io.get_untrusted_types(data=saved))
-    assert_same(answers(loaded, form), expected)
+    assert_same(answers(load(skops.io.dumps(model)), form), expected)
+
+
+@pytest.mark.parametrize("name", ["default, frame", "refitted", "logistic", "threshold", "search"])
+def test_so_does_one_of_a_model_from_an_earlier_release(name):
+    model, form, expected = load_stored("format2", name)
+    assert_same(answers(load(skops.io.dumps(model)), form), expected)
+
+
+def test_the_old_names_of_moved_types_are_trusted():
+    assert "sklearn_wuq._data._schema.Schema" in trusted_types()

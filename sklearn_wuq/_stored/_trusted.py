@@ -1,0 +1,33 @@
+"""The names under which our classes appear in a stored file, of this release or an earlier one."""
+
+import sys
+
+from sklearn_wuq._stored import _format1, _format2
+
+
+def trusted_types() -> list[str]:
+    """Return the names of this package's types, for the `trusted` option of skops.
+
+    A file also names the types of the wrapped model. Those that skops does not trust by itself,
+    such as a booster's, are for you to add.
+
+    Returns
+    -------
+    list of str
+        Sorted names, with those that earlier releases stored.
+
+    Examples
+    --------
+    >>> from sklearn_wuq import trusted_types
+    >>> any(name.endswith(".RejectionClassifier") for name in trusted_types())
+    True
+    """
+    # Importing the package has loaded all its modules.
+    current = {
+        f"{path}.{name}"
+        for path, module in list(sys.modules.items())
+        if path.startswith("sklearn_wuq.")
+        for name, value in vars(module).items()
+        if isinstance(value, type) and value.__module__ == path
+    }
+    return sorted(current | {f"sklearn_wuq.{path}" for path in _format1.PATHS | _format2.PATHS})
