@@ -34,8 +34,8 @@ def route(model: Any, params: dict[str, Any]) -> dict[str, Any]:
     if _is_routing_enabled():
         router = _with_child(MetadataRouter(owner="fit"), model)
         return dict(router.route_params(caller="fit", params=params).estimator.fit)
-    # Weights go to the last step; groups to each layer that splits by them.
-    routed = {k: v for k, v in params.items() if k not in ("sample_weight", "groups")}
+    # Weights and votes go to the last step; groups to each layer that splits by them.
+    routed = {k: v for k, v in params.items() if k not in ("sample_weight", "votes", "groups")}
     prefix, wants_groups = "", {}
     for layer in layers(model):
         if isinstance(layer, Pipeline):
@@ -49,9 +49,8 @@ def route(model: Any, params: dict[str, Any]) -> dict[str, Any]:
         routed.pop(f"{prefix}groups", None)
     if params.get("groups") is not None:
         routed |= {f"{step}groups": params["groups"] for step in wants_groups if wants_groups[step]}
-    if params.get("sample_weight") is not None:
-        routed[f"{prefix}sample_weight"] = params["sample_weight"]
-    return routed
+    given = [name for name in ("sample_weight", "votes") if params.get(name) is not None]
+    return routed | {f"{prefix}{name}": params[name] for name in given}
 
 
 def usable_params(model: Any, params: dict[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from sklearn_wuq._fitting._nesting import last_step, parts, transform, unwrap
 from sklearn_wuq._fitting._splitting import Sample, Split, fitted_classes
 from sklearn_wuq._tables._rows import positions_in
 from sklearn_wuq.sources import find_source
-from sklearn_wuq.sources._base import Moments, Options, Source
+from sklearn_wuq.sources._base import Options, Source
 from sklearn_wuq.sources._labels import carries_rule
 
 # Three folds cost about two more fits. Few rows are cheap, and losing a third of them hurts more.
@@ -31,20 +31,19 @@ class HeldOut(NamedTuple):
     """Positions in the sample, and what the model makes of those rows without having seen them."""
 
     rows: np.ndarray
-    moments: Moments
+    proba: np.ndarray
     #: Where they came from, in words.
     origin: str
 
 
-def predict_moments(preprocessing: list[Any], source: Source, X: Any) -> Moments:
-    """Return the mean and the disagreement of a fitted model's members."""
+def source_proba(preprocessing: list[Any], source: Source, X: Any) -> np.ndarray:
+    """Return a fitted model's probabilities."""
 
-    def batch(rows: Any) -> Moments:
+    def batch(rows: Any) -> list[np.ndarray]:
         features = transform(preprocessing, rows)
-        return source.moments(features, source.encode(features))
+        return [source.proba(features, source.encode(features))]
 
-    width = source.batch_width
-    return Moments(*map_blocks(batch, X, values_per_row=width, block_values=BATCH_VALUES))
+    return map_blocks(batch, X, values_per_row=source.batch_width, block_values=BATCH_VALUES)[0]
 
 
 def out_of_bag(model: Any, source: Any, sample: Sample, rows: np.ndarray) -> HeldOut | None:
@@ -54,7 +53,7 @@ def out_of_bag(model: Any, source: Any, sample: Sample, rows: np.ndarray) -> Hel
     a sampler has changed them, or if a step in front has learnt from all of their labels.
     """
     preprocessing, last = unwrap(model)
-    if not hasattr(source, "moments_among") or carries_rule(model):
+    if not hasattr(source, "proba_among") or carries_rule(model):
         return None
     if any(map(_learns_from_labels, parts(preprocessing, fitted=True))):
         return None
@@ -74,7 +73,7 @@ def out_of_bag(model: Any, source: Any, sample: Sample, rows: np.ndarray) -> Hel
         return None
     rows, counted = rows[n_counted > 0], counted[n_counted > 0]
     codes = source.encode(transform(preprocessing, sample.take(rows)))
-    return HeldOut(rows, source.moments_among(codes, counted), "out of bag")
+    return HeldOut(rows, source.proba_among(codes, counted), "out of bag")
 
 
 def _learns_from_labels(step: Any) -> bool:
@@ -100,9 +99,9 @@ def cross_fitted(
         results = map_fits(_predict_fold, jobs, len(jobs), n_jobs, label)
         if not any(len(result[0]) for result in results):  # Nothing speaks for the model.
             even = np.full((len(rows), len(classes)), 1 / len(classes))
-            return HeldOut(rows, Moments(even, np.ones(len(rows))), "all refused by copies")
-        tested, *moments = (np.concatenate(pieces) for pieces in zip(*results, strict=True))
-        found = Moments(*(each[tested.argsort()] for each in moments))
+            return HeldOut(rows, even, "all refused by copies")
+        tested, proba = (np.concatenate(pieces) for pieces in zip(*results, strict=True))
+        found = proba[tested.argsort()]
         return HeldOut(np.sort(tested), found, f"cross-fitted in {len(folds)} folds")
 
     _, labels, sizes = np.unique(sample.y, return_inverse=True, return_counts=True)
@@ -138,7 +137,7 @@ def _predict_fold(
     train: np.ndarray,
     test: np.ndarray,
 ) -> tuple[np.ndarray, ...]:
-    """Return the rows that a copy answers, with its probabilities and disagreement for them."""
+    """Return the rows that a copy answers, with its probabilities for them."""
     model = sample.fit(_light_copy(template), train)
     preprocessing, last = unwrap(model)
     source = find_source(last, Options(None, np.random.RandomState(seed), is_audited=True))
@@ -146,17 +145,17 @@ def _predict_fold(
     def predict(rows: np.ndarray) -> list[tuple[np.ndarray, ...]]:
         """Leave out the rows that it refuses, as it may one with a category of its own."""
         try:
-            return [(rows, *predict_moments(preprocessing, source, sample.take(rows, train)))]
+            return [(rows, source_proba(preprocessing, source, sample.take(rows, train)))]
         except (ValueError, IndexError):
             if rows is test:  # If it refuses its own rows too, the fault is elsewhere.
-                predict_moments(preprocessing, source, sample.take(train[:1], train))
+                source_proba(preprocessing, source, sample.take(train[:1], train))
             halves = np.array_split(rows, 2) if len(rows) > 1 else []
             return [found for half in halves for found in predict(half)]
 
-    nothing = test[:0], np.empty((0, len(source.classes))), np.empty(0)
-    rows, own, disagreement = map(np.concatenate, zip(nothing, *predict(test), strict=True))
+    nothing = test[:0], np.empty((0, len(source.classes)))
+    rows, own = map(np.concatenate, zip(nothing, *predict(test), strict=True))
     # A fold may lack a class. A copy of a frozen model may also learn one that the model lacks.
     columns = positions_in(classes, fitted_classes(model, sample.y[train]))
     proba = np.full((len(rows), len(classes)), 1e-300)
     proba[:, columns[columns >= 0]] += own[:, columns >= 0]
-    return rows, proba / proba.sum(axis=1, keepdims=True), disagreement
+    return rows, proba / proba.sum(axis=1, keepdims=True)

@@ -74,10 +74,10 @@ def report_audit(
 ) -> AuditReport:
     """Describe an audit. `proba` is its own for the held-out rows, in cross-validation."""
     rows, known = labels.known()
-    weights = known.effective_weights(held_out.moments.proba[rows])
+    weights = known.effective_weights(held_out.proba[rows])
     before, after = (
         np.average((known.shares * -np.log(each[rows] + LEAST_PROBABILITY)).sum(1), 0, weights)
-        for each in (held_out.moments.proba, proba)
+        for each in (held_out.proba, proba)
     )
     sizes, has_votes = np.count_nonzero(known.shares, axis=0).tolist(), sample.votes is not None
     return AuditReport(

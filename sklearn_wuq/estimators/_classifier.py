@@ -127,8 +127,8 @@ class UncertaintyClassifier(MetaEstimatorMixin, DistributionClassifier):
     array([False, False,  True])
     """
 
-    # Both also steer the audit.
-    __metadata_request__fit: ClassVar = {"groups": True, "sample_weight": True}
+    # These also steer the audit.
+    __metadata_request__fit: ClassVar = {"groups": True, "sample_weight": True, "votes": True}
 
     def __init__(
         self,

@@ -9,7 +9,8 @@ from sklearn_wuq._fitting._nesting import is_frozen, last_step
 from sklearn_wuq._fitting._out_of_fold import out_of_fold
 from sklearn_wuq._fitting._splitting import Sample, Split
 from sklearn_wuq._held_out._seen import is_prefitted
-from sklearn_wuq.estimators._functions import assess, has_seen
+from sklearn_wuq.estimators._functions import assess, has_seen, novelty_score
+from sklearn_wuq.estimators._samples import votes_for
 from sklearn_wuq.estimators._wrapping import with_uncertainty
 from sklearn_wuq.measures._uncertainty import Uncertainty
 
@@ -17,8 +18,9 @@ from sklearn_wuq.measures._uncertainty import Uncertainty
 def cross_val_uncertainty(
     estimator: Any,
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
+    votes: Any = None,
     groups: Any = None,
     cv: Any = None,
     n_jobs: int | None = None,
@@ -33,8 +35,10 @@ def cross_val_uncertainty(
         :class:`UncertaintyClassifier`.
     X : array-like, frame, sparse matrix or list of texts
         Rows.
-    y : array-like of shape (n_samples,)
+    y : array-like of shape (n_samples,), default=None
         The labels. A fold may lack a class.
+    votes : frame or array of shape (n_samples, n_classes), default=None
+        Counts of several labels for each row, in place of `y`; see `UncertaintyClassifier.fit`.
     groups : array-like of shape (n_samples,), default=None
         Rows of one group stay in one fold.
     cv : int, splitter or iterable of splits, default=None
@@ -68,6 +72,9 @@ def cross_val_uncertainty(
     """
     params = dict(params or {}) | ({} if groups is None else {"groups": groups})
     model = with_uncertainty(estimator)
+    if votes is not None:
+        counts, classes = votes_for(model, X, y, votes)
+        y, params["votes"] = classes[counts.argmax(axis=1)] if y is None else y, votes
     sample = Sample.checked(model, X, y, params, np.random.RandomState(0))
     return Uncertainty(*cross_fit(model, sample, sample.folds(cv), n_jobs).T.copy())
 
@@ -78,20 +85,31 @@ def cross_fit(
     folds: list[Split],
     n_jobs: int | None,
     classes: np.ndarray | None = None,
+    with_novelty: bool = False,
 ) -> np.ndarray:
-    """Return out-of-fold columns: the three kinds, then the probability of each of `classes`."""
-    return out_of_fold(partial(_assess_fold, classes), model, sample, folds, n_jobs)
+    """Return `uncertainty_columns` out of fold."""
+    return out_of_fold(partial(_assess_fold, classes, with_novelty), model, sample, folds, n_jobs)
 
 
-def _assess_fold(classes: np.ndarray | None, model: Any, X: Any, y: np.ndarray) -> np.ndarray:
+def uncertainty_columns(
+    model: Any, X: Any, classes: np.ndarray | None, with_novelty: bool
+) -> np.ndarray:
+    """Return the three kinds, then on request the novelty score and each class's probability."""
+    found, known = assess(model, X), np.asarray(last_step(model).classes_)
+    novelty = [novelty_score(model, X)] if with_novelty else []
+    proba = [] if classes is None else [found.proba @ (known[:, None] == classes)]
+    return np.column_stack([*found.uncertainty, *novelty, *proba])
+
+
+def _assess_fold(
+    classes: np.ndarray | None, with_novelty: bool, model: Any, X: Any, y: np.ndarray
+) -> np.ndarray:
     if is_prefitted(model) and _has_seen(model, X, y):
         raise ValueError(
             "These include rows that the frozen model was trained on, where it looks better than "
             "it is. Give held-out rows only, or pass the model unfrozen."
         )
-    found, known = assess(model, X), np.asarray(last_step(model).classes_)
-    proba = [] if classes is None else [found.proba @ (known[:, None] == classes)]
-    return np.column_stack([*found.uncertainty, *proba])
+    return uncertainty_columns(model, X, classes, with_novelty)
 
 
 def _has_seen(model: Any, X: Any, y: np.ndarray) -> bool:

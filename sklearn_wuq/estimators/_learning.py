@@ -13,7 +13,7 @@ from sklearn_wuq._fitting._cloning import refittable_copy, seed
 from sklearn_wuq._fitting._nesting import is_frozen, last_step, transform
 from sklearn_wuq._fitting._routing import usable_params
 from sklearn_wuq._fitting._splitting import Sample, is_pairwise
-from sklearn_wuq._held_out._predictions import HeldOut, cross_fitted, out_of_bag, predict_moments
+from sklearn_wuq._held_out._predictions import HeldOut, cross_fitted, out_of_bag, source_proba
 from sklearn_wuq._held_out._seen import is_prefitted
 from sklearn_wuq._tables._frames import stack_rows
 from sklearn_wuq._tables._rows import positions_in, some_rows
@@ -39,21 +39,21 @@ def learn_stages(
     positions = label_positions(sample.y, classes)
     given = gather_labels(sample, positions, len(classes))
     held_out = _held_out(wrapper, fitted, sample, given.rows, seen)
-    labels, moments = given.take(given.rows.searchsorted(held_out.rows)), held_out.moments
+    labels = given.take(given.rows.searchsorted(held_out.rows))
 
     known = _known_rows(sample, given, labels, classes, seen, training)
     features = transform(fitted.model.preprocessing, known.X)
-    stages.reader, signs = fit_reader(fitted.estimator, known, features, moments.proba, rng)
+    stages.reader, signs = fit_reader(fitted.estimator, known, features, held_out.proba, rng)
     remoteness = surprise = np.zeros(len(labels.rows))
     if wrapper.novelty is not None:
         detector = None if isinstance(wrapper.novelty, str) else wrapper.novelty
-        guesses = moments.proba.argmax(axis=1)
+        guesses = held_out.proba.argmax(axis=1)
         stages.remoteness, remoteness = fit_remoteness(
             signs, known.labels, guesses, labels, detector, rng
         )
         surprise = stages.remoteness.tail(remoteness)
 
-    proba, report, keeps_order = moments.proba.copy(), None, is_monotone(fitted.estimator)
+    proba, report, keeps_order = held_out.proba.copy(), None, is_monotone(fitted.estimator)
     if wrapper.smoothing == "auto":
         rows, in_scope = labels.known()
         stages.audit, proba[rows] = fit_audit(
@@ -81,8 +81,8 @@ def _held_out(
     """Take the cheapest sound predictions for rows that the model did not see."""
     model, estimator = fitted.model, fitted.estimator
     if wrapper.smoothing != "auto" or (not seen and is_frozen(estimator)):
-        moments = predict_moments(model.preprocessing, model.source, sample.take(rows))
-        return HeldOut(rows, moments, "new to the frozen model")
+        proba = source_proba(model.preprocessing, model.source, sample.take(rows))
+        return HeldOut(rows, proba, "new to the frozen model")
     refit = partial(
         cross_fitted,
         classes=model.source.classes,

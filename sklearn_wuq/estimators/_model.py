@@ -15,10 +15,9 @@ from sklearn_wuq._tables._frames import column_names, select_columns
 from sklearn_wuq._tables._rows import take_rows
 from sklearn_wuq.estimators._checks import check_fitted_step
 from sklearn_wuq.measures._assessment import label_costs
-from sklearn_wuq.sources import find_source
+from sklearn_wuq.sources import find_source, has_members
 from sklearn_wuq.sources._base import Options, Source
 from sklearn_wuq.sources._labels import carries_rule, own_labels, predicts_likeliest
-from sklearn_wuq.sources._plain import PlainSource
 
 DEFAULT_RESAMPLES = 20
 
@@ -105,13 +104,13 @@ def fit_model(
     shrinkage = 0.0 if wrapper.smoothing in ("auto", None) else float(wrapper.smoothing)
     options = Options(wrapper.n_members, rng, shrinkage, is_audited)
     source, with_members = find_source(last, options), estimator
-    has_members = not isinstance(source, PlainSource)
+    is_ensemble = has_members(last, is_audited)
     keeps_labels = hasattr(last, "predict") and not (
-        has_members and _leaves_labels_open(estimator, classes)
+        is_ensemble and _leaves_labels_open(estimator, classes)
     )
     if not is_prefitted(template):
         template = settled_copy(template, estimator)
-    if wrapper.method == "bootstrap" or not (has_members or is_audited):
+    if wrapper.method == "bootstrap" or not (is_ensemble or is_audited):
         template = _resampling(wrapper, template, rng)
         assert sample is not None
         with_members = sample.fit(unfitted_copy(template))

@@ -9,7 +9,7 @@ from sklearn_wuq._fitting._contract import check_groups
 from sklearn_wuq._fitting._nesting import ignores_fit, is_frozen, last_step
 from sklearn_wuq._fitting._routing import row_weights
 from sklearn_wuq._fitting._splitting import Sample
-from sklearn_wuq._held_out._predictions import N_FOLDS, predict_moments
+from sklearn_wuq._held_out._predictions import N_FOLDS, source_proba
 from sklearn_wuq._held_out._record import RowRecord, record_rows
 from sklearn_wuq._held_out._seen import has_seen, is_prefitted
 from sklearn_wuq._tables._frames import stack_rows
@@ -81,7 +81,7 @@ def labelled_sample(
         )
     if is_audited:
         raise ValueError("smoothing='auto' needs labels. Call fit(X, y), or set a number.")
-    proba = predict_moments(model.preprocessing, model.source, X).proba
+    proba = source_proba(model.preprocessing, model.source, X)
     return Sample(X, model.source.classes[proba.argmax(axis=1)], np.ones(len(proba)), None, rng)
 
 

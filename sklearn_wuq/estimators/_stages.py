@@ -57,7 +57,7 @@ class Stages:
             source = self.model.source
             codes = source.encode(features)
             spares_call = with_labels and self.model.labels_are_likeliest
-            own = source.moments(features, codes).proba if spares_call else None
+            own = source.proba(features, codes) if spares_call else None
             parts = [Part.of(source, codes)]
         else:
             opinion = self._opinion(rows, features)
@@ -75,20 +75,20 @@ class Stages:
         assert self.reader is not None
         source = self.model.source
         codes = source.encode(features)
-        moments = source.moments(features, codes)
+        own = source.proba(features, codes)
         signs, is_odd = self.reader.read(rows, features)
         remoteness = surprise = np.zeros(len(is_odd))
         if self.remoteness is not None:
-            remoteness = self.remoteness(signs, moments.proba.argmax(axis=1))
+            remoteness = self.remoteness(signs, own.argmax(axis=1))
             surprise = self.remoteness.tail(remoteness)
-        part, proba = Part.of(source, codes), moments.proba
+        part, proba = Part.of(source, codes), own
         if self.audit is not None:
-            codes = self.audit.encode(moments.proba, signs.points, surprise)
+            codes = self.audit.encode(own, signs.points, surprise)
             if self.repeats is not None:
                 is_known = self.repeats.update(rows, codes)
                 surprise[is_known], is_odd[is_known] = 0, False
             part, proba = Part.of(self.audit, codes), codes[:, :-1]
-        return Opinion(part, moments.proba, proba, remoteness, surprise, is_odd)
+        return Opinion(part, own, proba, remoteness, surprise, is_odd)
 
     def _parts(self, rows: Any, opinion: Opinion, same_members: bool) -> list[Part]:
         if self.novelty is None or self.reader is None:

@@ -16,10 +16,8 @@ from sklearn_wuq._fitting._contract import (
 from sklearn_wuq._fitting._nesting import last_step
 from sklearn_wuq._fitting._routing import check_params, router_to
 from sklearn_wuq._fitting._splitting import Sample
-from sklearn_wuq.estimators._cross_fitting import cross_fit
-from sklearn_wuq.estimators._functions import assess
+from sklearn_wuq.estimators._cross_fitting import cross_fit, uncertainty_columns
 from sklearn_wuq.estimators._wrapping import measure_of, ready_to_fit, with_uncertainty
-from sklearn_wuq.measures._assessment import Assessment
 from sklearn_wuq.measures._ignorance import quantify_ignorance
 from sklearn_wuq.measures._quantify import MeasureLike
 from sklearn_wuq.measures._uncertainty import Uncertainty
@@ -43,6 +41,8 @@ class UncertaintyTransformer(MetaEstimatorMixin, TransformerMixin, BaseEstimator
         nothing yet: equal probabilities, and uncertainty that is all epistemic.
     include_proba : bool, default=False
         Append one column per class, named ``proba_<label>``.
+    include_novelty : bool, default=False
+        Add the column "novelty", from :func:`novelty_score`.
     measure : str or callable, default=None
         See :func:`quantify`. None keeps the estimator's own.
     n_jobs : int, default=None
@@ -83,6 +83,7 @@ class UncertaintyTransformer(MetaEstimatorMixin, TransformerMixin, BaseEstimator
         *,
         cv: Any = 5,
         include_proba: bool = False,
+        include_novelty: bool = False,
         measure: MeasureLike | None = None,
         n_jobs: int | None = None,
         random_state: Any = None,
@@ -90,6 +91,7 @@ class UncertaintyTransformer(MetaEstimatorMixin, TransformerMixin, BaseEstimator
         self.estimator = estimator
         self.cv = cv
         self.include_proba = include_proba
+        self.include_novelty = include_novelty
         self.measure = measure
         self.n_jobs = n_jobs
         self.random_state = random_state
@@ -134,24 +136,25 @@ class UncertaintyTransformer(MetaEstimatorMixin, TransformerMixin, BaseEstimator
 
         Returns
         -------
-        ndarray of shape (n_samples, 3) or (n_samples, 3 + n_classes)
+        ndarray of shape (n_samples, n_columns)
             The columns named by :meth:`get_feature_names_out`.
         """
         self.fit(X, y, **params)
         model = ready_to_fit(self.estimator, self.measure, self.random_state)
         sample = self._sample(model, X, y, params)
-        folds = sample.folds(self.cv)
-        classes = self.classes_ if self.include_proba else None
-        columns = cross_fit(model, sample, folds, self.n_jobs, classes)
+        columns = cross_fit(model, sample, sample.folds(self.cv), self.n_jobs, *self._extras())
         if (is_untested := np.isnan(columns[:, 0])).any():
-            columns[is_untested] = self._columns(self._ignorance())
+            columns[is_untested] = self._ignorance()
         return columns
 
-    def _ignorance(self) -> Assessment:
-        """Assess the belief that any one class may be the certain one."""
-        uncertainty = quantify_ignorance(self.classes_, measure_of(self.estimator_))
-        proba = np.full((1, len(self.classes_)), 1 / len(self.classes_))
-        return Assessment(self.classes_[:1], proba, uncertainty, uncertainty.total)
+    def _extras(self) -> tuple[np.ndarray | None, bool]:
+        return self.classes_ if self.include_proba else None, self.include_novelty
+
+    def _ignorance(self) -> np.ndarray:
+        """Return the columns for the belief that any one class may be the certain one."""
+        uncertainty = np.ravel(quantify_ignorance(self.classes_, measure_of(self.estimator_)))
+        proba = [1 / len(self.classes_)] * len(self.classes_) * bool(self.include_proba)
+        return np.r_[uncertainty, [1] * bool(self.include_novelty), proba]
 
     def _sample(self, model: Any, X: Any, y: Any, params: dict[str, Any]) -> Sample:
         return Sample.checked(model, X, y, params, check_random_state(self.random_state))
@@ -166,11 +169,11 @@ class UncertaintyTransformer(MetaEstimatorMixin, TransformerMixin, BaseEstimator
 
         Returns
         -------
-        ndarray of shape (n_samples, 3) or (n_samples, 3 + n_classes)
+        ndarray of shape (n_samples, n_columns)
             The columns named by :meth:`get_feature_names_out`.
         """
         check_is_fitted(self)
-        return self._columns(assess(self.estimator_, X))
+        return uncertainty_columns(self.estimator_, X, *self._extras())
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the names of the output columns.
@@ -183,7 +186,7 @@ class UncertaintyTransformer(MetaEstimatorMixin, TransformerMixin, BaseEstimator
         Returns
         -------
         ndarray of str
-            "total", "aleatoric", "epistemic" and, on request, ``proba_<label>``.
+            "total", "aleatoric", "epistemic" and, on request, "novelty" and ``proba_<label>``.
         """
         check_is_fitted(self)
         if input_features is not None:
@@ -192,11 +195,9 @@ class UncertaintyTransformer(MetaEstimatorMixin, TransformerMixin, BaseEstimator
                 raise ValueError("input_features is not equal to feature_names_in_.")
             if len(given) != getattr(self, "n_features_in_", len(given)):
                 raise ValueError("input_features should have length equal to n_features_in_.")
+        novelty = ["novelty"] if self.include_novelty else []
         proba = [f"proba_{label}" for label in self.classes_] if self.include_proba else []
-        return np.array([*Uncertainty._fields, *proba], dtype=object)
-
-    def _columns(self, result: Assessment) -> np.ndarray:
-        return np.column_stack([*result.uncertainty, *([result.proba] * bool(self.include_proba))])
+        return np.array([*Uncertainty._fields, *novelty, *proba], dtype=object)
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Return how fit parameters reach the model."""

@@ -40,16 +40,28 @@ FAMILIES: tuple[type[Source], ...] = (
 LIBRARIES = ("sklearn", "imblearn", "catboost", "")
 
 
+def has_members(model: Any, is_audited: bool) -> bool:
+    """Tell whether a fitted last step is an ensemble or a Bayesian model that we can read."""
+    family = _family(model)
+    return family is not PlainSource and not (is_audited and _is_overridden(model, family))
+
+
 def find_source(model: Any, options: Options) -> Source:
-    """Return the source for a fitted last step: a plain one if it has no members to offer."""
-    family = next((family for family in FAMILIES if family.accepts(model)), PlainSource)
-    library = defined_in(model, "predict_proba").split(".")[0]
-    is_overridden = library not in LIBRARIES and family not in (
-        ScoresSource,
-        OwnSource,
-        PlainSource,
-    )
-    source = (PlainSource if is_overridden and options.is_audited else family)(model, options)
+    """Return the source for a fitted last step: a plain one if no members are had or needed."""
+    family = _family(model)
+    is_overridden = _is_overridden(model, family)
+    if options.is_audited and (is_overridden or family.is_drawn):
+        return PlainSource(model, options)
+    source = family(model, options)
     if isinstance(source, EnsembleSource) and is_made_of_trees(source):
         source = TreesSource(source, options.shrinkage)
-    return RecentredSource(source) if is_overridden and not options.is_audited else source
+    return RecentredSource(source) if is_overridden else source
+
+
+def _family(model: Any) -> type[Source]:
+    return next((family for family in FAMILIES if family.accepts(model)), PlainSource)
+
+
+def _is_overridden(model: Any, family: type[Source]) -> bool:
+    library = defined_in(model, "predict_proba").split(".")[0]
+    return library not in LIBRARIES and family not in (ScoresSource, OwnSource, PlainSource)

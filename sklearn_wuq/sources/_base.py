@@ -8,7 +8,6 @@ import numpy as np
 
 from sklearn_wuq._fitting._blocks import map_blocks
 from sklearn_wuq.distributions import Distribution, Empirical
-from sklearn_wuq.measures import Variance
 
 
 class Options(NamedTuple):
@@ -18,17 +17,8 @@ class Options(NamedTuple):
     rng: np.random.RandomState
     #: The strength of hierarchical shrinkage, for trees.
     shrinkage: float = 0.0
-    #: An audit takes only a rough spread from the members, so a few draws are enough.
+    #: An audit reads only the probabilities, so no members need be drawn for it.
     is_audited: bool = False
-
-
-class Moments(NamedTuple):
-    """What an audit needs of a model's members."""
-
-    #: Shape (n_rows, n_classes).
-    proba: np.ndarray
-    #: The share of the Gini impurity that is variance between members: 0 to 1 for each row.
-    disagreement: np.ndarray
 
 
 class Part(NamedTuple):
@@ -63,8 +53,10 @@ class Source(ABC):
     turns a cache-sized slice of that into a distribution, so members never exist for all rows.
     """
 
-    # Whether the likeliest class in `moments` is that of the model's own `predict_proba`.
+    # Whether the likeliest class in `proba` is that of the model's own `predict_proba`.
     keeps_likeliest = True
+    # Whether the members are drawn, and not the parts that make up `predict_proba`.
+    is_drawn = False
     # Sets the size of blocks. A Dirichlet row counts as two members.
     n_members = 2
 
@@ -85,13 +77,13 @@ class Source(ABC):
     def expand(self, codes: Any) -> Distribution:
         """Return the distribution for some rows of what `encode` gave."""
 
-    def moments(self, X: Any, codes: Any) -> Moments:
-        """Summarise the members of the rows `X`, for which `encode` gave `codes`."""
-        return Moments(
-            *map_blocks(
-                lambda part: moments_of(self.expand(part)), codes, values_per_row=self.block_width
-            )
-        )
+    def proba(self, X: Any, codes: Any) -> np.ndarray:
+        """Return the probabilities of the rows `X`, for which `encode` gave `codes`."""
+        return map_blocks(
+            lambda part: [self.expand(part)._summary().mean()],
+            codes,
+            values_per_row=self.block_width,
+        )[0]
 
     @property
     def code_size(self) -> int:
@@ -107,18 +99,6 @@ class Source(ABC):
     def batch_width(self) -> int:
         """Values that one row takes up in a batch. Very wide features are usually sparse."""
         return max(self.code_size, min(getattr(self.model, "n_features_in_", 1), 1000))
-
-
-def moments_of(block: Distribution) -> Moments:
-    """Return the mean of a block of rows, and how far its members disagree."""
-    rows = block._summary()
-    impurity, _, variance = Variance()._formula(block.classes)(rows)
-    return Moments(rows.mean(), share_of_impurity(variance, impurity))
-
-
-def share_of_impurity(variance: np.ndarray, impurity: np.ndarray) -> np.ndarray:
-    """Divide, with a term that keeps rounding noise out of rows that are all but certain."""
-    return np.asarray((variance + 1e-6) / (impurity + 1e-6))
 
 
 def from_logits(logits: np.ndarray, classes: np.ndarray) -> Empirical:

@@ -6,18 +6,19 @@ import numpy as np
 from scipy.special import log_expit
 
 from sklearn_wuq.distributions import Empirical
-from sklearn_wuq.sources._base import Moments, Options, Source, from_logits
+from sklearn_wuq.sources._base import Options, Source, from_logits
 from sklearn_wuq.sources._plain import probabilities
 
 
 class CatBoostSource(Source):
     """Truncations of one model, which are posterior draws only under posterior_sampling=True."""
 
+    is_drawn = True
+
     def __init__(self, model: Any, options: Options) -> None:
         super().__init__(model, options)
         # Each member needs two trees, and a model that stopped early may have few.
-        asked = None if options.is_audited else options.n_members
-        self.n_members = asked or min(options.n_members or 10, (model.tree_count_ - 1) // 2)
+        self.n_members = options.n_members or min(10, (model.tree_count_ - 1) // 2)
         self.is_one_vs_all = model.get_all_params()["loss_function"] == "MultiClassOneVsAll"
         if model.tree_count_ <= 2 * self.n_members:
             raise ValueError(
@@ -41,5 +42,5 @@ class CatBoostSource(Source):
     def expand(self, codes: np.ndarray) -> Empirical:
         return from_logits(codes.transpose(2, 0, 1).copy(), self.classes)
 
-    def moments(self, X: Any, codes: np.ndarray) -> Moments:
-        return super().moments(X, codes)._replace(proba=probabilities(self.model, X))
+    def proba(self, X: Any, codes: np.ndarray) -> np.ndarray:
+        return probabilities(self.model, X)

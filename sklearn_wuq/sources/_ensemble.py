@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_wuq._fitting._blocks import map_blocks
 from sklearn_wuq._fitting._nesting import unwrap
 from sklearn_wuq._tables._rows import count_rows
 from sklearn_wuq.distributions import Empirical
-from sklearn_wuq.sources._base import Moments, Source, moments_of
+from sklearn_wuq.sources._base import Source
 
 
 class EnsembleSource(Source):
@@ -45,15 +44,9 @@ class EnsembleSource(Source):
     def expand(self, codes: np.ndarray) -> Empirical:
         return Empirical(codes, weights=self.weights, classes=self.classes)
 
-    def moments_among(self, codes: np.ndarray, counted: np.ndarray) -> Moments:
-        """Summarise only the members that are `counted`, a mask of shape (row, member)."""
-        return Moments(
-            *map_blocks(
-                lambda rows: moments_of(Empirical(codes[rows], weights=counted[rows])),
-                np.arange(len(codes)),
-                values_per_row=self.block_width,
-            )
-        )
+    def proba_among(self, codes: np.ndarray, counted: np.ndarray) -> np.ndarray:
+        """Average only the members that are `counted`, a mask of shape (row, member)."""
+        return Empirical(codes, weights=counted).mean()
 
     def leaves(self, X: Any) -> np.ndarray:
         """If the members are trees, return the leaf of each row in each, as (row, tree)."""

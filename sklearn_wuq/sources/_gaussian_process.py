@@ -11,19 +11,19 @@ from sklearn_wuq.distributions import Empirical
 from sklearn_wuq.distributions._draws import sobol
 from sklearn_wuq.sources._base import Options, Source, from_logits
 
-DEFAULT_DRAWS, AUDITED_DRAWS = 256, 16
+DEFAULT_DRAWS = 256
 
 
 class GaussianProcessSource(Source):
     """Quantiles of each latent function's normal posterior; one function per class beyond two."""
 
-    keeps_likeliest = False
+    keeps_likeliest, is_drawn = False, True
 
     def __init__(self, model: Any, options: Options) -> None:
         super().__init__(model, options)
         if len(self.classes) > 2 and model.multi_class == "one_vs_one":
             raise ValueError("one_vs_one gives no probabilities; set multi_class='one_vs_rest'.")
-        self.n_members = AUDITED_DRAWS if options.is_audited else options.n_members or DEFAULT_DRAWS
+        self.n_members = options.n_members or DEFAULT_DRAWS
         self.latents = getattr(model.base_estimator_, "estimators_", [model.base_estimator_])
         shape = (self.n_members, len(self.latents))
         # Ranking Sobol points pairs the functions evenly and gives each the same exact grid.

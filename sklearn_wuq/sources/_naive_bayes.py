@@ -11,25 +11,25 @@ from sklearn.preprocessing import binarize
 from sklearn.utils.validation import validate_data
 
 from sklearn_wuq.distributions._draws import log_gamma
-from sklearn_wuq.sources._base import Moments, Options
+from sklearn_wuq.sources._base import Options
 from sklearn_wuq.sources._linear import LinearSource
 
 Draw = tuple[np.ndarray, np.ndarray | float]
-# A draw is as large as the model, and an audit needs only the variance of a few.
-DEFAULT_DRAWS, FEWEST_DRAWS, AUDITED_DRAWS = 128, 16, 4
+# A draw is as large as the model, so a large model gets fewer.
+DEFAULT_DRAWS, FEWEST_DRAWS = 128, 16
 
 
 class NaiveBayesSource(LinearSource):
     """Given its parameters, each of the four models is linear in some features of a row."""
+
+    is_drawn = True
 
     def __init__(self, model: Any, options: Options) -> None:
         super().__init__(model, options)
         rng = np.random.default_rng(options.rng.randint(2**31))
         draw = next(draw for family, draw in DRAWS.items() if isinstance(model, family))
         first, _ = draw(model, rng)
-        n_members = _affordable(
-            AUDITED_DRAWS if options.is_audited else options.n_members, first.nbytes
-        )
+        n_members = _affordable(options.n_members, first.nbytes)
         coef = np.empty((*first.T.shape, n_members))
         intercept = np.empty((len(self.classes), n_members))
         for member in range(n_members):
@@ -52,8 +52,8 @@ class NaiveBayesSource(LinearSource):
         threshold = getattr(model, "binarize", None)
         return X if threshold is None else binarize(X, threshold=threshold)
 
-    def moments(self, X: Any, codes: Any) -> Moments:
-        return super().moments(X, codes)._replace(proba=self.model.predict_proba(X))
+    def proba(self, X: Any, codes: Any) -> np.ndarray:
+        return np.asarray(self.model.predict_proba(X))
 
 
 def _affordable(n_members: int | None, bytes_each: int) -> int:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from sklearn_wuq.distributions import Empirical
-from sklearn_wuq.sources._base import Moments, Source
+from sklearn_wuq.sources._base import Source
 
 
 class PlainSource(Source):
@@ -20,8 +20,8 @@ class PlainSource(Source):
     def expand(self, codes: np.ndarray) -> Empirical:
         return Empirical._trusted(codes[:, None], None, self.classes)
 
-    def moments(self, X: Any, codes: np.ndarray) -> Moments:
-        return Moments(codes, np.ones(len(codes)))
+    def proba(self, X: Any, codes: np.ndarray) -> np.ndarray:
+        return codes
 
 
 def probabilities(model: Any, X: Any) -> np.ndarray:

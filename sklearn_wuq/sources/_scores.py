@@ -6,7 +6,7 @@ import numpy as np
 
 from sklearn_wuq._fitting._nesting import is_trained_elsewhere
 from sklearn_wuq.distributions import Empirical
-from sklearn_wuq.sources._base import Moments, Source
+from sklearn_wuq.sources._base import Source
 
 
 class ScoresSource(Source):
@@ -21,10 +21,8 @@ class ScoresSource(Source):
     def expand(self, codes: np.ndarray) -> Empirical:
         return as_distribution(codes, self.model)
 
-    def moments(self, X: Any, codes: np.ndarray) -> Moments:
-        if codes.shape[1] > 1:
-            return super().moments(X, codes)
-        return Moments(codes[:, 0] + 1e-300, np.ones(len(codes)))
+    def proba(self, X: Any, codes: np.ndarray) -> np.ndarray:
+        return np.asarray(codes.mean(axis=1))
 
 
 def as_distribution(members: np.ndarray, model: Any) -> Empirical:

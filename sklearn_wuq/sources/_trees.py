@@ -10,7 +10,7 @@ from sklearn_wuq._fitting._blocks import map_blocks
 from sklearn_wuq._fitting._lazy import lazy
 from sklearn_wuq._fitting._nesting import defined_in, last_step, unwrap
 from sklearn_wuq.distributions import Empirical
-from sklearn_wuq.sources._base import Moments, Source, share_of_impurity
+from sklearn_wuq.sources._base import Source
 from sklearn_wuq.sources._ensemble import EnsembleSource
 from sklearn_wuq.sources._nodes import Nodes, class_columns
 
@@ -45,11 +45,11 @@ class TreesSource(Source):
         values = np.ascontiguousarray(found.transpose(2, 0, 1))
         return Empirical._trusted(values.transpose(1, 2, 0), None, self.classes)
 
-    def moments(self, X: Any, codes: np.ndarray) -> Moments:
-        return self.moments_among(codes, None)
+    def proba(self, X: Any, codes: np.ndarray) -> np.ndarray:
+        return self.proba_among(codes, None)
 
-    def moments_among(self, codes: np.ndarray, counted: np.ndarray | None) -> Moments:
-        """Summarise the unshrunk trees, or those that are `counted`, a mask like `codes`."""
+    def proba_among(self, codes: np.ndarray, counted: np.ndarray | None) -> np.ndarray:
+        """Average the unshrunk trees, or those that are `counted`, a mask like `codes`."""
         entry_of_node, entries = self._leaf_table
         width = self.n_members
         ones = np.ones(min(codes.size, max(BLOCK_LEAVES, width)))
@@ -67,9 +67,7 @@ class TreesSource(Source):
             add_up, range(len(codes)), values_per_row=width, block_values=BLOCK_LEAVES
         )
         sums /= width if counted is None else counted.sum(axis=1, keepdims=True)
-        proba = sums[:, :-1]
-        purity = np.einsum("rk,rk->r", proba, proba)
-        return Moments(proba, share_of_impurity(sums[:, -1] - purity, 1 - purity))
+        return sums
 
     @lazy
     def _node_table(self) -> np.ndarray:
@@ -77,7 +75,7 @@ class TreesSource(Source):
 
     @lazy
     def _leaf_table(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return each leaf's entry, and the entries: class fractions and their sum of squares.
+        """Return each leaf's entry, and the entries, which are class fractions.
 
         Pure leaves share one entry per class, which keeps the table in the processor's cache.
         """
@@ -93,8 +91,7 @@ class TreesSource(Source):
             entries.append(np.zeros((len(mixed), n_classes)))
             entries[-1][:, columns] = fractions[mixed]
             n_entries += len(mixed)
-        table = np.concatenate(entries)
-        return np.concatenate(places), np.c_[table, np.einsum("ek,ek->e", table, table)]
+        return np.concatenate(places), np.concatenate(entries)
 
     def _trees(self) -> list[Any]:
         return [last_step(member) for member in self.ensemble.members]

@@ -10,7 +10,7 @@ from sklearn.naive_bayes import BernoulliNB, CategoricalNB, GaussianNB, Multinom
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.tree import DecisionTreeClassifier
 
-from sklearn_wuq import Dirichlet, Empirical, UncertaintyClassifier, quantify
+from sklearn_wuq import Dirichlet, Empirical, quantify
 from tests.helpers import classes_data, unaudited
 
 FAMILIES = {
@@ -103,6 +103,6 @@ def test_draws_too_large_for_working_memory_are_refused():
 
 
 def test_an_unseen_category_is_named():
-    model = UncertaintyClassifier(CategoricalNB()).fit([[0, 0], [1, 1]], [0, 1])
+    model = unaudited(CategoricalNB()).fit([[0, 0], [1, 1]], [0, 1])
     with pytest.raises(ValueError, match="feature 1"):
         model.predict([[0, 2]])

@@ -1,5 +1,7 @@
 """Format 2's audit, with its spread, its temperature and its members."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from sklearn_wuq._fitting._blocks import map_blocks
@@ -7,7 +9,27 @@ from sklearn_wuq._fitting._lazy import lazy
 from sklearn_wuq._stored._format2_stages import State
 from sklearn_wuq.distributions._deferred import Deferred
 from sklearn_wuq.distributions._members import Members
-from sklearn_wuq.sources._base import Moments
+from sklearn_wuq.measures import Variance
+from sklearn_wuq.sources._plain import PlainSource
+
+
+class Moments(NamedTuple):
+    """The model's probabilities, and the share of their impurity that is between its members."""
+
+    proba: np.ndarray
+    disagreement: np.ndarray
+
+
+def moments_of(source: Any, features: Any, codes: Any) -> Moments:
+    proba = source.proba(features, codes)
+    if isinstance(source, PlainSource):
+        return Moments(proba, np.ones(len(proba)))
+
+    def block(part: Any) -> list[np.ndarray]:
+        impurity, _, variance = Variance()._formula(source.classes)(source.expand(part)._summary())
+        return [(variance + 1e-6) / (impurity + 1e-6)]
+
+    return Moments(proba, map_blocks(block, codes, values_per_row=source.block_width)[0])
 
 
 class Audit(State):

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_wuq._held_out._predictions import predict_moments
 from sklearn_wuq._stored._format2_stages import State
+from sklearn_wuq._stored._format2_stages._audit import Moments, moments_of
 from sklearn_wuq._stored._format2_stages._view import Description
 from sklearn_wuq.distributions import Distribution
 from sklearn_wuq.estimators._model import Model
 from sklearn_wuq.novelty._ignorance import with_ignorance
-from sklearn_wuq.sources._base import Batch, Moments, Part
+from sklearn_wuq.sources._base import Batch, Part
 
 REFIT = "This model was stored by an earlier sklearn_wuq, and has no {}. Fit it again."
 
@@ -37,7 +37,7 @@ class Chain(State):
         stage, codes, shares = self.source, self.source.encode(features), None
         own = None
         if self.view is not None:
-            moments = self.source.moments(features, codes)
+            moments = moments_of(self.source, features, codes)
             description = self.view.describe(rows, features)
             own = proba = moments.proba
             if self.audit is not None:
@@ -60,7 +60,8 @@ class Chain(State):
         outside, clipped = self.view.clipped(rows, description.reading)
         if len(outside):
             moments = Moments(*(values.copy() for values in moments))
-            again = predict_moments(self.preprocessing, self.source, clipped)
+            _, features = self.model.read(clipped)
+            again = moments_of(self.source, features, self.source.encode(features))
             moments.proba[outside], moments.disagreement[outside] = again
         return moments
 
