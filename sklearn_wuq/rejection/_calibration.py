@@ -78,7 +78,7 @@ def rule_for_coverage(held: Calibration, coverage: float) -> tuple[Rule, list[st
         where = "" if held.segments is None else f" in segment {name!r}"
         advice += advise_on_coverage(coverage, reached, weights[rows], where)
     table = np.repeat(np.c_[thresholds], len(held.classes), axis=1)
-    if held.split.is_distinct is not None:
+    if held.split.samples is not None:
         advice += advise_on_copies(
             coverage, scores <= table[held.segment, 0], held.sample, held.split
         )
@@ -110,13 +110,13 @@ def rule_for_promises(
     scoring, scores = held.score(guard)
     said = positions_in(held.classes, held.assessment.labels)
     truth = positions_in(np.array(labels, dtype=object), sample.y[split.held])
-    rows = Rows(scores, said, truth, held.assessment.proba, split.is_distinct)
+    rows = Rows(scores, said, truth, held.assessment.proba, split.samples)
     parts = held.by_segment(independent_rows(sample, split.held))
     per_label = held.segments is not None or [each.name for each in promises[0]] != ["risk"]
     run = partial(certify, promises=promises, per_label=per_label)
 
     samples, known, advice = [rows[part] for part in parts], None, []
-    if split.is_distinct is None:
+    if split.samples is None:
         results = run(samples, confidence=confidence)
     else:
         is_known = recurs(sample)[split.held]

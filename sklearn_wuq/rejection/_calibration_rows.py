@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.stats import binom
 from sklearn.frozen import FrozenEstimator
 
 from sklearn_wuq._fitting._nesting import is_frozen, last_step
@@ -23,9 +24,9 @@ AUDIT_SHARE, AUDIT_ROWS = 0.25, 2000
 # Fewer groups than this are kinds of rows, such as sexes or sites, and no sample of groups. With
 # two, a model would be fitted on one of them; ten could at best certify an error rate of 20%.
 FEWEST_GROUPS, FEWEST_GROUPS_TO_PROMISE = 3, 10
-# Where more than this share of the rows recur, keeping popular items from the model would cost
-# several times the coverage that new rows could add.
-NEARLY_ALL = 0.9
+# A table with fewer distinct rows, of which nearly all recur, is shown to the model whole. It may
+# need each of them, and those kept from it would be too few to certify much.
+FEW_DISTINCT, NEARLY_ALL = 1000, 0.9
 
 
 @dataclass
@@ -34,9 +35,9 @@ class Split:
 
     fitted: np.ndarray
     held: np.ndarray
-    #: Which held rows stand for a distinct row that is not among the fitted ones, each with the
-    #: same chance. None if no row is repeated, or if the user's groups say which belong together.
-    is_distinct: np.ndarray | None = None
+    #: Two columns mark the held rows of the plain sample, and of the sample of distinct rows. None
+    #: if no row is repeated, or if the user's groups say which belong together.
+    samples: np.ndarray | None = None
 
 
 def split_rows(model: Any, sample: Sample, share: float, shuffle: bool, to_promise: bool) -> Split:
@@ -55,24 +56,49 @@ def split_rows(model: Any, sample: Sample, share: float, shuffle: bool, to_promi
     if not _has_repeats(sample):
         return Split(fitted, held)
 
-    kinds, is_distinct = sample.repeats, _representatives(sample, shuffle)[held]
-    is_copy = np.isin(kinds[fitted], kinds[held[is_distinct]])
-    can_spare = is_prefitted(model) or recurs(sample).mean() <= NEARLY_ALL
-    if to_promise and can_spare and not is_copy.all():
-        return Split(fitted[~is_copy], held, is_distinct)
-    # The rows that escaped the model by chance are mostly those with few copies. That is good
+    kinds, is_held = sample.repeats, np.isin(np.arange(len(sample.y)), held)
+    n_fitted = np.bincount(kinds[fitted], minlength=kinds.max() + 1)
+    is_hidden = is_tested = n_fitted == 0
+    # At random, the rows that escape the model are mostly those with few copies. That is good
     # enough for a warning about coverage, and not for a promise.
-    is_unseen = ~np.isin(kinds[held], kinds[fitted])
-    return Split(fitted, held, is_distinct & is_unseen & (not (to_promise and is_copy.any())))
+    if to_promise and shuffle:
+        if len(n_fitted) < FEW_DISTINCT and recurs(sample).mean() > NEARLY_ALL:
+            is_tested = np.zeros_like(is_hidden)
+        else:
+            is_hidden, is_tested = _hide_repeats(np.bincount(kinds), n_fitted, share, sample.rng)
+    samples = np.c_[is_held, _representatives(sample, shuffle) & is_tested[kinds]]
+    held = np.flatnonzero(samples.any(axis=1))
+    return Split(fitted[~is_hidden[kinds[fitted]]], held, samples[held])
+
+
+def _hide_repeats(
+    copies: np.ndarray, n_fitted: np.ndarray, share: float, rng: np.random.RandomState
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return which distinct rows to keep from the model, and a plain random sample of those.
+
+    The first depends on the copies among the fitted rows alone. If it looked at the held rows,
+    those would be less familiar to the model than new rows are.
+    """
+    if share <= 0.5:
+        # Over a binomial n_fitted the power has a mean of 0, so every row's chance is `share`.
+        chance = share + (1 - share) * (share / (share - 1)) ** n_fitted
+        is_hidden = (n_fitted == 0) | (rng.uniform(size=len(copies)) < chance)
+        return is_hidden, is_hidden
+    is_hidden = (n_fitted == 0) | ((n_fitted > 1) & (rng.uniform(size=len(copies)) < share))
+    chance = share**copies + share * binom.sf(1, copies, 1 - share)
+    # Evening out the chances down to those of the last hundredth would waste many rows on a few.
+    is_kept = rng.uniform(size=len(copies)) * chance < np.quantile(chance, 0.01)
+    return is_hidden, is_hidden & is_kept
 
 
 def hold_all(sample: Sample, to_promise: bool) -> Split:
     """Return the split in which every row calibrates."""
     rows = np.arange(len(sample.y))
-    if not to_promise:
-        return Split(rows[:0], rows)
-    _check_groups(sample, FEWEST_GROUPS_TO_PROMISE)
-    return Split(rows[:0], rows, _representatives(sample, True) if _has_repeats(sample) else None)
+    if to_promise:
+        _check_groups(sample, FEWEST_GROUPS_TO_PROMISE)
+    if to_promise and _has_repeats(sample):
+        return Split(rows[:0], rows, np.c_[rows >= 0, _representatives(sample, True)])
+    return Split(rows[:0], rows)
 
 
 def _has_repeats(sample: Sample) -> bool:

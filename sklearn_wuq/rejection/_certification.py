@@ -116,13 +116,13 @@ def _divide(rows: Rows, promises: list[Promise], budget: float) -> Segment:
     """Set some rows aside for planning, and let them divide the others between the two stages."""
     per_class = [promise for promise in promises if promise.name != "risk"]
     risk = next((promise for promise in promises if promise.name == "risk"), None)
-    wanted = PLANNING_PER_ROOT * math.sqrt(len(rows))
+    wanted = PLANNING_PER_ROOT * math.sqrt(rows.n_distinct)
     if per_class:
-        wanted = max(wanted, PLANNING_PER_CLASS * len(rows))
+        wanted = max(wanted, PLANNING_PER_CLASS * rows.n_distinct)
     if rows.n_labels == 2 and all(promise.name == "recall" for promise in promises):
         wanted = 0  # Each recall then binds one label, and leaves nothing to plan.
     spare = rows.n_distinct - max(fewest_rows(promise.rate, budget) for promise in promises)
-    planning = rows[: int(max(min(wanted, spare / 4), 0))]
+    planning = rows[: int(max(min(wanted, spare / 4), 0) * (len(rows) / max(rows.n_distinct, 1)))]
     share = float(risk is not None)
     if risk is not None and per_class:
         shares, n_left = np.array(RISK_SHARES), rows[len(planning) :].n_distinct

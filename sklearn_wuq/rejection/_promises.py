@@ -35,8 +35,9 @@ class Rows:
     said: np.ndarray
     truth: np.ndarray
     proba: np.ndarray
-    #: Marks the rows that still count if equal rows are accidental copies. None if all do.
-    is_distinct: np.ndarray | None = None
+    #: Two columns mark the rows that count if equal rows are popular items, and if they are
+    #: accidental copies. None if all rows count.
+    samples: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -45,16 +46,15 @@ class Rows:
         return Rows(*(None if values is None else values[rows] for values in vars(self).values()))  # type: ignore[arg-type]
 
     def readings(self) -> list["Rows"]:
-        """Return the samples on which a rule has to pass: all rows, and the distinct ones."""
-        if self.is_distinct is None:
+        """Return the samples on which a rule has to pass: the plain one, and the distinct rows."""
+        if self.samples is None:
             return [self]
-        every = replace(self, is_distinct=None)
-        return [every, every[self.is_distinct]]
+        return [replace(self, samples=None)[is_in] for is_in in self.samples.T]
 
     @property
     def n_distinct(self) -> int:
-        """The number of rows in the smaller of those samples."""
-        return len(self) if self.is_distinct is None else int(self.is_distinct.sum())
+        """The number of rows in the last of those samples."""
+        return len(self) if self.samples is None else int(self.samples[:, 1].sum())
 
     @property
     def n_labels(self) -> int:
@@ -148,7 +148,8 @@ def lay_out(promise: Promise, planning: Rows, rows: Rows, scales: np.ndarray, le
     # nearly all ordinary rows, and none that is far less sure than any seen.
     spaced, starts, shares = np.empty(0), np.array([-np.inf]), np.ones(1)
     if promise.name != "recall":  # Recall only falls along the path, so it needs no plan.
-        spaced, starts, shares = _plan(promise, planning, rows.n_distinct, scales, level)
+        distinct = planning.readings()[-1]  # The smaller sample is the harder to pass.
+        spaced, starts, shares = _plan(promise, distinct, rows.n_distinct, scales, level)
     dense = spaced.max(initial=starts[0])
     finite = np.r_[places, places[-1:] + np.abs(places[-1:]) / 10]
     candidates = np.unique(np.r_[spaced, starts[starts > -np.inf], finite[finite > dense], np.inf])

@@ -34,7 +34,7 @@ def certify_with_repeats(
     if np.concatenate(is_known).mean() <= 0.5:
         return run(samples, confidence=confidence), False
     known = [
-        replace(rows, scores=np.where(mask, rows.scores, np.nan), is_distinct=None)
+        replace(rows, scores=np.where(mask, rows.scores, np.nan)).readings()[0]
         for rows, mask in zip(samples, is_known, strict=True)
     ]
     if not any(rows.n_distinct for rows in samples):
@@ -78,7 +78,8 @@ def advise_on_copies(
 ) -> list[str]:
     """Warn if a coverage rests on calibration rows that repeat those that fitted the model."""
     seen = np.isin(sample.repeats[split.held], sample.repeats[split.fitted]).mean()
-    on_new = answered[split.is_distinct].sum() / max(answered[split.is_distinct].size, 1)
+    new = answered if split.samples is None else answered[split.samples[:, 1]]
+    on_new = new.sum() / max(len(new), 1)
     # Fewer distinct rows could set no such threshold, even if they were known to be copies.
     n_distinct = (sample.repeats.max() + 1) * len(split.held) / len(sample.y)
     if min(seen, coverage - on_new) <= 2 * NOTABLE or n_distinct * (1 - coverage) < 1:

@@ -6,10 +6,13 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.random import RandomState
 from numpy.testing import assert_array_equal
 from sklearn.neighbors import KNeighborsClassifier
 
 from sklearn_wuq import Empirical, RejectionClassifier
+from sklearn_wuq._fitting._splitting import Sample
+from sklearn_wuq.rejection._calibration_rows import split_rows
 from tests.rejection.worlds import Oracle, rejector, true_risk, uniform
 
 
@@ -36,16 +39,32 @@ def test_a_risk_holds_after_accidental_copies(share, frozen):
     """Only right rows are copied where the share is below 1, which flatters a plain sample."""
     rng, found = np.random.default_rng(0), []
     for seed in range(40):
-        X, y = uniform(1000, rng)
-        is_copied = (rng.random(1000) < share) & ((share == 1) | (y == (X[:, 0] > 0.5)))
-        rows = np.arange(1000).repeat(1 + 5 * is_copied)
+        X, y = uniform(1500, rng)
+        is_copied = (rng.random(1500) < share) & ((share == 1) | (y == (X[:, 0] > 0.5)))
+        rows = np.arange(1500).repeat(1 + 5 * is_copied)
         model = rejector(risk=0.15) if frozen else RejectionClassifier(Memory(), risk=0.15)
         model.set_params(random_state=seed, confidence=0.8)
         found.append(true_risk(quietly(model, X[rows], y[rows])))
     risks, coverages = np.transpose(found)
     assert np.mean(risks > 0.15) <= 0.3
-    # An unfitted model is shown every row of a table that is all repeats, which leaves no new one.
-    assert coverages.mean() > 0.25 if frozen or share < 1 else not coverages.any()
+    assert coverages.mean() > 0.25
+
+
+@pytest.mark.parametrize("share", [0.3, 0.75])
+def test_each_sample_is_like_the_rows_to_come(share):
+    rng, sizes = np.random.default_rng(0), np.tile([1, 2, 3, 8], 5000)
+    copied = np.arange(len(sizes)).repeat(sizes)
+    for items in (copied, rng.integers(30_000, size=60_000)):
+        sample = Sample(items[:, None], items % 2, np.ones(len(items)), None, RandomState(0))
+        split = split_rows(Oracle(), sample, share, shuffle=True, to_promise=True)
+        plain, distinct = (items[split.held[is_in]] for is_in in split.samples.T)
+        is_seen = np.isin(np.arange(30_000), items[split.fitted])
+        assert not is_seen[distinct].any()
+        assert len(set(distinct)) == len(distinct)
+        if items is copied:  # Every row has the same chance, however often it was copied.
+            assert np.bincount(distinct % 4) / len(distinct) == pytest.approx(0.25, abs=0.015)
+        else:  # The model knows a held row as often as a new one.
+            assert is_seen[plain].mean() == pytest.approx(is_seen.mean(), abs=0.01)
 
 
 @pytest.mark.parametrize("target", [{"risk": 0.15}, {"precision": {1: 0.85}}, {"recall": 0.85}])
