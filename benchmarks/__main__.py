@@ -28,6 +28,7 @@ QUALITY = [
     "posterior",
     "risk_control",
     "promises",
+    "deployment",
 ]
 QUALITY += ["inspection", "drift", "validation"]
 GROUPS = {"speed": SPEED, "quality": QUALITY}

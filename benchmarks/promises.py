@@ -71,6 +71,10 @@ CASES: list[tuple[str, World, int, dict[str, Any]]] = [
 ]
 
 
+def draw_labels(chances: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    return (rng.random((len(chances), 1)) > chances.cumsum(axis=1)[:, :-1]).sum(axis=1)
+
+
 def is_broken(X: np.ndarray, truth: np.ndarray, answered: np.ndarray, targets: dict) -> bool:
     """Judge a rule by the true probabilities of a whole population."""
     given = np.eye(truth.shape[1])[X[:, :-1].argmax(axis=1)] * answered[:, None]
@@ -125,7 +129,7 @@ def rows() -> Iterator[list[Any]]:
         assessment = None
         for trial in range(N_TRIALS):
             X, chances = world.draw(n_rows, rng)
-            y = (rng.random((n_rows, 1)) > chances.cumsum(axis=1)[:, :-1]).sum(axis=1)
+            y = draw_labels(chances, rng)
             rejector = RejectionClassifier(model, **targets, seen=False, random_state=trial)
             rejector.fit(X, y)
             assessment = assessment or rejector.assess(population)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+import numpy as np
 from sklearn.base import clone
 from sklearn.datasets import make_classification
 from sklearn.ensemble import RandomForestClassifier
@@ -12,6 +13,7 @@ from sklearn.model_selection import StratifiedKFold
 
 from benchmarks.report import race, table
 from sklearn_wuq import (
+    PromiseMonitor,
     RejectionClassifier,
     UncertaintyClassifier,
     UncertaintyTransformer,
@@ -28,6 +30,12 @@ def rows() -> Iterator[list[Any]]:
     rejector = RejectionClassifier(frozen, risk=0.1).fit(X_new, y_new)
     detailed = RejectionClassifier(frozen, risk=0.1, recall=0.6, by=lambda X: X[:, -1] > 0)
     detailed.fit(X_new, y_new)
+    amounts = np.c_[X_new, np.exp(X_new[:, 0])]
+    staked = RejectionClassifier(frozen, threshold=0.2, stakes=-1).fit(amounts, y_new)
+    binary = UncertaintyClassifier(RandomForestClassifier(random_state=0)).fit(X, y == 1)
+    fraud = RejectionClassifier(FrozenEstimator(binary), threshold=0.2, stakes={True: -1})
+    fraud.fit(amounts, y_new == 1)
+    recertify = partial(clone(detailed).fit(X_new, y_new).recertify, label_probability=1)
     transformer = UncertaintyTransformer(frozen).fit(X, y)
     scorer = make_uncertainty_scorer(["neg_aurc", "error_auroc", "neg_mean_epistemic"])
     # Each feature, and the kinds of uncertainty that it needs.
@@ -38,6 +46,15 @@ def rows() -> Iterator[list[Any]]:
         "the same, with `recall` and `by`": (lambda X, y: detailed.predict(X), cheap),
         "`RejectionClassifier.fit`, frozen model": (clone(rejector).fit, cheap),
         "the same, with `risk`, `recall` and `by`": (clone(detailed).fit, cheap),
+        "`recertify`, with the same": (recertify, cheap),
+        "`PromiseMonitor.update`, with the same": (
+            partial(PromiseMonitor(detailed).update, label_probability=1),
+            cheap,
+        ),
+        "`decide` with one column of `stakes`": (
+            lambda X, y: staked.decide(amounts[: len(y)]),
+            every,
+        ),
         "`UncertaintyTransformer.transform`": (lambda X, y: transformer.transform(X), every),
         "a scorer of three metrics": (partial(scorer, model), every),
     }
@@ -48,6 +65,12 @@ def rows() -> Iterator[list[Any]]:
             ours, own = race(partial(feature, X_new[:n], y_new[:n]), needed)
             cells.append(f"{ours / own - 1:+.0%}")
         yield [name, *cells]
+
+    cells = []
+    for n in (1000, 20_000):
+        ours, own = race(partial(fraud.decide, amounts[:n]), partial(binary.assess, X_new[:n]))
+        cells.append(f"{ours / own - 1:+.0%}")
+    yield ["`decide` with `stakes` for one of two classes", *cells]
 
     def by_hand() -> None:
         for train, test in StratifiedKFold(3).split(X[:1000], y[:1000]):
