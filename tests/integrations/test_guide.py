@@ -8,6 +8,7 @@ import pytest
 from tests.test_docs import ROOT, run_page
 
 
+@pytest.mark.filterwarnings("ignore:::mlflow", "ignore:.*type hint:UserWarning")
 def test_the_recipes(capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
@@ -26,5 +27,6 @@ def test_the_recipes(capsys, monkeypatch, tmp_path):
     assert json.loads(json.dumps(names["answer"])) == pytest.approx(direct)
     assert all(part.recall[0] > 0.88 for part in names["report"].segments.values())
     assert names["report"].overall_coverage > 0.5
+    assert names["scores"][1] > 0.95 > names["scores"][0]
     truth = names["digits"][2::3]
     assert names["sets"][np.arange(len(truth)), truth, 0].mean() > 0.92
