@@ -73,6 +73,21 @@ def sign_of_first(X):
     return np.sign(np.asarray(X)[:, 0]) / 2
 
 
+def first_columns(X):
+    return np.asarray(X)[:, :3]
+
+
+def scaled_columns(X):
+    return np.asarray(X)[:, None, [2, 0, 1]] * [[0.5], [1], [2]]
+
+
+def refuse_some(X):
+    """Refuse a batch that holds several copies of a row, as those with swapped cells are."""
+    if np.unique(np.asarray(X)[:, 2], return_counts=True)[1].max() > 20:
+        raise ValueError("Too many copies.")
+    return X
+
+
 def margin(distribution):
     total = 1 - np.ptp(distribution.mean(), axis=1)
     return total, total / 4, 3 * total / 4

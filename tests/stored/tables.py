@@ -132,6 +132,37 @@ def named(values, y, rng):
     return X, y, {"far": far, "reordered": far[list("dcba")], "polars": _polars(far)}
 
 
+def regions(values, y, rng):
+    X = pd.DataFrame(values, columns=list("abcd")).assign(region=rng.randint(2, size=len(y)))
+    return X, y, {"new region": X[-3:].assign(region=7), "far": X[-3:].assign(a=99.0)}
+
+
+def payments(values, y, rng):
+    X, y, odd = regions(values, y, rng)
+    X["amount"] = rng.lognormal(1, 1, len(y)).round(2)
+    return X, y, {name: rows.assign(amount=[0, 1, 1e4]) for name, rows in odd.items()}
+
+
+def amounts(values, y, rng):
+    X = np.c_[values, rng.lognormal(1, 1, len(y)).round(2)]
+    return X, y == 0, {"far": np.abs(_far(X))}
+
+
+def levels(values, y, rng):
+    return (values + 2).round().clip(0, 5), y, {"new levels": np.tri(4) * 8}
+
+
+def repeats(values, y, rng):
+    drawn = np.where(rng.rand(len(y)) < 0.5, rng.randint(20, size=len(y)), np.arange(len(y)))
+    return values[drawn], np.where(rng.rand(len(y)) < 0.8, y[drawn], y), {"far": _far(values)}
+
+
+def out_of_scope(values, y, rng):
+    is_outside = np.arange(len(y)) % 6 == 0
+    values[is_outside, 3] += 4
+    return values, np.where(is_outside, -1, y), {"far": _far(values)}
+
+
 def some_named(values, y, rng):
     X, y, odd = named(values, y, rng)
     far = odd["far"]

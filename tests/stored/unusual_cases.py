@@ -208,9 +208,9 @@ def answers(item, form, number):
     """Return what a user can get out of a stored object, as plain lists."""
     X, y, X_new, y_new, odd = table(form)
     if isinstance(item, metrics.RejectionReport):
-        found = _columns(item.to_frame()) | {"confusion": item.confusion}
+        found = columns_of(item.to_frame()) | {"confusion": item.confusion}
     elif hasattr(item, "confidence") and not hasattr(item, "fit"):
-        found = _columns(item.to_frame())
+        found = columns_of(item.to_frame())
     elif isinstance(item, wuq.Assessment):
         found = item._asdict()
     elif callable(item):
@@ -229,18 +229,20 @@ def answers(item, form, number):
         found = {
             f"{name}: {question}": values
             for name, rows in ({"new": X_new} | odd).items()
-            for question, values in _ask(item, rows).items()
+            for question, values in _ask(item, rows, number).items()
         }
+        if number > 2 and getattr(item, "audit_", None) is not None:
+            found["has audit"] = bool(str(item.audit_))
         if form == "two_classes":  # Enough rows for several batches.
             found["many"] = item.predict_uncertainty(np.tile(X_new, (600, 1))).epistemic[::997]
         if hasattr(item, "certificate_") and item.certificate_ is not None:
-            found |= _columns(item.certificate_.to_frame())
+            found |= columns_of(item.certificate_.to_frame())
         if hasattr(item, "seen_") and form != "kernel":
             found["refuses"] = [_is_refused(item, X, y), _is_refused(item, X_new, y_new)]
     return {name: np.asarray(values).tolist() for name, values in found.items()}
 
 
-def _ask(model, X):
+def _ask(model, X, number):
     if hasattr(model, "transform"):
         return {"columns": model.transform(X), "names": model.get_feature_names_out()}
     belief = wuq.predict_distribution(model, X)
@@ -252,12 +254,16 @@ def _ask(model, X):
         "median": belief[:2].median(),
         "by class": belief[:2].epistemic_by_class(),
     }
+    wrapper = model.estimator_ if hasattr(model, "threshold_") else model
+    if number > 2 and getattr(wrapper, "novelty", None) is not None:
+        found["novelty"] = wuq.novelty_score(model, X)
     if hasattr(model, "threshold_"):
         found |= model.decide(X)._asdict() | {"doubt": model.assess(X).doubt}
     return found
 
 
-def _columns(frame):
+def columns_of(frame):
+    """Return numbers as they are, and other cells as text."""
     return {
         name: column.to_numpy() if column.dtype.kind == "f" else [str(cell) for cell in column]
         for name, column in frame.items()
