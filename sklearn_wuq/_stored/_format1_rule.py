@@ -38,6 +38,7 @@ class Format1Rule:
     kind: str
     #: Rows exactly at a threshold are answered if their fingerprint is at most this.
     tie_share: float
+    most_novel: None = None
 
     @property
     def kinds(self) -> set[str]:

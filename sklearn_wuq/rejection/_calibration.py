@@ -25,7 +25,7 @@ from sklearn_wuq.rejection._repeats import (
     advise_on_readings,
     certify_with_repeats,
 )
-from sklearn_wuq.rejection._rule import KnownRows, NoveltyGuard, Rule, Scoring
+from sklearn_wuq.rejection._rule import IgnoranceGuard, KnownRows, Rule, Scoring
 from sklearn_wuq.rejection._segments import Segments
 
 # A few trees can disagree evenly on many ordinary rows, which then look wholly unfamiliar. If
@@ -52,7 +52,7 @@ class Calibration:
         """The names of the segments."""
         return [None] if self.segments is None else self.segments.names
 
-    def score(self, guard: NoveltyGuard | None) -> tuple[Scoring, np.ndarray]:
+    def score(self, guard: IgnoranceGuard | None) -> tuple[Scoring, np.ndarray]:
         """Return a way to break ties, and the scores. They are NaN where the guard rejects."""
         scoring = Scoring(int(self.sample.rng.randint(2**31 - 1)), column_names(self.X))
         scores = scoring.scores(self.X, self.assessment.ranking(self.kind))
@@ -67,8 +67,8 @@ class Calibration:
 def rule_for_coverage(held: Calibration, coverage: float) -> tuple[Rule, list[str]]:
     """Return the rule that answers this share of new rows in each segment, and any warnings."""
     weights = held.sample.weights[held.split.held]
-    familiar = np.average(~NoveltyGuard().finds(held.assessment), weights=weights)
-    guard = NoveltyGuard() if coverage < 1 and familiar >= coverage - MOST_SHORTFALL else None
+    familiar = np.average(~IgnoranceGuard().finds(held.assessment), weights=weights)
+    guard = IgnoranceGuard() if coverage < 1 and familiar >= coverage - MOST_SHORTFALL else None
     (scoring, scores), thresholds, advice = held.score(guard), [], []
     for name, rows in zip(held.names, held.by_segment(np.flatnonzero(weights)), strict=True):
         # A segment with no calibration rows gets the threshold of all rows.
@@ -106,7 +106,7 @@ def rule_for_promises(
 
     `labels` are the model's classes and then any others.
     """
-    sample, split, guard = held.sample, held.split, NoveltyGuard()
+    sample, split, guard = held.sample, held.split, IgnoranceGuard()
     scoring, scores = held.score(guard)
     said = positions_in(held.classes, held.assessment.labels)
     truth = positions_in(np.array(labels, dtype=object), sample.y[split.held])

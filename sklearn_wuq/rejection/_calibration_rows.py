@@ -10,13 +10,10 @@ from typing import Any
 
 import numpy as np
 from scipy.stats import binom
-from sklearn.frozen import FrozenEstimator
 
-from sklearn_wuq._fitting._nesting import is_frozen, last_step
 from sklearn_wuq._fitting._splitting import Sample
-from sklearn_wuq._held_out._seen import has_seen, is_prefitted
+from sklearn_wuq._held_out._seen import is_prefitted
 from sklearn_wuq.estimators._checks import needs_no_rows
-from sklearn_wuq.estimators._classifier import UncertaintyClassifier
 
 # A frozen model's audit only has to rank the rows, and gains little beyond a couple of thousand.
 # Every other row narrows the margin of a promise.
@@ -146,40 +143,6 @@ def thin(chances: np.ndarray, segment: np.ndarray, rng: np.random.RandomState) -
     least = np.ones(segment.max() + 1)
     np.minimum.at(least, segment, chances)
     return np.flatnonzero(rng.uniform(size=len(chances)) * chances < least[segment])
-
-
-def fit_model(model: Any, sample: Sample, split: Split, seen: bool | str) -> bool:
-    """Fit `model` in place, and tell whether the held rows are known to be new to it."""
-    wrapper = last_step(model)
-    is_open_wrapper = isinstance(wrapper, UncertaintyClassifier) and not is_frozen(model)
-    if is_prefitted(model) and is_open_wrapper:
-        # The question is settled here, once. If the answer is yes, the rows are refused.
-        seen = wrapper.seen if isinstance(seen, str) else seen
-        wrapper.set_params(seen=False)
-    if needs_no_rows(model):
-        model.fit(None, None)
-    else:
-        sample.fit(model, split.fitted)
-    if not is_prefitted(model):
-        return True
-    if model is wrapper and is_open_wrapper and isinstance(model.estimator, FrozenEstimator):
-        return check_unseen(model.estimator_, sample.X, sample.y, seen, sample.rng)
-    X = sample.take(split.held) if len(split.fitted) else sample.X
-    return check_unseen(model, X, sample.y[split.held], seen, sample.rng)
-
-
-def check_unseen(
-    model: Any, X: Any, y: np.ndarray, seen: bool | str, rng: np.random.RandomState
-) -> bool:
-    """Refuse rows that a model has seen. Return False if there is merely no sign that it has."""
-    found = has_seen(model, X, y, rng) if isinstance(seen, str) else seen
-    if found:
-        raise ValueError(
-            "These include rows that the model was trained on or audited on, where it looks "
-            "better than it is, so they cannot set a threshold. Give held-out rows only, or fit "
-            "with the model unfrozen. If this is a false alarm, set seen=False."
-        )
-    return found is not None
 
 
 def _check_groups(sample: Sample, fewest: int) -> None:

@@ -27,7 +27,13 @@ from sklearn_wuq._tables._labels import find_errors
 from sklearn_wuq._tables._rows import check_weights, count_rows, take_rows
 from sklearn_wuq.distributions import Distribution
 from sklearn_wuq.estimators._checks import check_not_empty, check_seen
-from sklearn_wuq.estimators._functions import assess, predict_distribution, predict_uncertainty
+from sklearn_wuq.estimators._functions import (
+    assess,
+    novelty_score,
+    predict_distribution,
+    predict_uncertainty,
+)
+from sklearn_wuq.estimators._samples import training_sample
 from sklearn_wuq.estimators._wrapping import measure_of, ready_to_fit, with_uncertainty
 from sklearn_wuq.measures._assessment import Assessment, label_costs
 from sklearn_wuq.measures._quantify import MeasureLike
@@ -36,8 +42,6 @@ from sklearn_wuq.rejection._calibration import Calibration, rule_for_coverage, r
 from sklearn_wuq.rejection._calibration_rows import (
     Split,
     check_label_probability,
-    check_unseen,
-    fit_model,
     hold_all,
     split_rows,
     thin,
@@ -51,6 +55,12 @@ from sklearn_wuq.rejection._decision import (
 )
 from sklearn_wuq.rejection._hidden_columns import ColumnHider, hide_unknown_columns
 from sklearn_wuq.rejection._model_access import ModelAccess, TrainingColumns
+from sklearn_wuq.rejection._model_fitting import (
+    check_unseen,
+    draw_votes,
+    fit_before_calibrating,
+    fit_model,
+)
 from sklearn_wuq.rejection._rule import Rule
 from sklearn_wuq.rejection._segments import Segments, read_segments, segment_keys
 from sklearn_wuq.rejection._stakes import find_stakes, read_stake, stake_keys
@@ -79,7 +89,8 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         The uncertainty that decides.
     threshold : float or dict, default=None
         Reject rows whose uncertainty is greater. A dict gives a threshold per kind, and
-        replaces `kind`. For total Wasserstein uncertainty, the best threshold is the cost of
+        replaces `kind`; its key "novelty" limits :func:`novelty_score`.
+        For total Wasserstein uncertainty, the best threshold is the cost of
         abstaining, where an error costs 1 (Chow's rule).
     coverage : float, default=None
         The share of new rows to answer.
@@ -163,7 +174,7 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     True True
     """
 
-    __metadata_request__fit: ClassVar = {"groups": True, "sample_weight": True}
+    __metadata_request__fit: ClassVar = {"groups": True, "sample_weight": True, "votes": True}
 
     def __init__(
         self,
@@ -203,15 +214,31 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         self.random_state = random_state
 
     @all_or_nothing
-    def fit(self, X: Any, y: Any, **params: Any) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        votes: Any = None,
+        X_train: Any = None,
+        y_train: Any = None,
+        **params: Any,
+    ) -> Self:
         """Fit the model, and set the thresholds on rows that it has not seen.
 
         Parameters
         ----------
         X : array-like, frame, sparse matrix or list of texts
             Rows, in any form that the model accepts.
-        y : array-like of shape (n_samples,)
+        y : array-like of shape (n_samples,), default=None
             The labels.
+        votes : frame or array of shape (n_samples, n_classes), default=None
+            Counts of several labels for each row, in place of `y`. The model learns from all of a
+            row's votes or from none. A promise is about one random vote of a new row.
+        X_train : array-like, frame, sparse matrix or list of texts, default=None
+            A frozen model's own training rows. They count as known, and settle `seen`.
+        y_train : array-like of shape (n_training_samples,), default=None
+            Their labels.
         **params : dict
             Passed to the model's `fit`. `groups` also keeps a group's rows on one side of the
             split, and promises are then certified on one random row per group. Without it, they
@@ -226,19 +253,27 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         self._check_options()
         check_params(self, params)
         model = ready_to_fit(self.estimator, self.measure, self.random_state, self.seen)
-        sample = Sample.checked(model, X, y, params, check_random_state(self.random_state))
+        rng = check_random_state(self.random_state)
+        if votes is not None:
+            votes, y = draw_votes(model, X, y, votes, self._calibration_rng(rng))
+        sample = Sample.checked(model, X, y, params, rng)
         self._check_sample(sample)
         segments, segment = read_segments(X, self.by)
         hider = hide_unknown_columns(model, X, segment_keys(self.by) + stake_keys(self.stakes))
-        for_model = sample if hider is None else replace(sample, X=hider.transform(X))
+        for_model, training = sample, training_sample(model, X_train, y_train, rng)
+        if hider is not None:
+            for_model, training = hider.samples(sample, training)
 
         if self.threshold is not None:
-            self._adopt(for_model.fit(model), X, hider)
-            self._rule: Rule = self._given_rule(segments)
+            fit_model(model, for_model, None, votes, training)
+            self._adopt(model, X, hider)
+            self._rule: Rule = self._given_rule(X, segments)
             self.certificate_: Certificate | None = None
             return self
         split = split_rows(model, sample, self.calibration_size, self.shuffle, self._has_promise())
-        is_known_unseen = fit_model(model, for_model, split, self.seen)
+        is_known_unseen = fit_before_calibrating(
+            model, for_model, split, votes, training, self.seen
+        )
         self._adopt(model, X, hider)
         if sample.is_pairwise and len(split.fitted):
             self.n_features_in_ = len(sample.y)
@@ -296,7 +331,8 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
 
         sample = Sample(X, y, weights, groups, rng)
         split = hold_all(sample, self._has_promise())
-        is_known_unseen = check_unseen(self.estimator_, self._access.take(X), y, self.seen, rng)
+        for_model = replace(sample, X=self._access.take(X))
+        is_known_unseen = check_unseen(self.estimator_, for_model, self.seen)
         self._calibrate(sample, split, segments, segment, labels, is_known_unseen)
         return self
 
@@ -336,11 +372,14 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         else:
             self._access = ModelAccess(stakes=find_stakes(self.stakes, X, self.classes_, measure))
 
-    def _given_rule(self, segments: Segments | None) -> Rule:
+    def _given_rule(self, X: Any, segments: Segments | None) -> Rule:
         given = dict(self.threshold) if isinstance(self.threshold, Mapping) else self.threshold
+        limits = by_kind(given, self.kind)
+        if (most_novel := limits.pop("novelty", None)) is not None:
+            novelty_score(self.estimator_, take_rows(X, slice(1)))  # A model without one fails now.
         shape = 1 if segments is None else len(segments.names), len(self.classes_)
-        limits = {kind: np.full(shape, float(t)) for kind, t in by_kind(given, self.kind).items()}
-        return Rule(self.classes_, limits, segments, given=given)
+        tables = {kind: np.full(shape, float(limit)) for kind, limit in limits.items()}
+        return Rule(self.classes_, tables, segments, given=given, most_novel=most_novel)
 
     def _calibrate(
         self,
@@ -400,7 +439,7 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
             The label, acceptance, reason and uncertainty of each row.
         """
         assessment = self.assess(X)
-        crossed = self._rule.crossed(X, assessment)
+        crossed = self._crossed(X, assessment)
         accepted = np.asarray(~crossed.any(axis=0))
         reason = find_reasons(crossed, assessment, self.classes_, self._access.may_dispute)
         label = mark_rejected(assessment.labels, accepted, self.reject_label_)
@@ -442,7 +481,13 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         """
         check_is_fitted(self)
         assessment = self.assess(X, ()) if assessment is None else assessment
-        return np.asarray(~self._rule.crossed(X, assessment).any(axis=0))
+        return np.asarray(~self._crossed(X, assessment).any(axis=0))
+
+    def _crossed(self, X: Any, assessment: Assessment) -> np.ndarray:
+        crossed = self._rule.crossed(X, assessment)
+        if self._rule.most_novel is not None:
+            crossed[:, self.novelty_score(X) > self._rule.most_novel] = [[False], [False], [True]]
+        return crossed
 
     def predict(self, X: Any) -> np.ndarray:
         """Return a class for each accepted row, and `reject_label_` for the others.
@@ -498,6 +543,11 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         """Return the model's second-order distribution."""
         X = self._model_input(X)
         return predict_distribution(self.estimator_, X)
+
+    def novelty_score(self, X: Any) -> np.ndarray:
+        """Return the share of ordinary rows that look more familiar to the model than each row."""
+        X = self._model_input(X)
+        return novelty_score(self.estimator_, X)
 
     def read_stakes(self, X: Any) -> np.ndarray:
         """Return what multiplies the cost of an error, for each row and true class."""

@@ -1,11 +1,13 @@
 """Keeping the columns of `by` and `stakes` from a frozen model that was trained without them."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 
 from sklearn_wuq._fitting._nesting import ignores_fit
+from sklearn_wuq._fitting._splitting import Sample
 from sklearn_wuq._tables._frames import (
     as_table,
     column_names,
@@ -43,6 +45,12 @@ class ColumnHider(TransformerMixin, BaseEstimator):
         return (
             as_table(X)[:, kept] if names is None else select_columns(X, [names[k] for k in kept])
         )
+
+    def samples(self, sample: Sample, training: Sample | None) -> tuple[Sample, Sample | None]:
+        """Return both without the columns, which the training rows may lack already."""
+        if training is not None and count_columns(training.X) == self.n_features_in_:
+            training = replace(training, X=self.transform(training.X))
+        return replace(sample, X=self.transform(sample.X)), training
 
 
 def hide_unknown_columns(model: Any, X: Any, keys: list[Any]) -> ColumnHider | None:

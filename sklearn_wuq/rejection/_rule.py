@@ -49,25 +49,17 @@ class Scoring:
 
 
 @dataclass
-class NoveltyGuard:
-    """Finds the rows of which the model knows next to nothing."""
+class IgnoranceGuard:
+    """Finds the rows of which the model knows next to nothing: even odds, and not from noise."""
 
-    #: How far the likeliest class may be on the way from an equal share to certainty.
-    most_preference: float = 0.1
-    #: The highest share of the total uncertainty that may be aleatoric.
-    most_aleatoric: float = 0.25
-    #: The same two for a row whose doubt novelty has turned wholly into ignorance.
-    most_preference_if_novel: float = 0.6
-    most_aleatoric_if_novel: float = 0.02
+    #: The most that may be left of a preference for some class, and of TU as aleatoric.
+    most_left: float = 0.1
 
     def finds(self, assessment: Assessment) -> np.ndarray:
         """Return a mask of those rows. It reads the total and the aleatoric uncertainty."""
         equal, (total, aleatoric, _) = 1 / assessment.proba.shape[1], assessment.uncertainty
         preference = (assessment.proba.max(axis=1) - equal) / (1 - equal)
-        is_even = (preference <= self.most_preference) & (aleatoric < self.most_aleatoric * total)
-        # Members that only vote have no aleatoric part on any row, which says nothing.
-        is_novel = (aleatoric > 1e-12) & (aleatoric < self.most_aleatoric_if_novel * total)
-        return np.asarray(is_even | (is_novel & (preference <= self.most_preference_if_novel)))
+        return np.asarray((preference <= self.most_left) & (aleatoric < self.most_left * total))
 
 
 @dataclass
@@ -93,13 +85,15 @@ class Rule:
     segments: Segments | None = None
     #: None for the user's own thresholds, which answer all rows that are tied with them.
     scoring: Scoring | None = None
-    guard: NoveltyGuard | None = None
+    guard: IgnoranceGuard | None = None
     #: Whether the labels of a segment may differ in their thresholds.
     per_label: bool = False
     #: The user's own `threshold`, as it was given.
     given: Any = None
     decimals: int = Scoring.decimals
     known: KnownRows | None = None
+    #: The user's own threshold on the novelty score.
+    most_novel: float | None = None
 
     @property
     def kinds(self) -> set[str]:

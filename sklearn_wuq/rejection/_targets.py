@@ -22,6 +22,9 @@ def check_targets(threshold: Any, coverage: Any, risk: Any, precision: Any, reca
         )
     if threshold is not None:
         for kind, limit in by_kind(threshold, "total").items() or [("total", None)]:
+            if kind == "novelty":
+                check_share(limit, "A threshold on the novelty score", may_be_one=True)
+                continue
             check_kind(kind)
             if not isinstance(limit, numbers.Real) or not float(limit) >= 0:
                 raise ValueError(

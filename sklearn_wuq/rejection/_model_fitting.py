@@ -1,0 +1,130 @@
+"""Fitting a rejector's model, and making sure that it has not seen the calibration rows."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from sklearn_wuq._fitting._nesting import (
+    is_frozen,
+    is_frozen_classifier,
+    is_wrapper,
+    last_step,
+    parts,
+)
+from sklearn_wuq._fitting._routing import route
+from sklearn_wuq._fitting._splitting import Sample
+from sklearn_wuq._held_out._record import record_rows
+from sklearn_wuq._held_out._seen import has_seen, is_prefitted
+from sklearn_wuq._tables._frames import column_names
+from sklearn_wuq._tables._rows import take_params, take_rows
+from sklearn_wuq.estimators._checks import needs_no_rows
+from sklearn_wuq.estimators._classifier import UncertaintyClassifier
+from sklearn_wuq.estimators._samples import given_sample, votes_for
+from sklearn_wuq.rejection._calibration_rows import Split
+
+
+@dataclass
+class Votes:
+    """The counts as the user gave them, and the classes of their columns."""
+
+    counts: Any
+    classes: np.ndarray
+    #: Each row's commonest class, for the model's splitters.
+    y: np.ndarray
+
+
+def draw_votes(model: Any, X: Any, y: Any, votes: Any, rng: Any) -> tuple[Votes, np.ndarray]:
+    """Return the votes, and a random one of each row's: the label that a promise is about."""
+    frozen = next(filter(is_frozen_classifier, parts(model)), model)
+    counts, classes = votes_for(frozen, X, y, votes)
+    ends = counts.cumsum(axis=1)
+    drawn = (rng.uniform(size=(len(ends), 1)) * ends[:, -1:] >= ends).sum(axis=1)
+    commonest = classes[counts.argmax(axis=1)]
+    return Votes(counts if column_names(votes) is None else votes, classes, commonest), classes[
+        drawn
+    ]
+
+
+def fit_model(
+    model: Any,
+    sample: Sample,
+    rows: np.ndarray | None,
+    votes: Votes | None,
+    training: Sample | None,
+) -> None:
+    """Fit `model` in place, on some of the rows or on all."""
+    if votes is None and training is None:
+        sample.fit(model, rows)
+        return
+    rows = np.arange(len(sample.y)) if rows is None else rows
+    X, y, params = (
+        sample.take(rows, rows),
+        sample.y[rows],
+        take_params(sample.params, len(sample.y), rows),
+    )
+    extra = {}
+    if training is not None and isinstance(model, UncertaintyClassifier):
+        extra = {"X_train": training.X, "y_train": training.y}
+    if votes is not None and not is_frozen(model):
+        counts, y = take_rows(votes.counts, rows), votes.y[rows]
+        # An array's columns are named by the labels beside it, so none may be absent.
+        if len(np.unique(y)) < len(votes.classes):
+            y[: len(votes.classes)] = votes.classes
+        if not isinstance(last_step(model), UncertaintyClassifier):
+            weighted = given_sample(model, X, y, counts, params, sample.rng)
+            assert weighted is not None
+            weighted.fit(model)
+            return
+        params["votes"] = counts
+    model.fit(X, y, **route(model, params), **extra)
+
+
+def fit_before_calibrating(
+    model: Any,
+    sample: Sample,
+    split: Split,
+    votes: Votes | None,
+    training: Sample | None,
+    seen: bool | str,
+) -> bool:
+    """Fit `model` in place, and tell whether the held rows are known to be new to it."""
+    wrapper = last_step(model)
+    is_open_wrapper = isinstance(wrapper, UncertaintyClassifier) and not is_frozen(model)
+    if is_prefitted(model) and is_open_wrapper:
+        # The question is settled here, once. If the answer is yes, the rows are refused.
+        seen = wrapper.seen if isinstance(seen, str) else seen
+        wrapper.set_params(seen=False)
+    if needs_no_rows(model):
+        model.fit(None, None)
+    else:
+        fit_model(model, sample, split.fitted, votes, training)
+    if not is_prefitted(model):
+        return True
+    if model is wrapper and is_open_wrapper and is_frozen(model.estimator):
+        return check_unseen(model.estimator_, sample, seen, training)
+    if len(split.fitted):
+        sample = replace(sample, X=sample.take(split.held), y=sample.y[split.held])
+    return check_unseen(model, sample, seen, training)
+
+
+def check_unseen(
+    model: Any, sample: Sample, seen: bool | str, training: Sample | None = None
+) -> bool:
+    """Refuse rows that a model has seen. Return False if there is merely no sign that it has."""
+    found: bool | None = bool(seen)
+    if isinstance(seen, str):
+        if training is None:
+            found = has_seen(model, sample.X, sample.y, sample.rng)
+        else:
+            # One of our own models has also seen the rows that it was audited on.
+            is_ours = is_wrapper(last_step(model))
+            found = is_ours and has_seen(model, sample.X, sample.y, sample.rng)
+            found = found or record_rows(training.X, most=None).holds(sample.X)
+    if found:
+        raise ValueError(
+            "These include rows that the model was trained on or audited on, where it looks "
+            "better than it is, so they cannot set a threshold. Give held-out rows only, or fit "
+            "with the model unfrozen. If this is a false alarm, set seen=False."
+        )
+    return found is not None
