@@ -100,10 +100,10 @@ def observe(index: int) -> Iterator[dict[str, Any]]:
 def misfit(coef: np.ndarray, world: World) -> float:
     _, audit, proba, surprise, votes, truth = world
     spread = replace(audit.spread, coef=coef)(proba, surprise)
-    correlation = correlation_of(proba, spread, audit.noise)
+    correlation = correlation_of(proba, spread, audit.ranks)
     surprisal = -0.3 * log_likelihood(votes, proba, correlation).mean()
     if world.name != "real votes":
-        epistemic = SpreadMembers(proba.T, spread, audit.noise).deviation().mean()
+        epistemic = SpreadMembers(proba.T, spread, audit.ranks).deviation().mean()
         return surprisal + np.log(epistemic / np.abs(proba - truth).sum(axis=0).mean() * 2) ** 2
     shares, counts = votes / votes.sum(axis=0), np.maximum(votes.sum(axis=0) - 1, 1)
     real = ((shares - proba) ** 2 - shares * (1 - shares) / counts).sum(axis=0).mean()

@@ -53,7 +53,8 @@ def out_of_bag(model: Any, source: Any, sample: Sample, rows: np.ndarray) -> Hel
     a sampler has changed them, or if a step in front has learnt from all of their labels.
     """
     preprocessing, last = unwrap(model)
-    if not hasattr(source, "proba_among") or carries_rule(model):
+    # A row with many votes is in every bag.
+    if not hasattr(source, "proba_among") or carries_rule(model) or sample.votes is not None:
         return None
     if any(map(_learns_from_labels, parts(preprocessing, fitted=True))):
         return None

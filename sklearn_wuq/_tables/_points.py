@@ -36,7 +36,7 @@ class Points:
         np.minimum(values, self.high, out=values)
         values -= self.centre
         values *= self.factor
-        values[np.isnan(values)] = 0
+        np.copyto(values, 0, where=np.isnan(values))
         # This leaves the bulk as it is, and pulls a heavy tail in to its root.
         damping = np.abs(values)
         damping += 1

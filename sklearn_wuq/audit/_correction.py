@@ -60,7 +60,7 @@ class Fit(NamedTuple):
     #: The (class, row) corrected probabilities of the rows, each from fits that left it out.
     held_out: np.ndarray
     #: The number of parameters that the columns were worth, for each class.
-    freedom: float
+    freedom: np.ndarray
 
 
 def curves(proba: np.ndarray, surprise: np.ndarray) -> np.ndarray:
@@ -111,7 +111,8 @@ def fit_correction(
     correction = Correction(
         labelled, slopes, offsets - slopes @ pivot[..., 0] - shift, kernel, weight
     )
-    freedom = 0.0 if smoother is None else smoother.freedom
+    freedom = np.zeros(len(proba))
+    freedom[labelled] = 0 if smoother is None else smoother.freedom
     return Fit(correction, _mix(proba, labelled, checked * total, weight), freedom)
 
 

@@ -1,52 +1,76 @@
 """Members with a given mean, and a given spread of their logits."""
 
+from functools import cache
+
 import numpy as np
 from scipy.special import ndtri
 
 from sklearn_wuq._fitting._lazy import lazy
 from sklearn_wuq.distributions._members import Members
 
-# Time grows with members times classes. The swaps for an odd cell divide this number.
-DEFAULT_MEMBERS = 32
+# Time grows with the members. So many even quantiles give EU to within 5% of its limit.
+DEFAULT_MEMBERS = 16
 
 
-def draw_noise(n_classes: int, n_members: int | None, rng: np.random.RandomState) -> np.ndarray:
-    """Return (class, member) normal quantiles, in which two classes differ with variance 1."""
-    n_members = n_members or DEFAULT_MEMBERS
-    quantiles = ndtri((np.arange(n_members) + 0.5) / n_members)
-    quantiles /= quantiles.std()
+def draw_ranks(n_classes: int, n_members: int | None, rng: np.random.RandomState) -> np.ndarray:
+    """Return which normal quantile each (class, member) gets, with little correlation."""
+    ranks = np.arange(n_members or DEFAULT_MEMBERS)
     if n_classes == 2:
-        return np.array([-quantiles, quantiles]) / 2
-    tries = quantiles[rng.uniform(size=(30, n_classes, n_members)).argsort(axis=2)]
-    correlations = tries @ tries.transpose(0, 2, 1)
-    return tries[(correlations**4).sum(axis=(1, 2)).argmin()] / np.sqrt(2)
+        return np.array([ranks[::-1], ranks])
+    tries = rng.uniform(size=(30, n_classes, len(ranks))).argsort(axis=2)
+    noise = _quantiles(len(ranks))[tries]
+    return np.asarray(tries[((noise @ noise.transpose(0, 2, 1)) ** 4).sum(axis=(1, 2)).argmin()])
 
 
 class SpreadMembers(Members):
-    """Logit-normal members whose mean is exactly `proba`, so the mean never has to make them."""
+    """Logit-normal members whose mean is exactly `proba`, so the mean never has to make them.
+
+    Two classes' logits differ with the standard deviation `spread`.
+    """
 
     weights = None
 
-    def __init__(self, proba: np.ndarray, spread: np.ndarray, noise: np.ndarray) -> None:
-        self.proba, self.spread, self.noise = proba, spread, noise
+    def __init__(self, proba: np.ndarray, spread: np.ndarray, ranks: np.ndarray) -> None:
+        self.proba, self.spread, self.ranks = proba, spread, ranks
 
     def mean(self) -> np.ndarray:
         return self.proba
 
     @lazy
     def values(self) -> np.ndarray:
-        """Noise drags the mean towards even odds; rescaling the classes brings it back."""
-        proba, n_members = np.add(self.proba.T, 1e-30, order="C"), self.noise.shape[1]
-        values = np.einsum("r,km->krm", self.spread, self.noise)
-        np.exp(values, out=values)
+        """Noise drags the mean towards even odds; rescaling the classes brings it back.
+
+        Rows lie along the last axis in memory, so that every sum is one of long vectors.
+        """
+        proba, (n_classes, n_members) = np.add(self.proba.T, 1e-30, order="C"), self.ranks.shape
+        unit = 0.5 if n_classes == 2 else 0.5**0.5
+        values = np.exp(np.outer(unit * _quantiles(n_members), self.spread))[self.ranks]
         # The probit approximation starts close, and a step of Sinkhorn's scaling comes closer.
         factors = proba ** np.sqrt(1 + np.pi / 8 * self.spread**2)
-        inverse = np.reciprocal(np.einsum("kr,krm->rm", factors, values))
-        factors = proba / np.einsum("krm,rm->kr", values, inverse)
-        values *= np.reciprocal(np.einsum("kr,krm->rm", factors, values))
-        # What is left is made up by a shift, after shrinking enough to keep all values positive.
-        found = factors * np.einsum("krm->kr", values) / n_members
-        kept = (proba / found).min(axis=0)
-        values *= (factors * kept)[..., None]
-        values += np.maximum(proba - kept * found, 0)[..., None]
-        return values
+        inverse = np.reciprocal(np.einsum("kr,kmr->mr", factors, values))
+        factors = proba / np.einsum("kmr,mr->kr", values, inverse)
+        values *= factors[:, None]
+        values *= np.reciprocal(values.sum(axis=0))
+        return with_mean(values.transpose(0, 2, 1), proba)
+
+    def sorted_values(self, classes: slice) -> np.ndarray:
+        is_in_order = len(self.ranks) == 2 and classes.start == -1
+        return self.values[classes] if is_in_order else super().sorted_values(classes)
+
+
+def with_mean(values: np.ndarray, mean: np.ndarray) -> np.ndarray:
+    """Shift (class, row, member) values in place to a (class, row) mean.
+
+    They are first shrunk as far as is needed to keep all of them positive.
+    """
+    found = values.sum(axis=2) / values.shape[2] + 1e-300
+    kept = (mean / found).min(axis=0)
+    values *= kept[:, None]
+    values += np.maximum(mean - kept * found, 0)[..., None]
+    return values
+
+
+@cache
+def _quantiles(n_members: int) -> np.ndarray:
+    quantiles = ndtri((np.arange(n_members) + 0.5) / n_members)
+    return np.asarray(quantiles / quantiles.std())

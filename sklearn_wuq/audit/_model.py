@@ -9,7 +9,7 @@ from sklearn_wuq._tables._points import ENOUGH_ROWS
 from sklearn_wuq._tables._rows import some_rows
 from sklearn_wuq.audit._correction import Correction, fit_correction
 from sklearn_wuq.audit._labels import Labels
-from sklearn_wuq.audit._members import SpreadMembers, draw_noise
+from sklearn_wuq.audit._members import SpreadMembers, draw_ranks
 from sklearn_wuq.audit._spread import SpreadRule, fit_spread, learn_from_votes
 from sklearn_wuq.distributions._deferred import Deferred
 from sklearn_wuq.sources._base import Options
@@ -22,8 +22,8 @@ class Audit:
     classes: np.ndarray
     correction: Correction
     spread: SpreadRule
-    #: (class, member) normal quantiles.
-    noise: np.ndarray
+    #: Which normal quantile each (class, member) gets.
+    ranks: np.ndarray
     #: False where the model is monotone in a column: only a curve is sure to keep it so.
     reads_columns: bool
 
@@ -43,10 +43,10 @@ class Audit:
 
     @property
     def block_width(self) -> int:
-        return self.noise.size
+        return self.ranks.size
 
     def expand(self, codes: np.ndarray) -> Deferred:
-        return Deferred(SpreadMembers(codes[:, :-1], codes[:, -1], self.noise), self.classes)
+        return Deferred(SpreadMembers(codes[:, :-1], codes[:, -1], self.ranks), self.classes)
 
 
 def fit_audit(
@@ -65,9 +65,9 @@ def fit_audit(
     points = points if reads_columns else points[:, :0]
     fit = fit_correction(proba, points, surprise * reads_columns, labels, weights, options.rng)
     spread = fit_spread(fit.held_out, weights, fit.freedom)
-    noise = draw_noise(len(classes), options.n_members, options.rng)
+    ranks = draw_ranks(len(classes), options.n_members, options.rng)
     if has_votes and len(rows := np.flatnonzero(labels.counts > 1)):
         rows = rows[some_rows(len(rows), 4 * ENOUGH_ROWS // len(classes), options.rng)]
         proba, votes = fit.held_out[:, rows], labels.shares[rows].T * labels.counts[rows]
-        spread = learn_from_votes(spread, proba, surprise[rows], votes, noise)
-    return Audit(classes, fit.correction, spread, noise, reads_columns), fit.held_out.T
+        spread = learn_from_votes(spread, proba, surprise[rows], votes, ranks)
+    return Audit(classes, fit.correction, spread, ranks, reads_columns), fit.held_out.T

@@ -44,8 +44,8 @@ class Smoother(NamedTuple):
     #: (target, class, row): scores from fits that left the row's cluster out.
     held_out: np.ndarray
     error: float
-    #: The effective number of parameters for each class.
-    freedom: float
+    #: For each class, the effective number of parameters that would suit it alone.
+    freedom: np.ndarray
 
 
 def fit_smoother(
@@ -113,10 +113,10 @@ def _ridge(
             misses = (scaled - design @ coefs) / left_out
         else:
             misses = scaled - _by_folds(design, scaled, folds)
-        errors = np.einsum("ark,ark->a", misses, misses)
-        best = errors.argmin()
+        errors = np.einsum("ark,ark->ak", misses, misses)
+        best, freedom = errors.sum(axis=1).argmin(), variances[errors.argmin(axis=0)] @ precisions
         scores = ((scaled - misses[best]) / roots).T
-        found.append(((basis @ coefs[best]).T, scores, errors[best], precisions @ variances[best]))
+        found.append(((basis @ coefs[best]).T, scores, errors[best].sum(), freedom))
     coef, held_out, errors, freedom = map(np.array, zip(*found, strict=True))
     return Smoother(Kernel(axes, terms, coef), coef @ mean, held_out, errors[0], freedom[0])
 

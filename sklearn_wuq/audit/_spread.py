@@ -15,7 +15,7 @@ from sklearn_wuq.audit._members import SpreadMembers
 # The variance of the logits is exp(RULE[:-1] @ terms) + (RULE[-1] / rows)**2, where the terms are
 # 1, the logarithms of the rows and of the smoother's freedom, the class's lead and the surprise.
 # `python -m benchmarks spread_rule` fits these.
-RULE = (-0.15, -0.96, 1.67, 0.33, 0.15, 150.0)
+RULE = (-0.36, -1.01, 1.84, 0.22, 0.15, 163.0)
 # A wider spread would put the mean itself outside the members' 90% interval.
 LARGEST_SPREAD = 3.5
 
@@ -27,25 +27,27 @@ class SpreadRule:
     coef: np.ndarray
     #: The effective number of labels, and of the smoother's parameters for each class.
     n_rows: float
-    freedom: float
+    freedom: np.ndarray
     #: How far each class usually leads where it is the likeliest. Far means clean labels, where
     #: most doubt is ignorance.
     leads: np.ndarray
 
     def __call__(self, proba: np.ndarray, surprise: np.ndarray) -> np.ndarray:
         """Take corrected (class, row) probabilities."""
-        level = self.coef[:3] @ [1, np.log(self.n_rows), np.log1p(self.freedom)]
-        logs = (self.coef[3] * self.leads) @ proba + self.coef[4] * np.minimum(surprise, 20) + level
+        by_class = self.coef[:2] @ [1, np.log(self.n_rows)] + self.coef[3] * self.leads
+        by_class += self.coef[2] * np.log1p(self.freedom)
+        logs = by_class @ proba + self.coef[4] * np.minimum(surprise, 20)
         variance = np.exp(logs) + (self.coef[5] / self.n_rows) ** 2
         return np.asarray(np.minimum(np.sqrt(variance), LARGEST_SPREAD))
 
 
-def fit_spread(proba: np.ndarray, weights: np.ndarray, freedom: float) -> SpreadRule:
+def fit_spread(proba: np.ndarray, weights: np.ndarray, freedom: np.ndarray) -> SpreadRule:
     """Describe the problem to the rule, from held-out corrected (class, row) probabilities."""
     n_rows, top, likeliest = float(weights.sum()), proba.max(axis=0), proba.argmax(axis=0)
-    # A lead is counted from the class's usual log odds, so that being common makes none.
-    rates = (proba @ weights + 1) / (n_rows + len(proba))
-    leads = np.abs(np.log(top / (1.001 - top)) - logit(rates) @ proba)
+    # A class must lead its nearest rival, and also its own usual odds: being common is no lead.
+    rates, second = (proba @ weights + 1) / (n_rows + len(proba)), np.sort(proba, axis=0)[-2]
+    over_usual = np.abs(np.log(top / (1.001 - top)) - logit(rates) @ proba)
+    leads = np.minimum(over_usual, np.log((top + 1e-4) / (second + 1e-4)))
     # A few rows of any class steady the figure of a rare one.
     of_any = np.quantile(leads, np.linspace(0.05, 0.95, 10))
     usual = [np.quantile(np.r_[leads[likeliest == k], of_any], 0.25) for k in range(len(proba))]
@@ -53,7 +55,7 @@ def fit_spread(proba: np.ndarray, weights: np.ndarray, freedom: float) -> Spread
 
 
 def learn_from_votes(
-    rule: SpreadRule, proba: np.ndarray, surprise: np.ndarray, votes: np.ndarray, noise: np.ndarray
+    rule: SpreadRule, proba: np.ndarray, surprise: np.ndarray, votes: np.ndarray, ranks: np.ndarray
 ) -> SpreadRule:
     """Move the rule to the posterior mode, given (class, row) votes.
 
@@ -66,7 +68,7 @@ def learn_from_votes(
         return replace(rule, coef=coef)
 
     def energy(steps: np.ndarray) -> float:
-        correlation = correlation_of(proba, moved(steps)(proba, surprise), noise)
+        correlation = correlation_of(proba, moved(steps)(proba, surprise), ranks)
         return float(steps @ steps / 2 - log_likelihood(votes, proba, correlation).sum())
 
     # Where the rule is at its largest, a small step changes nothing.
@@ -74,9 +76,9 @@ def learn_from_votes(
     return moved(minimize(energy, start, bounds=[(-4, 4)] * 3, options={"ftol": 1e-6}).x)
 
 
-def correlation_of(proba: np.ndarray, spread: np.ndarray, noise: np.ndarray) -> np.ndarray:
+def correlation_of(proba: np.ndarray, spread: np.ndarray, ranks: np.ndarray) -> np.ndarray:
     """Return the correlation between two votes of a row that this spread stands for."""
-    members, purity = SpreadMembers(proba.T, spread, noise), (proba * proba).sum(axis=0)
+    members, purity = SpreadMembers(proba.T, spread, ranks), (proba * proba).sum(axis=0)
     variance = members.average(np.square(members.values)).sum(axis=0) - purity
     return np.asarray(np.clip(variance / (1 - purity + 1e-12), 1e-7, 0.99))
 

@@ -27,6 +27,12 @@ class Members:
     def expected_max(self) -> np.ndarray:
         return self.average(self.values.max(axis=0))
 
+    def sorted_values(self, classes: slice) -> np.ndarray:
+        """Return the values of some classes, with each row's members in rising order."""
+        values = np.array(self.values[classes], order="C")
+        values.sort(axis=-1)
+        return values
+
     def deviation(self) -> np.ndarray:
         """Return min over q of E|p - q| / 2, as half the integral of |S(u) - 1|.
 
@@ -37,7 +43,7 @@ class Members:
         if len(self.values) == 2:
             return self.pinball(0.5) * 2
         if self.weights is None:
-            excess = np.sort(self.values, axis=-1).sum(axis=0) - 1
+            excess = self.sorted_values(slice(None)).sum(axis=0) - 1
             return self.average(np.abs(excess, out=excess)) / 2
         return deviation_of_steps(*self._steps(self.values)[:2])
 
@@ -45,7 +51,7 @@ class Members:
         """Return the least pinball loss of a constant for the last class's probability."""
         last = self.values[-1]
         if self.weights is None:
-            ordered = np.sort(last, axis=-1)
+            ordered = self.sorted_values(slice(-1, None))[0]
             edges = np.arange(last.shape[-1] + 1) / last.shape[-1]
             starts, ends = edges[:-1], edges[1:]
         else:

@@ -62,7 +62,7 @@ class UncertaintyClassifier(MetaEstimatorMixin, DistributionClassifier):
         "auto" takes an ensemble's members or a Bayesian model's posterior, if there is one.
         "bootstrap" refits the model on resamples of the rows to make members.
     n_members : int, default=None
-        The number of members that the audit gives (32, or 20 beyond 16 classes), and of
+        The number of members that the audit gives (16), and of
         resamples (20). Without the audit, it is the number of posterior draws, and an ensemble
         keeps the members it has.
     smoothing : "auto", float or None, default="auto"

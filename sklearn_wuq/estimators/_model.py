@@ -96,7 +96,7 @@ def fit_model(
     if sample is None:
         check_is_fitted(estimator)
     else:
-        sample.fit(estimator)
+        _fit(estimator, sample)
     preprocessing, last = unwrap(estimator)
     check_fitted_step(last)
     classes = fitted_classes(estimator, None if sample is None else sample.y)
@@ -120,6 +120,18 @@ def fit_model(
     label_model = estimator if keeps_labels else None
     model = Model(preprocessing, source, label_model, predicts_likeliest(source), column_names(X))
     return Fitted(estimator, model, with_members, template)
+
+
+def _fit(estimator: Any, sample: Sample) -> None:
+    try:
+        sample.fit(estimator)
+    except TypeError as error:
+        if sample.votes is None or "sample_weight" not in str(error):
+            raise
+        raise TypeError(
+            f"{type(last_step(estimator)).__name__} takes no sample_weight, so it cannot learn "
+            "from votes. Fit it on other rows, and pass it in a FrozenEstimator."
+        ) from error
 
 
 def _leaves_labels_open(estimator: Any, classes: np.ndarray) -> bool:

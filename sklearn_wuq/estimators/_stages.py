@@ -108,8 +108,7 @@ class Stages:
         assert self.novelty is not None
         shares = self.novelty.shares(opinion.surprise, opinion.proba)
         shares[blank] = LARGEST_SHARE
-        codes = None if self.audit is None else opinion.part.codes
-        return find_ignorance(shares, opinion.surprise, codes)
+        return find_ignorance(shares, opinion.surprise, self.audit, opinion.part.codes)
 
     def _swapped(
         self, rows: Any, odd: OddCells, places: np.ndarray, same_members: bool

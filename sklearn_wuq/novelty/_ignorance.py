@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sklearn_wuq._fitting._lazy import lazy
-from sklearn_wuq.audit._spread import LARGEST_SPREAD
+from sklearn_wuq.audit._model import Audit
 from sklearn_wuq.distributions import Dirichlet, Distribution, Empirical
 from sklearn_wuq.distributions._deferred import Deferred
 from sklearn_wuq.distributions._members import Members, deviation_of_steps
@@ -17,6 +17,8 @@ from sklearn_wuq.sources._base import Part
 
 # So small a share needs no vertices, which spares nearly all rows their cost.
 SLIGHT = 0.01
+# A class is clean if most of its rows lead by odds of 20 to 1, and not at all below 5 to 1.
+CLEAN_LEADS = np.log([5, 20])
 
 
 def with_ignorance(distribution: Distribution, share: np.ndarray, kept: np.ndarray) -> Distribution:
@@ -55,16 +57,19 @@ class Ignorance(NamedTuple):
         return [part, Part(rows, expand, 2 * part.width, places)] if len(rows) else [part]
 
 
-def find_ignorance(shares: np.ndarray, surprise: np.ndarray, codes: np.ndarray | None) -> Ignorance:
+def find_ignorance(
+    shares: np.ndarray, surprise: np.ndarray, audit: Audit | None, codes: np.ndarray
+) -> Ignorance:
     """Turn shares of even odds into ignorance. An audit's `codes` take up slight ones, in place.
 
-    Where the audit's spread says that labels are clean, the doubt about the remotest twentieth of
-    the rows is ignorance too. That leaves their mean as it is.
+    In classes whose labels are clean, the doubt about the remotest twentieth of the rows is
+    ignorance too. That leaves their mean as it is.
     """
     slight, unfamiliar = np.minimum(shares, SLIGHT), 0.0
-    if codes is not None:
-        codes[:, :-1] += slight[:, None] * (1 / (codes.shape[1] - 1) - codes[:, :-1])
-        cleanness = np.maximum(2 * codes[:, -1] / LARGEST_SPREAD - 1, 0)
+    if audit is not None:
+        proba = codes[:, :-1].T
+        proba += slight * (1 / len(proba) - proba)
+        cleanness = np.interp(audit.spread.leads, CLEAN_LEADS, [0, 1]) @ proba
         unfamiliar = cleanness * (surprise - np.log(20)).clip(0, 1 - SLIGHT)
     shares = (shares - slight) / (1 - slight)
     return Ignorance(shares, (1 - shares) * (1 - unfamiliar))
@@ -107,7 +112,7 @@ class WithVertices(Members):
             return super().deviation()
         n_classes, n_rows, n_members = self.inner.values.shape
         ordered, starts = np.zeros((2, n_classes, n_rows, n_members + 2))
-        ordered[..., 1:-1], ordered[..., -1] = np.sort(self.inner.values, axis=-1), 1
+        ordered[..., 1:-1], ordered[..., -1] = self.inner.sorted_values(slice(None)), 1
         at_zero = np.maximum(1 - self.kept - self.vertex_weights, 0).T[..., None]
         starts[..., 1:] = at_zero + self.kept * (np.arange(n_members + 1) / n_members)
         return deviation_of_steps(ordered, np.minimum(starts, 1 - 1e-15, out=starts))

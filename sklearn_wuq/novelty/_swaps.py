@@ -9,6 +9,7 @@ from sklearn_wuq._tables._editing import with_cells
 from sklearn_wuq._tables._frames import as_table, column_at, column_names
 from sklearn_wuq._tables._rows import take_rows
 from sklearn_wuq._tables._schema import Cells, Schema
+from sklearn_wuq.audit._members import with_mean
 from sklearn_wuq.distributions import Dirichlet, Distribution, Empirical
 from sklearn_wuq.sources._base import Part
 
@@ -64,20 +65,23 @@ def pooled(copies: Part, rows: np.ndarray) -> Part:
 
 def _pool(each: Distribution, n_rows: int) -> Distribution:
     summary = each._summary()
+    means = summary.mean().reshape(n_rows, N_SWAPS, -1)
+    mean = means.mean(axis=1)
     if isinstance(each, Empirical):
         n_classes, _, n_members = summary.values.shape
         members = np.arange(n_members)
-        values = summary.values.reshape(n_classes, n_rows, N_SWAPS, n_members)
-        values, weights = values[:, :, members % N_SWAPS, members], summary.weights
-        if weights is not None and weights.ndim == 2:
-            weights = weights.reshape(n_rows, N_SWAPS, n_members)[:, members % N_SWAPS, members]
-            weights = (weights + 1e-300) / (weights + 1e-300).sum(axis=1, keepdims=True)
+        # A copy gives members from both ends, which lie on both sides of its mean.
+        copies = np.minimum(members, members[::-1]) % N_SWAPS
+        values = summary.values.reshape(n_classes, n_rows, N_SWAPS, -1)[:, :, copies, members]
+        if (weights := summary.weights) is None:
+            values = with_mean(values, mean.T + 1e-300)
+        elif weights.ndim == 2:
+            weights = weights.reshape(n_rows, N_SWAPS, -1)[:, copies, members] + 1e-300
+            weights /= weights.sum(axis=1, keepdims=True)
         return Empirical._trusted(values.transpose(1, 2, 0), weights, each.classes)
     # A Dirichlet stays one, with the mixture's mean and variance.
     totals = summary.alpha.sum(axis=1).reshape(n_rows, N_SWAPS)
-    means = summary.mean().reshape(n_rows, N_SWAPS, -1)
     noise = ((1 - (means**2).sum(axis=2)) * totals / (totals + 1)).mean(axis=1)
-    mean = means.mean(axis=1)
     total = noise / np.maximum(1 - (mean**2).sum(axis=1) - noise, 1e-12)
     return Dirichlet(mean * total[:, None], classes=each.classes)
 

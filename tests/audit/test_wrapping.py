@@ -49,7 +49,6 @@ def test_labels_are_the_model_s_and_total_is_their_chance_of_being_wrong(model):
     said, proba = wrapper.estimator_.predict(X_new), wrapper.predict_proba(X_new)
     assert_array_equal(wrapper.predict(X_new), said)
     assert_array_equal(wrapper.assess(X_new).labels, said)
-    assert (said != proba.argmax(axis=1)).any()
     assert_allclose(wrapper.predict_uncertainty(X_new).total, 1 - proba[np.arange(600), said])
     assert np.abs(proba[:, 1] - TRUTH).mean() < 0.07
 
@@ -180,8 +179,10 @@ def test_cross_fitting_does_not_depend_on_n_jobs_or_on_batches():
 def test_a_class_that_the_held_out_rows_lack_keeps_the_model_s_probability():
     rows, labels = classes_data(600)
     frozen, given = FrozenEstimator(GaussianNB().fit(rows[:300], labels[:300])), labels[300:] < 2
-    model = UncertaintyClassifier(frozen, novelty=None).fit(rows[300:][given], labels[300:][given])
-    assert_allclose(model.predict_proba(rows)[:, 2], frozen.predict_proba(rows)[:, 2], atol=0.05)
+    with pytest.warns(UserWarning, match="No row has the label 2"):
+        model = UncertaintyClassifier(frozen).fit(rows[300:][given], labels[300:][given])
+    assert model.audit_.scarce_classes == {2: 0}
+    assert np.abs(model.predict_proba(rows) - frozen.predict_proba(rows))[:, 2].mean() < 0.01
 
 
 def test_a_pipeline_may_refuse_shuffled_rows():

@@ -13,6 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.neighbors import LocalOutlierFactor
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import LinearSVC
 
 from sklearn_wuq import UncertaintyClassifier, predict_uncertainty
@@ -75,13 +76,29 @@ def test_whatever_feeds_a_vectorizer_is_text():
     frame = pd.DataFrame({"tag": [f"kind{topic}" for topic in TOPICS]})
     pipeline = make_pipeline(make_column_transformer((TfidfVectorizer(), "tag")), LinearSVC())
     model = UncertaintyClassifier(pipeline).fit(frame, TOPICS)
-    assert model.predict_uncertainty(frame + "!").total.max() < 0.05
+    assert model.audit_.columns == {"tag": "text"}
+    assert model.novelty_score(frame + "!").max() < 1
 
 
-def test_each_unknown_word_lowers_confidence_well_before_a_text_is_strange():
-    model = UncertaintyClassifier(TFIDF, novelty=None, random_state=0).fit(TEXTS, TOPICS)
-    plain = [text for text in TEXTS[:50] if "w61" in text]
-    longer = [f"{text} qzx vvkp brrl zzt" for text in plain]
-    assert (model.estimator_.predict_proba(plain) == model.estimator_.predict_proba(longer)).all()
-    doubts = (model.predict_uncertainty(texts).total for texts in (longer, plain))
-    assert np.median(np.divide(*doubts)) > 1.5
+def test_each_unknown_word_raises_the_novelty_score():
+    model = UncertaintyClassifier(TFIDF, random_state=0).fit(TEXTS, TOPICS)
+    texts = [TEXTS[0] + " qzx" * count for count in range(4)]
+    assert np.ptp(model.estimator_.predict_proba(texts), axis=0).max() == 0
+    assert (np.diff(model.novelty_score(texts)) > 0).all()
+
+
+def shout(texts):
+    return [text.replace("w", "word") for text in texts]
+
+
+@pytest.mark.parametrize("in_frame", [False, True])
+def test_words_are_judged_after_the_steps_in_front_of_the_vectorizer(in_frame):
+    def hold(texts):
+        return pd.DataFrame({"note": texts}) if in_frame else texts
+
+    front = make_pipeline(FunctionTransformer(shout), TfidfVectorizer())
+    front = make_column_transformer((front, "note")) if in_frame else front
+    model = UncertaintyClassifier(make_pipeline(front, LogisticRegression()), random_state=0)
+    plain = UncertaintyClassifier(TFIDF, random_state=0).fit(TEXTS, TOPICS)
+    scores = model.fit(hold(TEXTS), TOPICS).novelty_score(hold(NEW))
+    assert np.abs(scores - plain.novelty_score(NEW)).mean() < 0.03
