@@ -100,14 +100,17 @@ def fit_correction(
     average = (own @ weights / weights.sum())[:, None]
     pivot = curves(average, np.zeros(1))
     terms = curves(own, surprise) - pivot
+    # Where nearly all rows are of one class, a small change in probability is a large one in odds.
+    impurity = 1 - np.square(weights @ shares / weights.sum()).sum()
+    scale = PER_PROBABILITY / np.clip(2 * impurity, 1 / (weights.sum() + 1), 1)
     if smoother is not None:
-        terms = np.concatenate([terms, PER_PROBABILITY * smoother.held_out])
+        terms = np.concatenate([terms, scale * smoother.held_out])
     start = np.r_[np.eye(len(terms))[0], pivot[0, :, 0]]
     coef, checked = _cross_validate(Problem(terms, shares.T * weights), start, folds)
     weight = _earned_weight(own, checked, shares.T * weights)
 
     slopes, smooth, offsets = np.split(coef, [len(pivot), len(terms)])
-    kernel, shift = _combine(smoother, PER_PROBABILITY * smooth * bool(weight))
+    kernel, shift = _combine(smoother, scale * smooth * bool(weight))
     correction = Correction(
         labelled, slopes, offsets - slopes @ pivot[..., 0] - shift, kernel, weight
     )

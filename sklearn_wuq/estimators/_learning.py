@@ -36,8 +36,7 @@ def learn_stages(
 ) -> tuple[Stages, AuditReport | None]:
     """Add what the wrapper asks for. `training` holds a frozen model's own rows, if given."""
     stages, classes, rng = Stages(fitted.model), fitted.model.source.classes, sample.rng
-    positions = label_positions(sample.y, classes)
-    given = gather_labels(sample, positions, len(classes))
+    given = gather_labels(sample, label_positions(sample.y, classes), len(classes))
     held_out = _held_out(wrapper, fitted, sample, given.rows, seen)
     labels = given.take(given.rows.searchsorted(held_out.rows))
 
@@ -66,7 +65,7 @@ def learn_stages(
             has_votes=sample.votes is not None,
             reads_columns=not keeps_order,
         )
-        stages.repeats = fit_repeats(sample, positions, in_scope, proba[rows])
+        stages.repeats = fit_repeats(sample, in_scope, proba[rows])
         report = report_audit(stages.audit, held_out, labels, proba, sample, stages.reader.kinds())
         _warn_of_absent_classes(classes, given)
     if wrapper.novelty is not None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from sklearn_wuq._fitting._lazy import lazy
 from sklearn_wuq.audit._model import Audit
+from sklearn_wuq.novelty._score import LARGEST_SHARE
 from sklearn_wuq.distributions import Dirichlet, Distribution, Empirical
 from sklearn_wuq.distributions._deferred import Deferred
 from sklearn_wuq.distributions._members import Members, deviation_of_steps
@@ -70,7 +71,7 @@ def find_ignorance(
         proba = codes[:, :-1].T
         proba += slight * (1 / len(proba) - proba)
         cleanness = np.interp(audit.spread.leads, CLEAN_LEADS, [0, 1]) @ proba
-        unfamiliar = cleanness * (surprise - np.log(20)).clip(0, 1 - SLIGHT)
+        unfamiliar = cleanness * (surprise - np.log(20)).clip(0, LARGEST_SHARE)
     shares = (shares - slight) / (1 - slight)
     return Ignorance(shares, (1 - shares) * (1 - unfamiliar))
 

@@ -47,7 +47,8 @@ def test_a_new_class_scores_high_and_is_ignorance():
     model, (X, y) = UncertaintyClassifier().fit(*clusters(1000, 0)), clusters(1000, 1, 5)
     _, aleatoric, epistemic = model.predict_uncertainty(X)
     assert ood_auroc(y == 4, model.novelty_score(X)) > 0.97
-    assert ood_auroc(y == 4, epistemic) > ood_auroc(y == 4, aleatoric) + 0.1
+    assert ood_auroc(y == 4, epistemic) > 0.97
+    assert epistemic[y == 4].mean() > 5 * aleatoric[y == 4].mean()
 
 
 def test_noise_is_not_called_ignorance():
@@ -95,7 +96,10 @@ def test_a_model_may_refuse_the_swapped_rows():
     X, y, _ = two_gaussians(300)
     spans = np.c_[X[:, 0], X[:, 0] + 1, X[:, 1]]
     pipeline = make_pipeline(FunctionTransformer(positive_span), LogisticRegression())
-    model, rows = UncertaintyClassifier(pipeline).fit(spans, y), np.array([[2, 1e5, 0], [0, 1, 1e5]])
+    model, rows = (
+        UncertaintyClassifier(pipeline).fit(spans, y),
+        np.array([[2, 1e5, 0], [0, 1, 1e5]]),
+    )
     assert_allclose(model.predict_proba(rows), [model.predict_proba(row[None])[0] for row in rows])
 
 
