@@ -66,7 +66,7 @@ def watch(model: Any, X: Any, y: np.ndarray, reference: Any, column: Any = None)
 def show(title: str, results: Iterator[tuple[str, dict[str, Any]]]) -> None:
     frame = pd.DataFrame([{"batch": case, **figures} for case, figures in results])
     groups = frame.set_index("batch").astype(float).groupby("batch", sort=False)
-    means = groups.mean().drop(columns=["kept", "doubled"]).astype(object).fillna("")
+    means = groups.mean().drop(columns=["kept", "doubled"]).map(lambda mean: "" if np.isnan(mean) else mean)
     means.insert(0, "batches", groups.size())
     for name in ("kept", "doubled"):
         counts = zip(groups[name].sum(), groups[name].count(), strict=True)
