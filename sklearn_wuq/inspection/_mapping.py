@@ -81,9 +81,9 @@ def measure_harm(model: Any, mapping: QuantileMapping) -> dict[int, float]:
     mapped, effects = opinion_of(model, mapping.apply(columns)), {}
     for position in columns[:MOST_RANKED]:
         proba, said = opinion_of(model, mapping.apply([j for j in columns if j != position]))
-        moved = abs(proba - mapped.proba).max(axis=1).mean().round(9)
-        if moved or _reaches(model, mapping, [position]):
-            effects[position] = float(np.mean(said != mapped.said)), moved
+        effect = float(np.mean(said != mapped.said)), abs(proba - mapped.proba).mean().round(12)
+        if any(effect) or _reaches(model, mapping, [position]):
+            effects[position] = effect
     harm = {j: effects[j][0] for j in sorted(effects, key=effects.__getitem__, reverse=True)}
     rest = columns[MOST_RANKED:]
     return harm | dict.fromkeys(rest if rest and _reaches(model, mapping, rest) else (), np.nan)
