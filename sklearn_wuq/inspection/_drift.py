@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from sklearn.utils import check_random_state
 
-from sklearn_wuq._fitting._nesting import last_step, transform, unwrap
+from sklearn_wuq._fitting._nesting import is_wrapper, last_step, transform, unwrap
 from sklearn_wuq._tables._printing import (
     Section,
     first_lines,
@@ -209,7 +209,8 @@ def drift_report(model: Any, X: Any, reference: Any, *, random_state: Any = 0) -
     errors = [chance_of_error(belief, sample.said).mean() for belief in scenarios.beliefs]
     errors = np.array([*errors, *scenarios.other_errors]) + whole.error() - sample.error()
     error = float(1 - confusion.trace())
-    n_rows = 1 / (1 / len(found.labels) + 1 / min(_count_labelled(model), TRUSTED_ROWS))
+    n_labelled = min(_count_labelled(model) or columns.n_reference, TRUSTED_ROWS)
+    n_rows = 1 / (1 / len(found.labels) + 1 / n_labelled)
     low, high = _wilson(min(error, *errors), n_rows, -Z), _wilson(max(error, *errors), n_rows, Z)
 
     coverage = promise_applies = None
@@ -250,8 +251,13 @@ def _pool(X: Any, reference: Any, rng: np.random.RandomState) -> tuple[np.ndarra
     return tested, pool_columns(pool_rows(take_rows(X, tested), reference), len(tested), rng)
 
 
-def _count_labelled(model: Any) -> float:
-    return TRUSTED_ROWS
+def _count_labelled(model: Any) -> int | None:
+    """Return the number of labelled rows that the model was audited on, if it says."""
+    while is_wrapper(last := last_step(model)):
+        if n_rows := getattr(getattr(last, "audit_", None), "n_rows", None):
+            return int(n_rows)
+        model = last.estimator_
+    return None
 
 
 def _in_danger(model: Any, X: Any, beliefs: list[np.ndarray], reference: Any) -> bool:

@@ -53,24 +53,26 @@ def find_scenarios(
         is_class_shift = _explains(weights, columns, rng)
         beliefs.insert(not is_class_shift, sample.proba * ratios / (sample.proba @ ratios)[:, None])
 
+    if not changes:
+        return Scenarios(beliefs, [], 0.0)
     novelty = novelty_of(model, mapping.apply([]))
-    if changes and not (is_class_shift and len(changes) > 1):
+    reference = take_rows(columns.pool, slice(columns.n_batch, None))
+    known = novelty_of(model, reference, are_ordinary=True)
+    if not is_class_shift or len(changes) == 1:
         mapped = opinion_of(model, mapping.apply(list(changes)))
         beliefs.append(mapped.proba)
         other_errors = [mapped.error(), mapped.error() + np.mean(mapped.said != sample.said)]
-        broken = [j for j in changes if changes[j].shifts_support and j not in columns.text]
-        if broken:
-            # Undoing a fault makes rows more familiar, and doing the same to real rows stranger.
+        if broken := [j for j in changes if changes[j].shifts_support and j not in columns.text]:
+            # A real change moves other columns too, and leaves the rows odd once these are undone.
             without_fault = novelty_of(model, rows := mapping.apply(broken))
-            if len(changes) == 1 or without_fault.mean() < novelty.mean():
+            before, after = (abs(each.mean() - known.mean()) for each in (novelty, without_fault))
+            if len(changes) == 1 or after < before / 2:
                 beliefs.insert(0, opinion_of(model, rows).proba)
                 novelty = without_fault
 
-    drawn = rng.choice(len(weights), len(weights), p=weights / weights.sum())
-    known = novelty_of(model, take_rows(columns.pool, slice(columns.n_batch, None)))
-    unknown = chance_of_unknown(novelty, known if ratios is None else known[drawn], LEVEL)
-    unknown *= bool(changes)
-    if unknown.any():
+    if ratios is not None:  # Some classes look less familiar than others.
+        known = rng.choice(known, len(known), p=weights / weights.sum())
+    if (unknown := chance_of_unknown(novelty, known, LEVEL)).any():
         beliefs.append(beliefs[0] * (1 - unknown[:, None]))
     return Scenarios(beliefs, other_errors, float(unknown.mean()))
 
