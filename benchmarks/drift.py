@@ -66,7 +66,11 @@ def watch(model: Any, X: Any, y: np.ndarray, reference: Any, column: Any = None)
 def show(title: str, results: Iterator[tuple[str, dict[str, Any]]]) -> None:
     frame = pd.DataFrame([{"batch": case, **figures} for case, figures in results])
     groups = frame.set_index("batch").astype(float).groupby("batch", sort=False)
-    means = groups.mean().drop(columns=["kept", "doubled"]).map(lambda mean: "" if np.isnan(mean) else mean)
+    means = (
+        groups.mean()
+        .drop(columns=["kept", "doubled"])
+        .map(lambda mean: "" if np.isnan(mean) else mean)
+    )
     means.insert(0, "batches", groups.size())
     for name in ("kept", "doubled"):
         counts = zip(groups[name].sum(), groups[name].count(), strict=True)
@@ -115,7 +119,7 @@ def simulated(name: str) -> Iterator[tuple[str, dict[str, Any]]]:
             "only rows high in a column": ordinary * is_high,
         }
         if not is_known.all():
-            mixes["20% of an unknown class"] = with_share(~is_known, 0.2)
+            mixes |= {f"{s:.0%} of an unknown class": with_share(~is_known, s) for s in (0.1, 0.2)}
         for case, weights in mixes.items():
             yield case, watch(model, *draw(weights), X[train])
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from sklearn.utils import check_random_state
 
-from sklearn_wuq._fitting._nesting import is_wrapper, last_step, transform, unwrap
+from sklearn_wuq._fitting._nesting import last_step, transform, unwrap
 from sklearn_wuq._tables._printing import (
     Section,
     first_lines,
@@ -19,7 +19,7 @@ from sklearn_wuq.estimators._functions import assess
 from sklearn_wuq.inspection._columns import PooledColumns, pool_columns
 from sklearn_wuq.inspection._mapping import map_to_reference, measure_harm
 from sklearn_wuq.inspection._pool import check_rows, pool_rows, tied_columns, without_refused
-from sklearn_wuq.inspection._predictions import Opinion, opinion_of
+from sklearn_wuq.inspection._predictions import Opinion, count_labelled, opinion_of
 from sklearn_wuq.inspection._promises import Promised, find_promises
 from sklearn_wuq.inspection._scenarios import LEVEL, find_scenarios
 from sklearn_wuq.metrics._rates import chance_of_error
@@ -43,9 +43,9 @@ MOST_SHIFTS = 3
 class DriftReport(NamedTuple):
     """What changed in a batch, and what it does to the model. It prints as a table."""
 
-    #: Whether any column that reaches the model is distributed otherwise than in the reference.
+    #: Whether a column that reaches the model has changed, or the rows have become less familiar.
     drifted: bool
-    #: The names or positions of those columns, the most harmful first.
+    #: The names or positions of the columns that changed, the most harmful first.
     columns: list[Any]
     #: The estimated share of rows whose label is wrong, before any rejection.
     error: float
@@ -113,7 +113,7 @@ class DriftReport(NamedTuple):
             moved = sorted((pairs or {}).items(), key=lambda item: -abs(np.diff(item[1])[0]))
             shifts = [f"{label} from {a:.1%} to {b:.1%}" for label, (a, b) in moved[:MOST_SHIFTS]]
             lines += [f"{name} class shares that moved most: {', '.join(shifts)}."] * bool(shifts)
-        if not self.drifted:
+        if not self.columns:
             return [("\n".join(lines), [])]
         rows = (
             [column, format_share(harm), change, *map(format_share, shares)]
@@ -209,7 +209,7 @@ def drift_report(model: Any, X: Any, reference: Any, *, random_state: Any = 0) -
     errors = [chance_of_error(belief, sample.said).mean() for belief in scenarios.beliefs]
     errors = np.array([*errors, *scenarios.other_errors]) + whole.error() - sample.error()
     error = float(1 - confusion.trace())
-    n_labelled = min(_count_labelled(model) or columns.n_reference, TRUSTED_ROWS)
+    n_labelled = min(count_labelled(model) or columns.n_reference, TRUSTED_ROWS)
     n_rows = 1 / (1 / len(found.labels) + 1 / n_labelled)
     low, high = _wilson(min(error, *errors), n_rows, -Z), _wilson(max(error, *errors), n_rows, Z)
 
@@ -218,8 +218,9 @@ def drift_report(model: Any, X: Any, reference: Any, *, random_state: Any = 0) -
         preprocessing, rejector = unwrap(model)
         coverage = float(rejector.accept(transform(preprocessing, X), found).mean())
         if rejector.certificate_ is not None:
-            beliefs = scenarios.beliefs if scenarios.has_changed else []
-            promise_applies = not _in_danger(model, mapping.apply([]), beliefs, usual_rows)
+            promise_applies = not _in_danger(
+                model, mapping.apply([]), scenarios.beliefs, usual_rows
+            )
 
     def by_class(before: np.ndarray, now: np.ndarray) -> dict[Any, tuple[float, float]]:
         return {
@@ -227,7 +228,7 @@ def drift_report(model: Any, X: Any, reference: Any, *, random_state: Any = 0) -
         }
 
     return DriftReport(
-        drifted=bool(changes),
+        drifted=bool(changes or scenarios.unknown_share),
         columns=[names[j] for j in changes],
         error=error,
         error_interval=(low, high),
@@ -251,18 +252,9 @@ def _pool(X: Any, reference: Any, rng: np.random.RandomState) -> tuple[np.ndarra
     return tested, pool_columns(pool_rows(take_rows(X, tested), reference), len(tested), rng)
 
 
-def _count_labelled(model: Any) -> int | None:
-    """Return the number of labelled rows that the model was audited on, if it says."""
-    while is_wrapper(last := last_step(model)):
-        if n_rows := getattr(getattr(last, "audit_", None), "n_rows", None):
-            return int(n_rows)
-        model = last.estimator_
-    return None
-
-
 def _in_danger(model: Any, X: Any, beliefs: list[np.ndarray], reference: Any) -> bool:
     """Tell whether a promise would clearly fail on these rows under any of these beliefs."""
-    if not beliefs:
+    if len(beliefs) == 1:  # Nothing shows that the rows are not like the reference.
         return False
     preprocessing, rejector = unwrap(model)
 

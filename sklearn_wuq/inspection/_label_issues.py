@@ -24,7 +24,7 @@ from sklearn_wuq._tables._printing import Section, first_lines, page_as_html, pa
 from sklearn_wuq.estimators._classifier import UncertaintyClassifier
 from sklearn_wuq.estimators._functions import has_seen
 from sklearn_wuq.inspection._pool import index_of
-from sklearn_wuq.inspection._predictions import measured_by
+from sklearn_wuq.inspection._predictions import measured_by, novelty_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -39,6 +39,8 @@ FLAG_SHARE = 1 / 3
 # Levels of epistemic uncertainty, as shares of that of pure ignorance. Familiar rows stay below the
 # first, and lose none of their score; at the second, the model's opinion counts for nothing.
 IGNORANCE = (0.3, 0.9)
+# Nor does it count above this novelty score, as on a row with a cell unlike any in its column.
+UNFAMILIAR = 0.999
 
 
 class LabelIssues(NamedTuple):
@@ -182,5 +184,6 @@ def _judge(classes: np.ndarray, model: Any, X: Any, y: np.ndarray) -> np.ndarray
             "labels. Pass the model itself, frozen or not, in place of its wrapper."
         )
     proba, (_, _, epistemic) = measured_by(("wasserstein",), model, X)
-    known = np.asarray(last.classes_)
-    return np.c_[epistemic / (1 - 1 / len(known)), proba @ (known[:, None] == classes)]
+    known, (novelty, is_score) = np.asarray(last.classes_), novelty_of(model, X)
+    ignorance = np.maximum(epistemic / (1 - 1 / len(known)), is_score & (novelty > UNFAMILIAR))
+    return np.c_[ignorance, proba @ (known[:, None] == classes)]

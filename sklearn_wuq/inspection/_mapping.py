@@ -93,7 +93,7 @@ def _reaches(model: Any, mapping: QuantileMapping, columns: list[int]) -> bool:
     """Tell whether the model says anything else once these columns hold other rows' cells."""
     swapped = mapping._replace(donors=dict.fromkeys(columns, mapping.neighbours))
     before, after = (
-        np.c_[opinion_of(model, rows).proba, novelty_of(model, rows)]
+        np.c_[opinion_of(model, rows).proba, novelty_of(model, rows)[0]]
         for rows in (mapping.apply([]), swapped.apply(columns))
     )
     return not np.allclose(before, after, rtol=0, atol=1e-9)

@@ -4,11 +4,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import softmax
-from scipy.stats import rankdata
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_wuq._fitting._blocks import BATCH_VALUES, map_blocks
-from sklearn_wuq._fitting._nesting import OUTPUTS, has_several_outputs, last_step, transform, unwrap
+from sklearn_wuq._fitting._nesting import (
+    OUTPUTS,
+    has_several_outputs,
+    is_wrapper,
+    last_step,
+    transform,
+    unwrap,
+)
 from sklearn_wuq._tables._rows import count_rows, positions_in
 from sklearn_wuq.estimators._functions import assess, novelty_score, predict_distribution
 from sklearn_wuq.measures._quantify import quantify
@@ -79,14 +85,18 @@ def opinion_of(model: Any, X: Any) -> Opinion:
     return Opinion(proba, positions_in(np.asarray(last_step(model).classes_), labels))
 
 
-def novelty_of(model: Any, X: Any, *, are_ordinary: bool = False) -> np.ndarray:
-    """Return the novelty score or, from a model that has none, epistemic uncertainty.
-
-    Ordinary rows may be training rows, which look too familiar. They get at least the scores that
-    new rows would, which are spread evenly.
-    """
+def novelty_of(model: Any, X: Any) -> tuple[np.ndarray, bool]:
+    """Return the novelty score and True or, from a model that has none, its EU and False."""
     try:
-        scores = novelty_score(model, X)
+        return novelty_score(model, X), True
     except (TypeError, ValueError):
-        return assess(model, X, ("epistemic",)).uncertainty.epistemic
-    return np.maximum(scores, are_ordinary * rankdata(scores, "min") / (len(scores) + 1))
+        return assess(model, X, ("epistemic",)).uncertainty.epistemic, False
+
+
+def count_labelled(model: Any) -> int | None:
+    """Return the number of labelled rows that the model was audited on, if it says."""
+    while is_wrapper(last := last_step(model)):
+        if n_rows := getattr(getattr(last, "audit_", None), "n_rows", None):
+            return int(n_rows)
+        model = last.estimator_
+    return None

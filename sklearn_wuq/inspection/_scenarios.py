@@ -7,13 +7,14 @@ new shares of the classes, or rows of unknown classes.
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.stats import rankdata
 
 from sklearn_wuq._tables._rows import take_rows
 from sklearn_wuq.inspection._column_tests import Change
 from sklearn_wuq.inspection._columns import PooledColumns, pool_columns
 from sklearn_wuq.inspection._mapping import QuantileMapping
 from sklearn_wuq.inspection._mixtures import chance_of_unknown, class_ratios
-from sklearn_wuq.inspection._predictions import Opinion, novelty_of, opinion_of
+from sklearn_wuq.inspection._predictions import Opinion, count_labelled, novelty_of, opinion_of
 
 # The chance of a false alarm on independent rows. It leaves room, below the 5% that the manual
 # promises, for rows that repeat or depend a little on each other.
@@ -29,11 +30,6 @@ class Scenarios(NamedTuple):
     #: Further error rates that the rows may have.
     other_errors: list[float]
     unknown_share: float
-
-    @property
-    def has_changed(self) -> bool:
-        """Whether anything shows that the rows are not like the reference."""
-        return len(self.beliefs) > 1
 
 
 def find_scenarios(
@@ -53,28 +49,36 @@ def find_scenarios(
         is_class_shift = _explains(weights, columns, rng)
         beliefs.insert(not is_class_shift, sample.proba * ratios / (sample.proba @ ratios)[:, None])
 
-    if not changes:
-        return Scenarios(beliefs, [], 0.0)
-    novelty = novelty_of(model, mapping.apply([]))
-    reference = take_rows(columns.pool, slice(columns.n_batch, None))
-    known = novelty_of(model, reference, are_ordinary=True)
-    if not is_class_shift or len(changes) == 1:
+    novelty, is_score = novelty_of(model, mapping.apply([]))
+    known, _ = novelty_of(model, take_rows(columns.pool, slice(columns.n_batch, None)))
+    if is_score:  # Training rows look too familiar. New rows' scores are spread evenly.
+        known = np.maximum(known, rankdata(known, "min") / (len(known) + 1))
+    if changes and (not is_class_shift or len(changes) == 1):
         mapped = opinion_of(model, mapping.apply(list(changes)))
         beliefs.append(mapped.proba)
         other_errors = [mapped.error(), mapped.error() + np.mean(mapped.said != sample.said)]
         if broken := [j for j in changes if changes[j].shifts_support and j not in columns.text]:
             # A real change moves other columns too, and leaves the rows odd once these are undone.
-            without_fault = novelty_of(model, rows := mapping.apply(broken))
+            without_fault, _ = novelty_of(model, rows := mapping.apply(broken))
             before, after = (abs(each.mean() - known.mean()) for each in (novelty, without_fault))
             if len(changes) == 1 or after < before / 2:
                 beliefs.insert(0, opinion_of(model, rows).proba)
                 novelty = without_fault
 
-    if ratios is not None:  # Some classes look less familiar than others.
-        known = rng.choice(known, len(known), p=weights / weights.sum())
-    if (unknown := chance_of_unknown(novelty, known, LEVEL)).any():
+    # Some classes look less familiar than others. And the score is only as exact as its audit.
+    n_known = min(len(known), count_labelled(model) or len(known))
+    known = _weighted_quantiles(known, weights, n_known)
+    unknown = chance_of_unknown(novelty, known, LEVEL) * (is_score or bool(changes))
+    if unknown.any():
         beliefs.append(beliefs[0] * (1 - unknown[:, None]))
     return Scenarios(beliefs, other_errors, float(unknown.mean()))
+
+
+def _weighted_quantiles(values: np.ndarray, weights: np.ndarray, n: int) -> np.ndarray:
+    order = values.argsort()
+    return values[
+        order[weights[order].cumsum().searchsorted((np.arange(n) + 0.5) / n * weights.sum())]
+    ]
 
 
 def _explains(weights: np.ndarray, columns: PooledColumns, rng: np.random.RandomState) -> bool:

@@ -58,7 +58,7 @@ class DriftDisplay:
         names = map(plain, report.columns[: len(harm)])
         ax.set_yticks([0, *places], ["estimated error", *names])
         count = len(report.columns)
-        title = f"Drift in {count:,} column{'s' * (count > 1)}" if count else "No drift"
+        title = f"Drift in {count:,} column{'s' * (count > 1)}" if count else "No column drifted"
         if report.coverage is not None:
             title += f"; {report.coverage:.0%} answered"
         if report.promise_applies is False:

@@ -260,6 +260,43 @@ def test_new_class_shares_are_estimated_with_their_errors(promising):
     assert report.promise_applies is False
 
 
+def test_an_unknown_class_ends_a_promise(promising):
+    (model, reference), (X, y) = promising, shifted(3000, [0.68, 0.13, 0.04, 0.15], 1)
+    report = drift_report(model, X, reference)
+    assert rejection_report(y, model.decide(X)).overall_error > 0.12
+    assert report.promise_applies is False
+    assert report.unknown_share == pytest.approx(0.15, abs=0.06)
+    assert np.mean(model.assess(X).labels != y) < report.error_interval[1]
+
+
+def test_a_date_that_keeps_growing_leaves_a_promise_standing():
+    (reference, y), (X, _) = loans(4000, 0), loans(2000, 5)
+    days = pd.date_range("2020-01-01", periods=22_000, freq="h")
+    reference, X = reference.assign(day=days[:4000]), X.assign(day=days[20_000:])
+    model = RejectionClassifier(risk=0.1, random_state=0).fit(reference, y)
+    report = drift_report(model, X, reference)
+    assert (report.columns, report.unknown_share, report.promise_applies) == (["day"], 0, True)
+
+
+def test_the_interval_is_wider_for_a_model_that_few_labels_checked():
+    (X, y), (batch, _) = shifted(5000, [0.5, 0.5], 0), shifted(3000, [0.5, 0.5], 1)
+    frozen = FrozenEstimator(LogisticRegression().fit(X[2000:], y[2000:]))
+    for n_rows in (100, 1000):
+        report = drift_report(UncertaintyClassifier(frozen).fit(X[:n_rows], y[:n_rows]), batch, X)
+        deviation = np.sqrt(report.error * (1 - report.error) * (1 / n_rows + 1 / 3000))
+        assert np.ptp(report.error_interval) == pytest.approx(2 * 1.96 * deviation, rel=0.1)
+
+
+def test_a_model_with_no_novelty_score_gets_its_report():
+    (reference, y), (X, y_new) = loans(1500, 0), loans(1000, 2)
+    model = UncertaintyClassifier(novelty=None, random_state=0).fit(reference, y)
+    assert not drift_report(model, X, reference).drifted
+    X["income"] /= 5
+    report = drift_report(model, X, reference)
+    assert report.columns == ["income"]
+    assert report.error == pytest.approx(1 - model.score(X, y_new), abs=0.06)
+
+
 def test_a_promise_ends_in_the_one_segment_that_is_broken():
     (reference, y), (X, _) = loans(6000, 0), loans(3000, 5)
     model = RejectionClassifier(recall={True: 0.9}, by="region", random_state=0).fit(reference, y)

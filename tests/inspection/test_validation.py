@@ -105,7 +105,7 @@ def test_the_figures_are_those_of_the_metrics():
         expected = log_loss(y_new, proba), aurc(*ranking), coverage[risks <= risk].max()
         assert_allclose(table[name][:3], expected)
     assert report.calibration_error == pytest.approx(calibration_error(*ranking))
-    assert report.helped
+    assert table["verdict"][0] == "better"
 
     rows = np.arange(3000)
     changes = np.log(bare.predict_proba(X_new) / model.predict_proba(X_new))[rows, y_new]
@@ -113,8 +113,9 @@ def test_the_figures_are_those_of_the_metrics():
     assert width == pytest.approx(2 * 1.645 * changes.std() / 3000**0.5, rel=0.25)
 
 
-def test_it_says_when_wrapping_did_nothing_or_harm():
+def test_it_says_whether_wrapping_did_good_nothing_or_harm():
     (X, y, _), (X_new, y_new, _) = two_gaussians(2000), two_gaussians(2000, 1)
+    assert validation_report(UncertaintyClassifier(forest()).fit(X, y), X_new, y_new).helped
     report = validation_report(unaudited(forest()).fit(X, y), X_new, y_new)
     assert report.helped is False
     assert "did not clearly help" in str(report)
