@@ -15,7 +15,7 @@ from sklearn_wuq.audit._members import SpreadMembers
 # The variance of the logits is exp(RULE[:-1] @ terms) + (RULE[-1] / rows)**2, where the terms are
 # 1, the logarithms of the rows and of the smoother's freedom, the class's lead and the surprise.
 # `python -m benchmarks spread_rule` fits these.
-RULE = (-0.36, -1.01, 1.84, 0.22, 0.15, 163.0)
+RULE = (-0.3, -1.0, 1.85, 0.14, 0.16, 170.0)
 # A wider spread would put the mean itself outside the members' 90% interval.
 LARGEST_SPREAD = 3.5
 

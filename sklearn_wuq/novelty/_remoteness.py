@@ -18,14 +18,16 @@ class Remoteness:
     """Adds up the signs of a row, each as the logarithm of a ratio."""
 
     distance: Centroids | OwnDetector | None
-    #: The usual distance in each predicted class: some are tighter than others.
-    usual: np.ndarray
-    #: That of the held-out rows.
+    #: The median distance of the held-out rows, which stands in where a row has none.
+    usual: float
+    #: The remoteness of the held-out rows.
     tail: Tail
 
     def __call__(self, signs: Signs, guesses: np.ndarray) -> np.ndarray:
-        distances = 0.0 if self.distance is None else self.distance(signs, guesses)
-        return _add_up(distances - self.usual[guesses], signs.known)
+        distances = (
+            np.zeros(len(guesses)) if self.distance is None else self.distance(signs, guesses)
+        )
+        return _add_up(distances - self.usual, signs.known)
 
 
 def fit_remoteness(
@@ -50,11 +52,8 @@ def fit_remoteness(
         distance, distances = _cross_fit(signs.points, known, guesses, labels, n_classes, rng)
     ordinary = np.flatnonzero(known[:n_rows] >= 0)
     scored = ordinary[~np.isnan(distances[ordinary])]
-    # One typical row of any class gives a figure to those that have none.
-    typical = np.median(distances[scored]) if len(scored) else np.nan
-    by_class = (distances[scored[guesses[scored] == label]] for label in range(n_classes))
-    usual = np.array([np.median(np.r_[each, typical]) for each in by_class])
-    found = _add_up(distances - usual[guesses], signs.known[:, :n_rows])
+    usual = float(np.median(distances[scored])) if len(scored) else np.nan
+    found = _add_up(distances - usual, signs.known[:, :n_rows])
     return Remoteness(distance, usual, fit_tail(found[ordinary])), found
 
 
