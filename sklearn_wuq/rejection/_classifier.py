@@ -319,10 +319,8 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
             )
         y, rng = check_labels(X, y), self._calibration_rng(self.random_state)
         check_not_empty(y)
-        chances, groups = (
-            check_label_probability(label_probability, len(y)),
-            check_groups(groups, y),
-        )
+        chances = check_label_probability(label_probability, len(y))
+        groups = check_groups(groups, y)
         segments, segment = read_segments(X, self.by)
         labels, weights = list_labels(self.classes_, y), 1 / chances
         if self._has_promise() and len(rows := thin(chances, segment, rng)) < len(y):
@@ -426,7 +424,7 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         The reason is the kind whose threshold was crossed. If that is the total, or both of
         the others, it is the larger of aleatoric and epistemic uncertainty. A wholly unfamiliar
         row, or one of a new segment, is "epistemic". Any other row that is rejected for its total
-        is "disputed" if another label is likelier than the model's own by more than twice its EU.
+        is "disputed" if another label is likelier than the model's own, beyond what EU explains.
 
         Parameters
         ----------

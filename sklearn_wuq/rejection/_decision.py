@@ -83,8 +83,9 @@ def find_reasons(
     if may_dispute:
         proba, said = assessment.proba, positions_in(classes, assessment.labels)
         shortfall = proba.max(axis=1) - proba[np.arange(len(proba)), said]
-        # EU is the doubt about each of the two probabilities. Within it, either may be higher.
-        reason[(shortfall > 2 * epistemic) & crossed[0] & ~for_ignorance] = 3
+        # A toss-up stays ambiguous, and an unfamiliar row's probabilities may each be off by EU.
+        is_clear = shortfall > np.where(is_epistemic, 2 * epistemic, epistemic)
+        reason[is_clear & crossed[0] & ~for_ignorance] = 3
     return np.array(["", "aleatoric", "epistemic", "disputed"])[reason]
 
 

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
 
 from sklearn_wuq import RejectionClassifier, UncertaintyClassifier, quantify
@@ -123,6 +124,14 @@ def test_the_reports_take_the_hidden_columns_too():
     assert_array_equal(model.predict(X_new[["sex", "a", "b", "c"]]), model.predict(X_new))
     assert len(validation_report(model, X_new, y_new).promises) == 2
     assert not drift_report(model, X_new, X).drifted
+
+
+def test_other_processes_give_the_serial_scores():
+    X, y = orders(1200)
+    model = RejectionClassifier(frozen(), threshold=0.5, stakes={1: "amount"}, by=["sex", "fee"])
+    scoring = make_uncertainty_scorer("neg_rejection_cost", cost=0.5)
+    scores = [cross_val_score(model, X, y, scoring=scoring, cv=2, n_jobs=n) for n in (1, 2)]
+    assert_allclose(*scores, equal_nan=False)
 
 
 def test_a_column_that_the_model_knows_is_not_hidden():
