@@ -40,7 +40,7 @@ def with_mean(rows: Iterator[list[Any]]) -> Iterator[list[Any]]:
     yield ["**mean**", *np.nanmean(figures, axis=0)]
 
 
-def explanations() -> Iterator[list[Any]]:
+def explanations(kind: str) -> Iterator[list[Any]]:
     """Corrupt one of the three columns most relied on, in each of 30 rows."""
     for name in ["breast_cancer", "segment", "vehicle", "phoneme", "spambase", "penbased", "magic"]:
         rng = np.random.default_rng(0)
@@ -52,7 +52,7 @@ def explanations() -> Iterator[list[Any]]:
         for value in (X.max(axis=0) + 3 * X.std(axis=0), 100 * X.max(axis=0), X[0] * np.nan):
             rows = X[half : half + 30].copy()
             rows[cells] = value[columns]
-            values = explain_uncertainty(model, rows, X[:half]).values
+            values = explain_uncertainty(model, rows, X[:half], kind=kind).values
             shares.append(np.mean(values.argmax(axis=1) == columns))
         yield [name, *shares]
 
@@ -110,7 +110,12 @@ def labelling() -> Iterator[list[Any]]:
 
 def run() -> None:
     header = ["set", "3 deviations above the maximum", "100 times the maximum", "missing"]
-    table("Rows whose corrupted column comes first", header, with_mean(explanations()))
+    for kind in ("novelty", "epistemic"):
+        table(
+            f"Rows whose corrupted column comes first: {kind}",
+            header,
+            with_mean(explanations(kind)),
+        )
 
     flags: list[list[float]] = []
     header = ["set", "default", "around a forest", "cleanlab: self-confidence", "cleanlab: margin"]

@@ -2,13 +2,16 @@
 
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 from sklearn.datasets import make_classification
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
 
-from benchmarks.report import duration, table
+from benchmarks.report import duration, race, table
 from sklearn_wuq import UncertaintyClassifier
 from sklearn_wuq.inspection import (
     drift_report,
@@ -35,6 +38,8 @@ class Timed(UncertaintyClassifier):
     seconds: ClassVar = 0.0
     fit = timed(UncertaintyClassifier.fit)
     assess = timed(UncertaintyClassifier.assess)
+    novelty_score = timed(UncertaintyClassifier.novelty_score)
+    predict_distribution = timed(UncertaintyClassifier.predict_distribution)
     predict_proba = timed(UncertaintyClassifier.predict_proba)
 
 
@@ -62,11 +67,31 @@ def costs(X: Any, broken: Any, y: np.ndarray) -> Iterator[tuple[str, str]]:
             f"`drift_report`, {n:,} rows with a fault",
             cost(drift_report, model, broken[:n], reference),
         )
-    for n in (20_000, 100_000):
-        yield f"`validation_report`, {n:,} rows", cost(validation_report, model, X[:n], y[:n])
     yield "`find_label_issues`, 1,000 rows", cost(find_label_issues, model, X[:1000], y[:1000])
     for n, n_rows in [(25, 2000), (25, 100_000), (500, 100_000)]:
         yield f"`select_to_label`, {n} of {n_rows:,}", cost(select_to_label, model, X[:n_rows], n)
+
+
+def validation_costs(X: np.ndarray, y: np.ndarray) -> Iterator[list[str]]:
+    """The report needs one pass through the wrapped model, and one through the bare one."""
+
+    def bare_calls(model: Any, rows: np.ndarray) -> Any:
+        return model.assess(rows, ("total",)), model.estimator_.predict_proba(rows)
+
+    models = {
+        "default": None,
+        "boosting": HistGradientBoostingClassifier(random_state=0),
+        "logistic regression": LogisticRegression(),
+    }
+    for name, inner in models.items():
+        model, cells = UncertaintyClassifier(inner, random_state=0).fit(X[:2000], y[:2000]), []
+        for rows in (slice(2000, 22_000), slice(2000, None)):
+            whole, calls = race(
+                partial(validation_report, model, X[rows], y[rows]),
+                partial(bare_calls, model, X[rows]),
+            )
+            cells.append(f"{duration(whole)}, {whole / calls - 1:+.0%}")
+        yield [name, *cells]
 
 
 def run() -> None:
@@ -78,3 +103,5 @@ def run() -> None:
     header = ["call", "array of 20 columns", "frame, 4 of them strings"]
     rows = ([name, first, second] for (name, first), (_, second) in pairs)
     table("Time, and its excess over the model's calls", header, rows)
+    header = ["model", "20,000 rows", "100,000 rows"]
+    table("The same for `validation_report`", header, validation_costs(X, y))

@@ -27,6 +27,6 @@ print(report)
 print(f"Real error: {1 - model.score(X_new, y_new):.1%}")
 
 _, (left, right) = plt.subplots(1, 2, figsize=(10, 3.5), layout="constrained")
-ExplanationDisplay(explain_uncertainty(model, X_new.iloc[[0]], X)).plot(left)
+ExplanationDisplay(explain_uncertainty(model, X_new.iloc[[0]], X, kind="novelty")).plot(left)
 DriftDisplay(report).plot(right)
 plt.show()

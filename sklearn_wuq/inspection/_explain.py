@@ -16,7 +16,7 @@ from sklearn_wuq._tables._frames import as_table, column_at, is_table
 from sklearn_wuq._tables._printing import Section, first_lines, page_as_html, page_as_text
 from sklearn_wuq._tables._rows import count_rows, some_rows, take_rows
 from sklearn_wuq._tables._values import factorize, to_text
-from sklearn_wuq.estimators._functions import assess
+from sklearn_wuq.estimators._functions import assess, novelty_score
 from sklearn_wuq.inspection._pool import check_rows, index_of, pool_rows, swap_cells, tied_columns
 from sklearn_wuq.inspection._shapley import MOST_EXACT, exact_values, sampled_values
 from sklearn_wuq.measures._uncertainty import Uncertainty
@@ -99,8 +99,9 @@ def explain_uncertainty(
         The rows to explain, as `model.predict` takes them. Each costs a few thousand predictions.
     reference : array-like, frame, sparse matrix or list of texts
         Ordinary rows, without labels. Up to 100 are used, spread over their range of uncertainty.
-    kind : {"epistemic", "aleatoric", "total"}, default="epistemic"
-        The uncertainty to explain.
+    kind : {"epistemic", "aleatoric", "total", "novelty"}, default="epistemic"
+        The uncertainty to explain, or the novelty score. That is the one to find a broken cell by:
+        a cell adds little uncertainty where the model can do without it.
     random_state : int, RandomState or None, default=0
         Seed of the orders, and of the sample that is taken from a large reference.
 
@@ -128,13 +129,15 @@ def explain_uncertainty(
     >>> from sklearn_wuq.inspection import explain_uncertainty
     >>> X, y = load_iris(return_X_y=True)
     >>> model = UncertaintyClassifier(random_state=0).fit(X, y)
-    >>> explain_uncertainty(model, [[5.9, 2.8, 43.0, 1.3]], X).values.argmax(axis=1)
+    >>> explain_uncertainty(model, [[5.9, 2.8, 43.0, 1.3]], X, kind="novelty").values.argmax(axis=1)
     array([2])
     """
-    check_choice(kind, "kind", Uncertainty._fields)
+    check_choice(kind, "kind", (*Uncertainty._fields, "novelty"))
     columns, rng = check_rows(X, reference), check_random_state(random_state)
 
     def uncertainty(rows: Any) -> np.ndarray:
+        if kind == "novelty":
+            return novelty_score(model, rows)
         return np.asarray(getattr(assess(model, rows, (kind,)).uncertainty, kind))
 
     ends = uncertainty(X)

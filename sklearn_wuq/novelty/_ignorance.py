@@ -10,10 +10,10 @@ import numpy as np
 
 from sklearn_wuq._fitting._lazy import lazy
 from sklearn_wuq.audit._model import Audit
-from sklearn_wuq.novelty._score import LARGEST_SHARE
 from sklearn_wuq.distributions import Dirichlet, Distribution, Empirical
 from sklearn_wuq.distributions._deferred import Deferred
 from sklearn_wuq.distributions._members import Members, deviation_of_steps
+from sklearn_wuq.novelty._score import LARGEST_SHARE
 from sklearn_wuq.sources._base import Part
 
 # So small a share needs no vertices, which spares nearly all rows their cost.

@@ -73,7 +73,7 @@ class ExplanationDisplay:
         subject = "This row" if len(shown) == 1 else f"Mean of {len(shown):,} rows"
         ax.set(
             ylim=(len(names) - 0.5, -0.5),
-            xlabel=f"Added to {kind} uncertainty",
+            xlabel=f"Added to {kind} {'score' if kind == 'novelty' else 'uncertainty'}",
             title=f"{subject}: {baseline + means.sum():.2f}; ordinary rows: {baseline:.2f}",
         )
         self.ax_, self.figure_ = ax, ax.figure

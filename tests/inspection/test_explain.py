@@ -55,16 +55,19 @@ def test_sampling_is_exact_for_effects_of_one_and_two_columns(container):
     assert result.values == pytest.approx(expected, abs=1e-9)
 
 
-# Where some columns are sums of others, any of them makes a mixed row strange, so they share blame.
-@pytest.mark.parametrize(("n_redundant", "share"), [(0, 1), (2, 0.8)])
-def test_a_corrupted_column_comes_first_and_rows_do_not_affect_each_other(n_redundant, share):
+# Where other columns stand in for a broken one, it adds little uncertainty. Novelty still shows it.
+@pytest.mark.parametrize(
+    ("n_redundant", "kind", "share"), [(0, "epistemic", 1), (2, "novelty", 0.8)]
+)
+def test_a_corrupted_column_comes_first_and_rows_do_not_affect_each_other(n_redundant, kind, share):
     X, y = make_classification(600, 20, n_informative=4, n_redundant=n_redundant, random_state=0)
     model = UncertaintyClassifier(forest(), random_state=0).fit(X[:500], y[:500])
     column, rows = model.estimator_.feature_importances_.argmax(), X[500:510].copy()
     rows[:, column] += 50
-    result = explain_uncertainty(model, rows, X[510:])
+    result = explain_uncertainty(model, rows, X[510:], kind=kind)
     assert (result.values.argmax(axis=1) == column).mean() >= share
-    assert np.allclose(explain_uncertainty(model, rows[3:4], X[510:]).values, result.values[3])
+    alone = explain_uncertainty(model, rows[3:4], X[510:], kind=kind)
+    assert np.allclose(alone.values, result.values[3])
 
 
 @pytest.mark.parametrize("kind", ["total", "aleatoric", "epistemic"])
