@@ -74,8 +74,8 @@ class Sample:
         """
         if self.groups is not None:
             return np.unique(self.groups, return_inverse=True)[1]
-        first = np.unique(self.repeats, return_index=True)[1]
-        n_distinct = np.unique(self.y[first], return_counts=True)[1]
+        labels, n_kinds = np.unique(self.y, return_inverse=True)[1], self.repeats.max(initial=0) + 1
+        n_distinct = np.bincount(np.unique(labels * n_kinds + self.repeats) // n_kinds)
         can_split = np.count_nonzero(n_distinct >= N_FOLDS) > 1
         return self.repeats if can_split else np.arange(len(self.y))
 

@@ -148,7 +148,7 @@ def _reach(deviations: np.ndarray) -> float:
     if not len(deviations):
         return 0.0
     median, last = np.log(deviations[[len(deviations) // 2, -1]])
-    return float(np.exp(min(last + (last - median) ** 2 / 3.5 + FEW_CELLS / len(deviations), 700)))
+    return float(np.exp(min(last + (last - median) ** 2 / 3 + FEW_CELLS / len(deviations), 700)))
 
 
 def _new_rate(codes: np.ndarray, counts: np.ndarray) -> float:

@@ -124,7 +124,7 @@ def test_a_rare_class_keeps_its_rate_and_its_ranking_on_discrete_features(family
     labels = rng.random(8000) < rate * np.where(flags[:, 0], 1.8, 0.2)
     proba = UncertaintyClassifier(family, random_state=0).fit(flags, labels).predict_proba(flags)
     assert proba[:, 1].mean() == pytest.approx(labels.mean(), rel=0.2)
-    assert proba[flags[:, 0] == 1, 1].mean() > 1.5 * proba[flags[:, 0] == 0, 1].mean()
+    assert proba[flags[:, 0] == 1, 1].mean() > 2 * proba[flags[:, 0] == 0, 1].mean()
 
 
 @pytest.mark.parametrize("family", [None, KNeighborsClassifier(1)])
