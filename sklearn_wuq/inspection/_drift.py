@@ -22,7 +22,6 @@ from sklearn_wuq.inspection._pool import check_rows, pool_rows, tied_columns, wi
 from sklearn_wuq.inspection._predictions import Opinion, count_labelled, opinion_of
 from sklearn_wuq.inspection._promises import Promised, find_promises
 from sklearn_wuq.inspection._scenarios import LEVEL, find_scenarios
-from sklearn_wuq.metrics._rates import chance_of_error
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -183,6 +182,7 @@ def drift_report(model: Any, X: Any, reference: Any, *, random_state: Any = 0) -
     try:
         found = ask(X)
     except Exception:
+        ask(reference)  # If this fails too, the batch is not to blame.
         X, refused = without_refused(ask, X, reference, rng)
         if X is None:
             raise
@@ -200,46 +200,30 @@ def drift_report(model: Any, X: Any, reference: Any, *, random_state: Any = 0) -
     sample = Opinion(*(part[tested[rows]] for part in whole))
     scenarios = find_scenarios(model, columns, changes, mapping, sample, usual, rng)
 
-    # Differences on the sample carry over to the whole batch.
-    likeliest = scenarios.beliefs[0]
-    confusion = (
-        whole.confusion() + sample._replace(proba=likeliest).confusion() - sample.confusion()
-    )
-    confusion = np.maximum(confusion, 0) / np.maximum(confusion, 0).sum()
-    errors = [chance_of_error(belief, sample.said).mean() for belief in scenarios.beliefs]
-    errors = np.array([*errors, *scenarios.other_errors]) + whole.error() - sample.error()
-    error = float(1 - confusion.trace())
-    n_labelled = min(count_labelled(model) or columns.n_reference, TRUSTED_ROWS)
-    n_rows = 1 / (1 / len(found.labels) + 1 / n_labelled)
-    low, high = _wilson(min(error, *errors), n_rows, -Z), _wilson(max(error, *errors), n_rows, Z)
+    n_labelled = count_labelled(model) or columns.n_reference
+    confusion, interval = _estimate(whole, sample, scenarios.beliefs, n_labelled)
 
     coverage = promise_applies = None
     if hasattr(last_step(model), "decide"):
         preprocessing, rejector = unwrap(model)
         coverage = float(rejector.accept(transform(preprocessing, X), found).mean())
         if rejector.certificate_ is not None:
-            promise_applies = not _in_danger(
-                model, mapping.apply([]), scenarios.beliefs, usual_rows
-            )
-
-    def by_class(before: np.ndarray, now: np.ndarray) -> dict[Any, tuple[float, float]]:
-        return {
-            k: (float(a), float(b)) for k, a, b in zip(classes.tolist(), before, now, strict=True)
-        }
+            sample_rows = mapping.apply([])
+            promise_applies = not _in_danger(model, sample_rows, scenarios.beliefs, usual_rows)
 
     return DriftReport(
         drifted=bool(changes or scenarios.unknown_share),
         columns=[names[j] for j in changes],
-        error=error,
-        error_interval=(low, high),
+        error=float(1 - confusion.trace()),
+        error_interval=interval,
         harm=np.array([harm.get(j, 0.0) for j in changes]),
         changes=[change.event for change in changes.values()],
         shares=np.reshape([[c.reference_share, c.batch_share] for c in changes.values()], (-1, 2)),
         reference_error=usual.error(),
-        predicted_shares=by_class(usual.predicted_shares(), whole.predicted_shares()),
+        predicted_shares=_by_class(classes, usual.predicted_shares(), whole.predicted_shares()),
         coverage=coverage,
         promise_applies=promise_applies,
-        class_shares=by_class(usual.proba.mean(axis=0), confusion.sum(axis=1)),
+        class_shares=_by_class(classes, usual.proba.mean(axis=0), confusion.sum(axis=1)),
         confusion=confusion,
         unknown_share=scenarios.unknown_share,
         refused_share=refused,
@@ -250,6 +234,25 @@ def _pool(X: Any, reference: Any, rng: np.random.RandomState) -> tuple[np.ndarra
     """Return the rows of the batch to test, and their columns together with the reference's."""
     tested = some_rows(count_rows(X), MOST_TESTED, rng)
     return tested, pool_columns(pool_rows(take_rows(X, tested), reference), len(tested), rng)
+
+
+def _estimate(
+    whole: Opinion, sample: Opinion, beliefs: list[np.ndarray], n_labelled: int
+) -> tuple[np.ndarray, tuple[float, float]]:
+    """Return the confusion matrix under the first belief, and an interval of the error under any.
+
+    The beliefs are about the sample. What they change there carries over to the whole batch.
+    """
+    opinions = [Opinion(belief, sample.said) for belief in beliefs]
+    confusion = np.maximum(whole.confusion() + opinions[0].confusion() - sample.confusion(), 0)
+    errors = [whole.error() + opinion.error() - sample.error() for opinion in opinions]
+    n_rows = 1 / (1 / len(whole.said) + 1 / min(n_labelled, TRUSTED_ROWS))
+    interval = _wilson(min(errors), n_rows, -Z), _wilson(max(errors), n_rows, Z)
+    return confusion / confusion.sum(), interval
+
+
+def _by_class(classes: np.ndarray, before: np.ndarray, now: np.ndarray) -> dict[Any, Any]:
+    return dict(zip(classes.tolist(), zip(before.tolist(), now.tolist(), strict=True), strict=True))
 
 
 def _in_danger(model: Any, X: Any, beliefs: list[np.ndarray], reference: Any) -> bool:

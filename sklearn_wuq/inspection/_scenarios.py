@@ -27,8 +27,6 @@ class Scenarios(NamedTuple):
     #: The chances of the true classes under each explanation, the likeliest first. What a row's
     #: chances lack of 1 is that of an unknown class.
     beliefs: list[np.ndarray]
-    #: Further error rates that the rows may have.
-    other_errors: list[float]
     unknown_share: float
 
 
@@ -42,7 +40,7 @@ def find_scenarios(
     rng: np.random.RandomState,
 ) -> Scenarios:
     """Explain the `sample` of the batch that `mapping` holds. `usual` is of the reference."""
-    beliefs, other_errors, weights = [sample.proba], [], np.ones(columns.n_reference)
+    beliefs, weights = [sample.proba], np.ones(columns.n_reference)
     is_class_shift = False
     if (ratios := class_ratios(sample.proba, usual.proba, LEVEL)) is not None:
         weights = usual.proba @ ratios
@@ -54,9 +52,7 @@ def find_scenarios(
     if is_score:  # Training rows look too familiar. New rows' scores are spread evenly.
         known = np.maximum(known, rankdata(known, "min") / (len(known) + 1))
     if changes and (not is_class_shift or len(changes) == 1):
-        mapped = opinion_of(model, mapping.apply(list(changes)))
-        beliefs.append(mapped.proba)
-        other_errors = [mapped.error(), mapped.error() + np.mean(mapped.said != sample.said)]
+        beliefs.append(opinion_of(model, mapping.apply(list(changes))).proba)
         if broken := [j for j in changes if changes[j].shifts_support and j not in columns.text]:
             # A real change moves other columns too, and leaves the rows odd once these are undone.
             without_fault, _ = novelty_of(model, rows := mapping.apply(broken))
@@ -71,14 +67,13 @@ def find_scenarios(
     unknown = chance_of_unknown(novelty, known, LEVEL) * (is_score or bool(changes))
     if unknown.any():
         beliefs.append(beliefs[0] * (1 - unknown[:, None]))
-    return Scenarios(beliefs, other_errors, float(unknown.mean()))
+    return Scenarios(beliefs, float(unknown.mean()))
 
 
 def _weighted_quantiles(values: np.ndarray, weights: np.ndarray, n: int) -> np.ndarray:
     order = values.argsort()
-    return values[
-        order[weights[order].cumsum().searchsorted((np.arange(n) + 0.5) / n * weights.sum())]
-    ]
+    places = weights[order].cumsum().searchsorted((np.arange(n) + 0.5) / n * weights.sum())
+    return values[order[places]]
 
 
 def _explains(weights: np.ndarray, columns: PooledColumns, rng: np.random.RandomState) -> bool:
