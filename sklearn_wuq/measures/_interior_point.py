@@ -24,8 +24,9 @@ def barycentre_bounds(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return a lower and an upper bound per row, as a rule within `tolerance` of each other.
 
-    `cost` is at most 1, `members` is (class, row, member) and `weights` is (row, member).
-    The bounds hold even where the method breaks down; they are then further apart.
+    `cost` is (from, to) or (from, to, row), and at most 1. `members` is (class, row, member) and
+    `weights` is (row, member). The bounds hold even where the method breaks down; they are then
+    further apart.
     """
     lower, upper = np.zeros(len(weights)), np.ones(len(weights))
     active = np.arange(len(weights))
@@ -60,7 +61,8 @@ class _Point:
         mean = np.einsum("krm,rm->kr", members, weights)
         order, rows = mean.argsort(axis=0, kind="stable"), np.arange(n_rows)
         self.weights = weights.ravel()
-        self.cost = self._by_member(cost[order[:, None], order]) * self.weights
+        cost = np.broadcast_to(np.atleast_3d(cost), (n_classes, n_classes, n_rows))
+        self.cost = self._by_member(cost[order[:, None], order, rows]) * self.weights
         self.mass = np.maximum(members[order, rows].reshape(n_classes, -1), LEAST_MASS)
         self.mass /= self.mass.sum(axis=0)
 

@@ -82,6 +82,13 @@ def _spread(cost: np.ndarray, rows: Members) -> np.ndarray:
         return np.zeros(rows.values.shape[1])
     if len(cost) == 2:
         return rows.pinball(cost[1, 0] / cost.sum()) * cost.sum()
+    return spread_by_row(
+        np.broadcast_to(cost[..., None], (*cost.shape, rows.values.shape[1])), rows
+    )
+
+
+def spread_by_row(costs: np.ndarray, rows: Members) -> np.ndarray:
+    """Return the epistemic cost where each row has its own matrix, as (from, to, row)."""
     members, weights = _merge_equal(rows)
     # Rows are solved together with those of their size. The size depends on the row alone.
     counts = np.count_nonzero(weights, axis=1)
@@ -89,8 +96,8 @@ def _spread(cost: np.ndarray, rows: Members) -> np.ndarray:
     spread = np.empty(len(sizes))
     for size in np.unique(sizes):
         alike = np.flatnonzero(sizes == size)
-        solve = partial(_solve, cost, members[..., :size], weights[:, :size])
-        (spread[alike],) = map_blocks(solve, alike, values_per_row=size * cost.size)
+        solve = partial(_solve, costs, members[..., :size], weights[:, :size])
+        (spread[alike],) = map_blocks(solve, alike, values_per_row=size * len(costs) ** 2)
     return spread
 
 
@@ -116,12 +123,13 @@ def _solve(
     cost: np.ndarray, members: np.ndarray, weights: np.ndarray, rows: np.ndarray
 ) -> list[np.ndarray]:
     """Return the lower bound where it meets the upper one, and elsewhere ask SciPy's solver."""
-    members, weights, unit = members[:, rows], weights[rows], cost.max()
-    wanted = min(GAP_PER_VARIABLE * weights.shape[1] * cost.size, LARGEST_ERROR / unit)
-    tolerance = float(np.clip(wanted, *GAP_RANGE))
-    lower, upper = barycentre_bounds(cost / unit, members, weights, tolerance)
+    members, weights, unit = members[:, rows], weights[rows], cost[..., rows].max(axis=(0, 1))
+    cost = cost[..., rows] / np.where(unit > 0, unit, 1)
+    wanted = GAP_PER_VARIABLE * weights.shape[1] * len(cost) ** 2
+    tolerance = float(np.clip(min(wanted, LARGEST_ERROR / (unit.max() or 1)), *GAP_RANGE))
+    lower, upper = barycentre_bounds(cost, members, weights, tolerance)
     for row in np.flatnonzero(upper - lower > tolerance):
-        lower[row] = _barycentre_cost(cost / unit, members[:, row].T, weights[row])
+        lower[row] = _barycentre_cost(cost[..., row], members[:, row].T, weights[row])
     return [lower * unit]
 
 

@@ -8,14 +8,14 @@ import numpy as np
 
 from sklearn_wuq._fitting._blocks import BATCH_VALUES, map_blocks
 from sklearn_wuq._tables._frames import column_names, get_column
-from sklearn_wuq._tables._rows import count_rows, distinct_rows, take_rows
+from sklearn_wuq._tables._rows import count_rows, take_rows
 from sklearn_wuq._tables._values import to_numbers
 from sklearn_wuq.distributions import Dirichlet, Distribution
 from sklearn_wuq.distributions._members import Members
 from sklearn_wuq.estimators._functions import assess, predict_distribution
 from sklearn_wuq.measures._assessment import Assessment, cheapest, label_costs
 from sklearn_wuq.measures._quantify import MeasureLike, resolve_measure
-from sklearn_wuq.measures._transport import DIRICHLET_DRAWS, epistemic_cost
+from sklearn_wuq.measures._transport import DIRICHLET_DRAWS, check_size, spread_by_row
 from sklearn_wuq.measures._uncertainty import Uncertainty
 from sklearn_wuq.measures._wasserstein import Wasserstein
 
@@ -75,14 +75,8 @@ class Stakes:
             costs = stakes * self.cost.sum(axis=1)
             both = costs.sum(axis=1)
             return both * members.pinball(costs[:, 1:] / np.where(both > 0, both, 1)[:, None])
-        first, position = distinct_rows(stakes)
-        spread, weights = np.empty(len(stakes)), members.weights
-        for index, row in enumerate(first):
-            rows = position == index
-            own = weights if weights is None or weights.ndim == 1 else weights[rows]
-            cost = stakes[row, :, None] * self.cost
-            spread[rows] = epistemic_cost(cost, Members(members.values[:, rows], own))
-        return spread
+        check_size(members.values.shape[2], len(self.classes))
+        return spread_by_row(stakes.T[:, None] * self.cost[..., None], members)
 
 
 def stake_keys(stakes: Any) -> list[Any]:
