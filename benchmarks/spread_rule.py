@@ -97,19 +97,24 @@ def observe(index: int) -> Iterator[dict[str, Any]]:
         yield {"world": World(name, stages.audit, *(each[is_new].T for each in found))}
 
 
+def miss(ratio: float) -> float:
+    """Grows only in proportion, so that worlds which no rule could foresee do not set the level."""
+    return float(np.hypot(np.log(ratio), 0.1))
+
+
 def misfit(coef: np.ndarray, world: World) -> float:
     _, audit, proba, surprise, votes, truth = world
     spread = replace(audit.spread, coef=coef)(proba, surprise)
     correlation = correlation_of(proba, spread, audit.ranks)
-    surprisal = -0.3 * log_likelihood(votes, proba, correlation).mean()
+    surprisal = -0.1 * log_likelihood(votes, proba, correlation).mean()
     if world.name != "real votes":
         epistemic = SpreadMembers(proba.T, spread, audit.ranks).deviation().mean()
-        return surprisal + np.log(epistemic / np.abs(proba - truth).sum(axis=0).mean() * 2) ** 2
+        return surprisal + miss(epistemic / np.abs(proba - truth).sum(axis=0).mean() * 2)
     shares, counts = votes / votes.sum(axis=0), np.maximum(votes.sum(axis=0) - 1, 1)
     real = ((shares - proba) ** 2 - shares * (1 - shares) / counts).sum(axis=0).mean()
     claimed = (correlation * (1 - (proba**2).sum(axis=0))).mean()
     # Real worlds are few, so each counts four times.
-    return surprisal + 4 * (np.log(claimed / real) / 2) ** 2
+    return surprisal + 4 * miss(np.sqrt(claimed / real))
 
 
 def run() -> None:
@@ -118,7 +123,7 @@ def run() -> None:
     def total(coef: np.ndarray) -> float:
         return float(np.mean([misfit(coef, each) for each in worlds]))
 
-    units = np.array([1, 0.1, 0.3, 0.3, 0.3, 100])
+    units = np.array([1, 0.1, 1, 0.1, 0.3, 0.3])
     found = minimize(lambda steps: total(RULE + steps * units), 0 * units, tol=2e-3).x
     rules = {"in use": np.array(RULE), "fitted": RULE + found * units}
     rows = ([name, each.round(2).tolist(), total(each)] for name, each in rules.items())

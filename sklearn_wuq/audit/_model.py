@@ -10,7 +10,7 @@ from sklearn_wuq._tables._rows import some_rows
 from sklearn_wuq.audit._correction import Correction, fit_correction
 from sklearn_wuq.audit._labels import Labels
 from sklearn_wuq.audit._members import SpreadMembers, draw_ranks
-from sklearn_wuq.audit._spread import SpreadRule, fit_spread, learn_from_votes
+from sklearn_wuq.audit._spread import RULE, SpreadRule, learn_from_votes
 from sklearn_wuq.distributions._deferred import Deferred
 from sklearn_wuq.sources._base import Options
 
@@ -64,7 +64,7 @@ def fit_audit(
     weights, proba = labels.effective_weights(proba), np.ascontiguousarray(proba.T)
     points = points if reads_columns else points[:, :0]
     fit = fit_correction(proba, points, surprise * reads_columns, labels, weights, options.rng)
-    spread = fit_spread(fit.held_out, weights, fit.freedom)
+    spread = SpreadRule(np.array(RULE), float(weights.sum()), fit.freedom)
     ranks = draw_ranks(len(classes), options.n_members, options.rng)
     if has_votes and len(rows := np.flatnonzero(labels.counts > 1)):
         rows = rows[some_rows(len(rows), 4 * ENOUGH_ROWS // len(classes), options.rng)]

@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import gammaln, logit
+from scipy.special import gammaln
 
 from sklearn_wuq.audit._members import SpreadMembers
 
-# The variance of the logits is exp(RULE[:-1] @ terms) + (RULE[-1] / rows)**2, where the terms are
-# 1, the logarithms of the rows and of the smoother's freedom, the class's lead and the surprise.
+# The variance of the logits is exp(RULE[:2] @ [1, log rows]), which any problem has, plus
+# exp(RULE[2:] @ [1, log rows, log freedom, surprise]), which a complex one has besides.
 # `python -m benchmarks spread_rule` fits these.
-RULE = (-0.3, -1.0, 1.85, 0.14, 0.16, 170.0)
+RULE = (6.64, -1.29, -0.76, -1.34, 2.6, 0.18)
 # A wider spread would put the mean itself outside the members' 90% interval.
 LARGEST_SPREAD = 3.5
 
@@ -28,30 +28,15 @@ class SpreadRule:
     #: The effective number of labels, and of the smoother's parameters for each class.
     n_rows: float
     freedom: np.ndarray
-    #: How far each class usually leads where it is the likeliest. Far means clean labels, where
-    #: most doubt is ignorance.
-    leads: np.ndarray
 
     def __call__(self, proba: np.ndarray, surprise: np.ndarray) -> np.ndarray:
         """Take corrected (class, row) probabilities."""
-        by_class = self.coef[:2] @ [1, np.log(self.n_rows)] + self.coef[3] * self.leads
-        by_class += self.coef[2] * np.log1p(self.freedom)
-        logs = by_class @ proba + self.coef[4] * np.minimum(surprise, 20)
-        variance = np.exp(logs) + (self.coef[5] / self.n_rows) ** 2
+        basic, complex_ = self.coef[:4].reshape(2, 2) @ [1, np.log(self.n_rows)]
+        by_class = complex_ + self.coef[4] * np.log1p(self.freedom)
+        variance = np.exp(by_class @ proba + self.coef[5] * np.minimum(surprise, 20)) + np.exp(
+            basic
+        )
         return np.asarray(np.minimum(np.sqrt(variance), LARGEST_SPREAD))
-
-
-def fit_spread(proba: np.ndarray, weights: np.ndarray, freedom: np.ndarray) -> SpreadRule:
-    """Describe the problem to the rule, from held-out corrected (class, row) probabilities."""
-    n_rows, top, likeliest = float(weights.sum()), proba.max(axis=0), proba.argmax(axis=0)
-    # A class must lead its nearest rival, and also its own usual odds: being common is no lead.
-    rates, second = (proba @ weights + 1) / (n_rows + len(proba)), np.sort(proba, axis=0)[-2]
-    over_usual = np.abs(np.log(top / (1.001 - top)) - logit(rates) @ proba)
-    leads = np.minimum(over_usual, np.log((top + 1e-4) / (second + 1e-4)))
-    # A few rows of any class steady the figure of a rare one.
-    of_any = np.quantile(leads, np.linspace(0.05, 0.95, 10))
-    usual = [np.quantile(np.r_[leads[likeliest == k], of_any], 0.25) for k in range(len(proba))]
-    return SpreadRule(np.array(RULE), n_rows, freedom, np.array(usual))
 
 
 def learn_from_votes(
@@ -59,12 +44,13 @@ def learn_from_votes(
 ) -> SpreadRule:
     """Move the rule to the posterior mode, given (class, row) votes.
 
-    The spread may be off by a factor of e, and each slope by as much as it is itself.
+    The spread may be off by a factor of e, and its slope in the surprise by all that it is.
     """
 
     def moved(steps: np.ndarray) -> SpreadRule:
-        coef = rule.coef * [1, 1, 1, 1 + steps[1], 1 + steps[2], np.exp(steps[0])]
-        coef[0] += 2 * steps[0]
+        coef = rule.coef.copy()
+        coef[[0, 2]] += 2 * steps[0]
+        coef[5] *= 1 + steps[1]
         return replace(rule, coef=coef)
 
     def energy(steps: np.ndarray) -> float:
@@ -72,8 +58,8 @@ def learn_from_votes(
         return float(steps @ steps / 2 - log_likelihood(votes, proba, correlation).sum())
 
     # Where the rule is at its largest, a small step changes nothing.
-    start = min((np.r_[step, 0.0, 0.0] for step in (0, -1, -2)), key=energy)
-    return moved(minimize(energy, start, bounds=[(-4, 4)] * 3, options={"ftol": 1e-6}).x)
+    start = min((np.r_[step, 0.0] for step in (0, -1, -2)), key=energy)
+    return moved(minimize(energy, start, bounds=[(-4, 4)] * 2, options={"ftol": 1e-6}).x)
 
 
 def correlation_of(proba: np.ndarray, spread: np.ndarray, ranks: np.ndarray) -> np.ndarray:

@@ -130,13 +130,6 @@ def assess(model: Any, X: Any, kinds: Collection[str] = KINDS) -> Assessment:
     Assessment
         A named tuple with `labels` (before any rejection), `proba`, `uncertainty` and `doubt`.
     """
-    return assess_with_labels(model, X, kinds, keeps_labels=True)
-
-
-def assess_with_labels(
-    model: Any, X: Any, kinds: Collection[str], keeps_labels: bool
-) -> Assessment:
-    """Assess the labels of a user's own `predict` or, without `keeps_labels`, the likeliest."""
     preprocessing, last = unwrap_to(model, "predict_distribution", "UncertaintyClassifier")
     features = transform(preprocessing, X)
     if hasattr(last, "assess"):
@@ -147,7 +140,7 @@ def assess_with_labels(
         proba = distribution.mean()
         has_measure = hasattr(last, "predict_uncertainty")
         parts = last.predict_uncertainty(rows) if has_measure else quantify(distribution)
-        chosen = own_labels(last, rows) if keeps_labels and hasattr(last, "predict") else None
+        chosen = own_labels(last, rows) if hasattr(last, "predict") else None
         found = assessment("wasserstein", distribution.classes, proba, Uncertainty(*parts), chosen)
         return [found.labels, proba, found.doubt, *(parts if has_measure else found.uncertainty)]
 

@@ -9,10 +9,10 @@ from sklearn_wuq._tables._rows import take_rows
 from sklearn_wuq.audit._model import Audit
 from sklearn_wuq.audit._repeats import Repeats
 from sklearn_wuq.estimators._model import Model
-from sklearn_wuq.novelty._ignorance import Ignorance, find_ignorance
+from sklearn_wuq.novelty._ignorance import Ignorance
 from sklearn_wuq.novelty._reader import OddCells, Reader
 from sklearn_wuq.novelty._remoteness import Remoteness
-from sklearn_wuq.novelty._score import LARGEST_SHARE, Novelty
+from sklearn_wuq.novelty._score import Novelty
 from sklearn_wuq.novelty._swaps import N_SWAPS, pooled
 from sklearn_wuq.sources._base import Batch, Part
 
@@ -23,7 +23,7 @@ class Opinion(NamedTuple):
     """What the model and the audit make of some rows, as those are."""
 
     part: Part
-    #: The model's own probabilities, and those after the audit.
+    #: The model's own probabilities, and those after the audit: a view of the part's codes.
     own: np.ndarray
     proba: np.ndarray
     remoteness: np.ndarray
@@ -106,9 +106,9 @@ class Stages:
 
     def _ignorance(self, opinion: Opinion, blank: Any = slice(0)) -> Ignorance:
         assert self.novelty is not None
-        shares = self.novelty.shares(opinion.surprise, opinion.proba)
-        shares[blank] = LARGEST_SHARE
-        return find_ignorance(shares, opinion.surprise, self.audit, opinion.part.codes)
+        return self.novelty.ignorance(
+            opinion.surprise, opinion.proba, blank, self.audit is not None
+        )
 
     def _swapped(
         self, rows: Any, odd: OddCells, places: np.ndarray, same_members: bool

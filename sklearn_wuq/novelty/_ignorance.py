@@ -9,17 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from sklearn_wuq._fitting._lazy import lazy
-from sklearn_wuq.audit._model import Audit
 from sklearn_wuq.distributions import Dirichlet, Distribution, Empirical
 from sklearn_wuq.distributions._deferred import Deferred
 from sklearn_wuq.distributions._members import Members, deviation_of_steps
-from sklearn_wuq.novelty._score import LARGEST_SHARE
 from sklearn_wuq.sources._base import Part
-
-# So small a share needs no vertices, which spares nearly all rows their cost.
-SLIGHT = 0.01
-# A class is clean if most of its rows lead by odds of 20 to 1, and not at all below 5 to 1.
-CLEAN_LEADS = np.log([5, 20])
 
 
 def with_ignorance(distribution: Distribution, share: np.ndarray, kept: np.ndarray) -> Distribution:
@@ -56,24 +49,6 @@ class Ignorance(NamedTuple):
             return [Part(rows, expand, 2 * part.width, part.rows)]
         places = rows if part.rows is None else part.rows[rows]
         return [part, Part(rows, expand, 2 * part.width, places)] if len(rows) else [part]
-
-
-def find_ignorance(
-    shares: np.ndarray, surprise: np.ndarray, audit: Audit | None, codes: np.ndarray
-) -> Ignorance:
-    """Turn shares of even odds into ignorance. An audit's `codes` take up slight ones, in place.
-
-    In classes whose labels are clean, the doubt about the remotest twentieth of the rows is
-    ignorance too. That leaves their mean as it is.
-    """
-    slight, unfamiliar = np.minimum(shares, SLIGHT), 0.0
-    if audit is not None:
-        proba = codes[:, :-1].T
-        proba += slight * (1 / len(proba) - proba)
-        cleanness = np.interp(audit.spread.leads, CLEAN_LEADS, [0, 1]) @ proba
-        unfamiliar = cleanness * (surprise - np.log(20)).clip(0, LARGEST_SHARE)
-    shares = (shares - slight) / (1 - slight)
-    return Ignorance(shares, (1 - shares) * (1 - unfamiliar))
 
 
 class WithVertices(Members):

@@ -8,10 +8,13 @@ from scipy.special import entr, expit
 
 from sklearn_wuq.audit._labels import Labels
 from sklearn_wuq.audit._regression import Problem, posterior_mode
+from sklearn_wuq.novelty._ignorance import Ignorance
 from sklearn_wuq.novelty._tail import Tail, fit_tail
 
 # Something of the model always remains, so that the likeliest class never changes.
 LARGEST_SHARE = 0.999
+# So small a share needs no vertices, which spares nearly all rows their cost.
+SLIGHT = 0.01
 # Without out-of-scope labels, ignorance adds at most this share to ordinary rows' chance of error.
 MOST_ADDED = 0.04
 # The weight of doubt beside remoteness, each standardised. From 0.5 to 1 ranked about equally well.
@@ -29,12 +32,31 @@ class Novelty:
     prior: float
     #: Slopes for surprise and doubt, and an offset, if out-of-scope labels taught other log odds.
     taught: np.ndarray | None
+    #: From 0 to 1 for each class: how free of noise its labels are.
+    cleanness: np.ndarray
 
     def score(self, remoteness: np.ndarray, proba: np.ndarray) -> np.ndarray:
         """Return the share of ordinary rows that look more familiar."""
         return np.asarray(-np.expm1(-self.tail(self.weights @ [remoteness, _doubt(proba)])))
 
-    def shares(self, surprise: np.ndarray, proba: np.ndarray) -> np.ndarray:
+    def ignorance(
+        self, surprise: np.ndarray, proba: np.ndarray, blank: np.ndarray, may_change: bool
+    ) -> Ignorance:
+        """Return what goes to the vertices. Nothing is known of the rows at the places `blank`.
+
+        If `proba` may change, it takes up slight shares itself. In clean classes, the doubt about
+        the remotest twentieth of the rows is ignorance too, which leaves their mean as it is.
+        """
+        shares = self._shares(surprise, proba)
+        shares[blank] = LARGEST_SHARE
+        slight, by_class = np.minimum(shares, SLIGHT), proba.T
+        if may_change:
+            by_class += slight * (1 / len(by_class) - by_class)
+        shares = (shares - slight) / (1 - slight)
+        unfamiliar = self.cleanness @ by_class * (surprise - np.log(20)).clip(0, LARGEST_SHARE)
+        return Ignorance(shares, (1 - shares) * (1 - unfamiliar))
+
+    def _shares(self, surprise: np.ndarray, proba: np.ndarray) -> np.ndarray:
         """Return the share of each row's belief that goes to even odds."""
         shares = expit(surprise + self.prior)
         if self.taught is not None:
@@ -73,7 +95,14 @@ def fit_novelty(
         mean, deviation = np.array([1, 0, 0, prior]), np.array([1, 1, 0.01, 10])
         coef, _ = posterior_mode(Problem(terms, counts), mean, deviation, mean)
         taught = np.r_[coef[:2], coef[3] - coef[2]]
-    return Novelty(weights, fit_tail(weights @ signs), prior, taught)
+    return Novelty(weights, fit_tail(weights @ signs), prior, taught, _cleanness(proba[ordinary]))
+
+
+def _cleanness(proba: np.ndarray) -> np.ndarray:
+    """A class is clean if the model leaves a twentieth of a guess's errors, and not at a fifth."""
+    sizes = proba.sum(axis=0) + 1
+    errors = ((proba * (1 - proba)).sum(axis=0) + 1) / sizes
+    return np.asarray(np.interp(errors / (1 - sizes / sizes.sum()), [0.05, 0.2], [1, 0]))
 
 
 def _doubt(proba: np.ndarray) -> np.ndarray:
