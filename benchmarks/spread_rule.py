@@ -25,7 +25,7 @@ from sklearn_wuq import UncertaintyClassifier
 from sklearn_wuq.audit._members import SpreadMembers
 from sklearn_wuq.audit._spread import RULE, correlation_of, log_likelihood
 
-N_WORLDS, N_TESTED, N_VOTES = 140, 300, 30
+N_WORLDS, N_TESTED, N_VOTES = 200, 300, 30
 TAUGHT = ["ring", "spambase", "chess", "german", "contraceptive", "segment", "penbased"]
 MODELS = [
     "booster",
@@ -52,7 +52,7 @@ def draw_world(
     index: int, rng: np.random.Generator
 ) -> tuple[str, np.ndarray, np.ndarray, np.ndarray]:
     """Return a name, rows, their true probabilities, and votes on the last of them."""
-    n, kind = int(np.exp(rng.uniform(np.log(60), np.log(20_000)))), index % 10
+    n, kind = int(np.exp(rng.uniform(np.log(100), np.log(25_000)))), index % 10
     if kind == 9 and (halves := datasets.votes(datasets.VOTES[index // 10 % 3], index)):
         tested = rng.permutation(len(halves[1][0]))[:N_TESTED]
         given = rng.permutation(len(halves[0][0]))
@@ -83,9 +83,10 @@ def observe(index: int) -> Iterator[dict[str, Any]]:
     name, X, truth, votes = draw_world(index, rng)
     y, n = labels_from(truth, rng), len(X) - N_TESTED
     model, rows = families(index)[rng.choice(MODELS)], slice(n)
-    if rng.random() < 0.4:
-        model = FrozenEstimator(clone(model).fit(X[: n * 2 // 3], y[: n * 2 // 3]))
-        rows = slice(n * 2 // 3, n)
+    if rng.random() < 0.5:
+        n_trained = n - max(int(n * rng.uniform(0.08, 0.4)), 20)
+        model = FrozenEstimator(clone(model).fit(X[:n_trained], y[:n_trained]))
+        rows = slice(n_trained, n)
     wrapper = UncertaintyClassifier(model, seen=False, random_state=index).fit(X[rows], y[rows])
     stages = wrapper._stages
     opinion = stages._opinion(*stages.model.read(X[n:]))

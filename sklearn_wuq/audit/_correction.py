@@ -106,8 +106,11 @@ def fit_correction(
     if smoother is not None:
         terms = np.concatenate([terms, scale * smoother.held_out])
     start = np.r_[np.eye(len(terms))[0], pivot[0, :, 0]]
-    coef, checked = _cross_validate(Problem(terms, shares.T * weights), start, folds)
-    weight = _earned_weight(own, checked, shares.T * weights)
+    # Half an error more, as in Jeffreys' prior, keeps a lucky sample from making the curve steep.
+    counts = shares.T * weights
+    padding = 0.5 / (len(weights) * max(len(labelled) - 1, 1))
+    coef, checked = _cross_validate(Problem(terms, counts + padding), start, folds)
+    weight = _earned_weight(own, checked, counts)
 
     slopes, smooth, offsets = np.split(coef, [len(pivot), len(terms)])
     kernel, shift = _combine(smoother, scale * smooth * bool(weight))

@@ -12,8 +12,6 @@ from sklearn_wuq._fitting._blocks import BATCH_VALUES, map_blocks
 from sklearn_wuq._fitting._contract import check_labels
 from sklearn_wuq._fitting._nesting import (
     has_several_outputs,
-    is_trained_elsewhere,
-    last_step,
     transform,
     unwrap,
 )
@@ -171,12 +169,6 @@ def has_seen(model: Any, X: Any, y: Any, *, random_state: Any = 0) -> bool | Non
         sign was found, which does not prove them new.
     """
     return _seen.has_seen(model, X, check_labels(X, y), check_random_state(random_state))
-
-
-def gives_uncertainty(model: Any) -> bool:
-    """Tell whether a model, fitted or not, needs no wrapping."""
-    last = last_step(model)
-    return hasattr(last, "predict_distribution") and not is_trained_elsewhere(last)
 
 
 def unwrap_to(model: Any, method: str, wrapper: str) -> tuple[list[Any], Any]:

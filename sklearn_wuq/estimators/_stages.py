@@ -1,6 +1,7 @@
 """From a user's rows to their distribution: model, audit, repeats, odd cells and ignorance."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ class Opinion(NamedTuple):
     """What the model and the audit make of some rows, as those are."""
 
     part: Part
-    #: The model's own probabilities, and those after the audit: a view of the part's codes.
+    #: The model's own probabilities, and those after the audit.
     own: np.ndarray
     proba: np.ndarray
     remoteness: np.ndarray
@@ -93,10 +94,11 @@ class Stages:
     def _parts(self, rows: Any, opinion: Opinion, same_members: bool) -> list[Part]:
         if self.novelty is None or self.reader is None:
             return [opinion.part]
+        ignorance = partial(self.novelty.ignorance, opinion.surprise, opinion.proba)
         if not opinion.is_odd.any():
-            return self._ignorance(opinion).parts(opinion.part, same_members)
+            return ignorance().parts(opinion.part, same_members)
         odd = self.reader.sort_out(opinion.is_odd)
-        parts = self._ignorance(opinion, odd.rows[odd.is_blank]).parts(opinion.part, same_members)
+        parts = ignorance(odd.rows[odd.is_blank]).parts(opinion.part, same_members)
         places = np.flatnonzero(~odd.is_blank & np.any([*odd.masks.values()], axis=0))
         # The copies of a block are about as many rows as the batch has.
         size = max(len(opinion.proba) // N_SWAPS, 128)
@@ -104,18 +106,13 @@ class Stages:
             parts += self._swapped(rows, odd, places[start : start + size], same_members)
         return parts
 
-    def _ignorance(self, opinion: Opinion, blank: Any = slice(0)) -> Ignorance:
-        assert self.novelty is not None
-        return self.novelty.ignorance(
-            opinion.surprise, opinion.proba, blank, self.audit is not None
-        )
-
     def _swapped(
         self, rows: Any, odd: OddCells, places: np.ndarray, same_members: bool
     ) -> list[Part]:
         """Return the beliefs about some of the odd rows, with their odd cells taken as unknown."""
         assert self.reader is not None
         assert self.reader.swaps is not None
+        assert self.novelty is not None
         masks = {position: mask[places] for position, mask in odd.masks.items()}
         copies = self.reader.swaps.copies(take_rows(rows, odd.rows[places]), masks)
         try:
@@ -126,6 +123,7 @@ class Stages:
                 part for half in halves for part in self._swapped(rows, odd, half, same_members)
             ]
         # A swap can make a row strange that is not, so the likeliest copy speaks for it.
-        shares, kept = (each.reshape(-1, N_SWAPS) for each in self._ignorance(opinion))
+        found = self.novelty.ignorance(opinion.surprise, opinion.proba)
+        shares, kept = (each.reshape(-1, N_SWAPS) for each in found)
         ignorance = Ignorance(shares.min(axis=1), kept.max(axis=1))
         return ignorance.parts(pooled(opinion.part, odd.rows[places]), same_members)

@@ -5,9 +5,8 @@ from typing import Any
 from sklearn.utils import check_random_state
 
 from sklearn_wuq._fitting._cloning import seed, unfitted_copy
-from sklearn_wuq._fitting._nesting import last_step
+from sklearn_wuq._fitting._nesting import gives_uncertainty, last_step
 from sklearn_wuq.estimators._classifier import UncertaintyClassifier
-from sklearn_wuq.estimators._functions import gives_uncertainty
 from sklearn_wuq.measures._quantify import MeasureLike
 
 

@@ -1,6 +1,7 @@
 """The novelty score of a row, and how likely it is to be of no known class."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.optimize import brentq
@@ -13,7 +14,7 @@ from sklearn_wuq.novelty._tail import Tail, fit_tail
 
 # Something of the model always remains, so that the likeliest class never changes.
 LARGEST_SHARE = 0.999
-# So small a share needs no vertices, which spares nearly all rows their cost.
+# So much of a share is dropped, which leaves nearly all rows as they are, and in their order.
 SLIGHT = 0.01
 # Without out-of-scope labels, ignorance adds at most this share to ordinary rows' chance of error.
 MOST_ADDED = 0.04
@@ -40,20 +41,16 @@ class Novelty:
         return np.asarray(-np.expm1(-self.tail(self.weights @ [remoteness, _doubt(proba)])))
 
     def ignorance(
-        self, surprise: np.ndarray, proba: np.ndarray, blank: np.ndarray, may_change: bool
+        self, surprise: np.ndarray, proba: np.ndarray, blank: Any = slice(0)
     ) -> Ignorance:
         """Return what goes to the vertices. Nothing is known of the rows at the places `blank`.
 
-        If `proba` may change, it takes up slight shares itself. In clean classes, the doubt about
-        the remotest twentieth of the rows is ignorance too, which leaves their mean as it is.
+        In clean classes, the doubt about the remotest twentieth of the rows is ignorance too,
+        which leaves their mean as it is.
         """
-        shares = self._shares(surprise, proba)
+        shares = ((self._shares(surprise, proba) - SLIGHT) / (1 - SLIGHT)).clip(0, LARGEST_SHARE)
         shares[blank] = LARGEST_SHARE
-        slight, by_class = np.minimum(shares, SLIGHT), proba.T
-        if may_change:
-            by_class += slight * (1 / len(by_class) - by_class)
-        shares = (shares - slight) / (1 - slight)
-        unfamiliar = self.cleanness @ by_class * (surprise - np.log(20)).clip(0, LARGEST_SHARE)
+        unfamiliar = proba @ self.cleanness * (surprise - np.log(20)).clip(0, LARGEST_SHARE)
         return Ignorance(shares, (1 - shares) * (1 - unfamiliar))
 
     def _shares(self, surprise: np.ndarray, proba: np.ndarray) -> np.ndarray:
@@ -63,7 +60,7 @@ class Novelty:
             chance = expit(self.taught[:2] @ [surprise, _doubt(proba)] + self.taught[2])
             # Every answer to such a row is wrong, but even odds count only most of that.
             shares = np.maximum(shares, chance / (1 - 1 / proba.shape[1]))
-        return np.asarray(np.minimum(shares, LARGEST_SHARE))
+        return np.asarray(shares)
 
 
 def fit_novelty(
