@@ -1,9 +1,8 @@
 """Fit the rule for the spread of an audit's members, which is `RULE` in audit/_spread.py.
 
-Each world gives a wrapped model one label for each row. The rule is the one that comes closest to
-the real distance from the truth in every world, and under which further votes are likeliest. The
-worlds of `known_truth` are not among them. Those of `votes` are, in other splits, if their files
-are at hand.
+Each world gives a wrapped model one label for each row. The best rule comes closest to the real
+distance from the truth and to the real noise, and makes further votes likeliest. The worlds of
+`known_truth` are not among these. Those of `votes` are, in other splits, if they are at hand.
 """
 
 from collections.abc import Iterator
@@ -109,8 +108,10 @@ def misfit(coef: np.ndarray, world: World) -> float:
     correlation = correlation_of(proba, spread, audit.ranks)
     surprisal = -0.1 * log_likelihood(votes, proba, correlation).mean()
     if world.name != "real votes":
-        epistemic = SpreadMembers(proba.T, spread, audit.ranks).deviation().mean()
-        return surprisal + miss(epistemic / np.abs(proba - truth).sum(axis=0).mean() * 2)
+        members, distance = SpreadMembers(proba.T, spread, audit.ranks), np.abs(proba - truth) / 2
+        aleatoric_error = np.hypot(members.expected_max() - truth.max(axis=0), 0.003).mean()
+        ratio = members.deviation().mean() / distance.sum(axis=0).mean()
+        return surprisal + miss(ratio) + np.log(aleatoric_error)
     shares, counts = votes / votes.sum(axis=0), np.maximum(votes.sum(axis=0) - 1, 1)
     real = ((shares - proba) ** 2 - shares * (1 - shares) / counts).sum(axis=0).mean()
     claimed = (correlation * (1 - (proba**2).sum(axis=0))).mean()
@@ -124,7 +125,7 @@ def run() -> None:
     def total(coef: np.ndarray) -> float:
         return float(np.mean([misfit(coef, each) for each in worlds]))
 
-    units = np.array([1, 0.1, 1, 0.1, 0.3, 0.3])
+    units = np.array([5, 1, 1, 0.1, 0.3, 0.3])
     found = minimize(lambda steps: total(RULE + steps * units), 0 * units, tol=2e-3).x
     rules = {"in use": np.array(RULE), "fitted": RULE + found * units}
     rows = ([name, each.round(2).tolist(), total(each)] for name, each in rules.items())

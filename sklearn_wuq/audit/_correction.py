@@ -84,9 +84,13 @@ def fit_correction(
     surprise: np.ndarray,
     labels: Labels,
     weights: np.ndarray,
+    reads_columns: bool,
     rng: np.random.RandomState,
 ) -> Fit:
-    """Learn from a model's held-out (class, row) probabilities, and each row's effective weight."""
+    """Learn from a model's held-out (class, row) probabilities, and each row's effective weight.
+
+    Unless it `reads_columns`, it is a curve alone, which keeps a monotone model so.
+    """
     labelled = np.flatnonzero(labels.shares.any(axis=0))
     (own, total), shares = _among(proba, labelled), labels.shares[:, labelled]
     clusters = np.unique(labels.clusters, return_inverse=True)[1]
@@ -95,11 +99,15 @@ def fit_correction(
     targets, need = np.array([shares, shares - own.T]), 1.2 - (own * own).sum(axis=0)
     by_folds = folds if clusters.max() + 1 < len(clusters) else None
     smoother = fit_smoother(points, targets, weights, need, by_folds, rng)
+    freedom = np.full(len(proba), np.nan)
+    freedom[labelled] = np.nan if smoother is None else smoother.freedom
+    smoother = smoother if reads_columns else None
 
     # The curve pivots on the model's average, so that a flat one keeps the base rates.
     average = (own @ weights / weights.sum())[:, None]
     pivot = curves(average, np.zeros(1))
     terms = curves(own, surprise) - pivot
+    terms[-1] *= reads_columns
     # Where nearly all rows are of one class, a small change in probability is a large one in odds.
     impurity = 1 - np.square(weights @ shares / weights.sum()).sum()
     scale = PER_PROBABILITY / np.clip(2 * impurity, 1 / (weights.sum() + 1), 1)
@@ -113,12 +121,11 @@ def fit_correction(
     weight = _earned_weight(own, checked, counts)
 
     slopes, smooth, offsets = np.split(coef, [len(pivot), len(terms)])
+    slopes[-1] *= reads_columns
     kernel, shift = _combine(smoother, scale * smooth * bool(weight))
     correction = Correction(
         labelled, slopes, offsets - slopes @ pivot[..., 0] - shift, kernel, weight
     )
-    freedom = np.zeros(len(proba))
-    freedom[labelled] = 0 if smoother is None else smoother.freedom
     return Fit(correction, _mix(proba, labelled, checked * total, weight), freedom)
 
 

@@ -10,7 +10,7 @@ from sklearn_wuq._tables._rows import some_rows
 from sklearn_wuq.audit._correction import Correction, fit_correction
 from sklearn_wuq.audit._labels import Labels
 from sklearn_wuq.audit._members import SpreadMembers, draw_ranks
-from sklearn_wuq.audit._spread import RULE, SpreadRule, learn_from_votes
+from sklearn_wuq.audit._spread import SpreadRule, by_rule, learn_from_votes
 from sklearn_wuq.distributions._deferred import Deferred
 from sklearn_wuq.sources._base import Options
 
@@ -24,8 +24,6 @@ class Audit:
     spread: SpreadRule
     #: Which normal quantile each (class, member) gets.
     ranks: np.ndarray
-    #: False where the model is monotone in a column: only a curve is sure to keep it so.
-    reads_columns: bool
 
     def encode(self, proba: np.ndarray, points: np.ndarray, surprise: np.ndarray) -> np.ndarray:
         """Return each row's probabilities, followed by the spread of its logits."""
@@ -33,8 +31,7 @@ class Audit:
         def block(rows: range) -> list[np.ndarray]:
             part = slice(rows.start, rows.stop)
             own, codes = proba[part].T, np.empty((len(self.classes) + 1, len(rows)))
-            counted = surprise[part] * self.reads_columns
-            codes[:-1] = self.correction(np.ascontiguousarray(own), points[part], counted)
+            codes[:-1] = self.correction(np.ascontiguousarray(own), points[part], surprise[part])
             codes[-1] = self.spread(codes[:-1], surprise[part])
             return [codes.T]
 
@@ -62,12 +59,11 @@ def fit_audit(
 ) -> tuple[Audit, np.ndarray]:
     """Return the audit, and its probabilities for these rows from fits that left each one out."""
     weights, proba = labels.effective_weights(proba), np.ascontiguousarray(proba.T)
-    points = points if reads_columns else points[:, :0]
-    fit = fit_correction(proba, points, surprise * reads_columns, labels, weights, options.rng)
-    spread = SpreadRule(np.array(RULE), float(weights.sum()), fit.freedom)
+    fit = fit_correction(proba, points, surprise, labels, weights, reads_columns, options.rng)
+    spread = by_rule(float(weights.sum()), fit.freedom, points.shape[1])
     ranks = draw_ranks(len(classes), options.n_members, options.rng)
     if has_votes and len(rows := np.flatnonzero(labels.counts > 1)):
         rows = rows[some_rows(len(rows), 4 * ENOUGH_ROWS // len(classes), options.rng)]
         proba, votes = fit.held_out[:, rows], labels.shares[rows].T * labels.counts[rows]
         spread = learn_from_votes(spread, proba, surprise[rows], votes, ranks)
-    return Audit(classes, fit.correction, spread, ranks, reads_columns), fit.held_out.T
+    return Audit(classes, fit.correction, spread, ranks), fit.held_out.T

@@ -11,11 +11,14 @@ from scipy.optimize import minimize
 from scipy.special import gammaln
 
 from sklearn_wuq.audit._members import SpreadMembers
+from sklearn_wuq.audit._smoother import MOST_AXES
 
-# The variance of the logits is exp(RULE[:2] @ [1, log rows]), which any problem has, plus
-# exp(RULE[2:] @ [1, log rows, log freedom, surprise]), which a complex one has besides.
-# `python -m benchmarks spread_rule` fits these.
-RULE = (6.64, -1.29, -0.76, -1.34, 2.6, 0.18)
+# The variance of the logits is exp(RULE[:2] @ [1, log rows]), which counts where rows are few, plus
+# freedom**1.5 * exp(RULE[2:] @ [1, log rows, log dimensions, surprise]). `python -m benchmarks
+# spread_rule` fits these. A fitted power of the freedom overshoots on noisy labels.
+RULE = (23.5, -4.7, -1.78, -0.75, 0.35, 0.25)
+# Where there are no columns to tell how complex a problem is, it is taken for a middling one.
+USUAL_FREEDOM, USUAL_DIMENSIONS = 40.0, 16
 # A wider spread would put the mean itself outside the members' 90% interval.
 LARGEST_SPREAD = 3.5
 
@@ -28,15 +31,22 @@ class SpreadRule:
     #: The effective number of labels, and of the smoother's parameters for each class.
     n_rows: float
     freedom: np.ndarray
+    n_dimensions: int
 
     def __call__(self, proba: np.ndarray, surprise: np.ndarray) -> np.ndarray:
         """Take corrected (class, row) probabilities."""
-        basic, complex_ = self.coef[:4].reshape(2, 2) @ [1, np.log(self.n_rows)]
-        by_class = complex_ + self.coef[4] * np.log1p(self.freedom)
-        variance = np.exp(by_class @ proba + self.coef[5] * np.minimum(surprise, 20)) + np.exp(
-            basic
-        )
+        few, level = self.coef[:4].reshape(2, 2) @ [1, np.log(self.n_rows)]
+        by_class = level + 1.5 * np.log1p(self.freedom) + self.coef[4] * np.log(self.n_dimensions)
+        variance = np.exp(by_class @ proba + self.coef[5] * np.minimum(surprise, 20)) + np.exp(few)
         return np.asarray(np.minimum(np.sqrt(variance), LARGEST_SPREAD))
+
+
+def by_rule(n_rows: float, freedom: np.ndarray, n_dimensions: int) -> SpreadRule:
+    """Return the rule for a problem. The freedom is NaN where no smoother could be fitted."""
+    n_dimensions = min(n_dimensions, MOST_AXES) or USUAL_DIMENSIONS
+    return SpreadRule(
+        np.array(RULE), n_rows, np.nan_to_num(freedom, nan=USUAL_FREEDOM), n_dimensions
+    )
 
 
 def learn_from_votes(
