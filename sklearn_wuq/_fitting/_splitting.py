@@ -134,7 +134,8 @@ class Sample:
 
     def take(self, rows: np.ndarray, fitted_on: np.ndarray | None = None) -> Any:
         """Return some rows of X, as a model that was fitted on the rows `fitted_on` needs them."""
-        X = take_rows(self.X, rows)
+        is_all = len(rows) == len(self.y) and (rows == np.arange(len(rows))).all()
+        X = self.X if is_all and isinstance(self.X, np.ndarray) else take_rows(self.X, rows)
         if not self.is_pairwise or fitted_on is None:
             return X
         return (X if sparse.issparse(X) else np.asarray(X))[:, fitted_on]

@@ -47,6 +47,7 @@ def distance_terms(centroids: np.ndarray) -> np.ndarray:
 
 def squared_distances(terms: np.ndarray, points: np.ndarray) -> np.ndarray:
     """Return the (centroid, point) squared distances, given the centroids' `distance_terms`."""
-    extended = np.ones((len(points), terms.shape[1]))
-    extended[:, :-2], extended[:, -2] = points, np.einsum("rd,rd->r", points, points)
+    extended = np.empty((len(points), terms.shape[1]))
+    extended[:, :-2], extended[:, -1] = points, 1
+    extended[:, -2] = np.einsum("rd,rd->r", points, points)
     return np.asarray(terms @ extended.T)

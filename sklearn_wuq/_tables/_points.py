@@ -11,8 +11,8 @@ from sklearn_wuq._tables._schema import UNSEEN, Cells
 
 # A category gets a dimension for each of this many of its commonest levels.
 N_LEVELS = 16
-# So many rows are enough to weigh the columns, and to find their principal axes.
-ENOUGH_ROWS = 2000
+# So many rows, or cells, are enough to weigh the columns and to find their principal axes.
+ENOUGH_ROWS, ENOUGH_CELLS = 2000, 1_000_000
 
 
 @dataclass
@@ -67,7 +67,7 @@ def fit_points(profile: Profile, cells: Cells, targets: np.ndarray | None = None
     points = Points(low, high, centre, factor, places[0], places[1], weights)
 
     n_rows = len(cells.codes if targets is None else targets)
-    rows = slice(0, n_rows, 1 + n_rows // ENOUGH_ROWS)
+    rows = slice(0, n_rows, 1 + n_rows // _enough_rows(len(weights)))
     plain = points(Cells(cells.numbers[rows], cells.codes[rows], []))
     if targets is not None:
         shares = np.array([_explained(each, targets[rows]) for each in plain.T])
@@ -81,10 +81,14 @@ def principal_axes(points: np.ndarray, most: int, rng: np.random.RandomState) ->
     """Return the (dimension, axis) projection onto the `most` widest axes; None if none is lost."""
     if points.shape[1] <= most:
         return None
-    rows = points[some_rows(len(points), ENOUGH_ROWS, rng)]
+    rows = points[some_rows(len(points), _enough_rows(points.shape[1]), rng)]
     rows -= rows.mean(axis=0)
     axes = randomized_svd(rows, min(most, len(rows)), n_iter=1, random_state=rng)[2]
     return np.ascontiguousarray(axes.T)
+
+
+def _enough_rows(width: int) -> int:
+    return int(np.clip(ENOUGH_CELLS // max(width, 1), ENOUGH_ROWS // 8, ENOUGH_ROWS))
 
 
 def _centre_and_spread(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

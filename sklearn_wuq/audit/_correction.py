@@ -46,7 +46,9 @@ class Correction:
         if not self.weight:
             return proba
         own, total = _among(proba, self.labelled)
-        logits = np.tensordot(self.slopes, curves(own, surprise), 1)
+        logits = (self.slopes @ curves(own, surprise).reshape(len(self.slopes), -1)).reshape(
+            own.shape
+        )
         logits += self.offsets[:, None]
         if self.kernel is not None:
             logits += self.kernel(points)
@@ -181,6 +183,7 @@ def _among(proba: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 def _mix(proba: np.ndarray, classes: np.ndarray, other: np.ndarray, weight: float) -> np.ndarray:
-    mixed, classes = proba.copy(), slice(None) if len(classes) == len(proba) else classes  # type: ignore[assignment]
-    mixed[classes] = (1 - weight) * proba[classes] + weight * other
-    return mixed
+    if len(classes) < len(proba):
+        other, corrected = proba.copy(), other
+        other[classes] = corrected
+    return (1 - weight) * proba + weight * other

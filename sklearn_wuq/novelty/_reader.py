@@ -11,12 +11,14 @@ import numpy as np
 from scipy import sparse
 
 from sklearn_wuq._fitting import _declared
+from sklearn_wuq._fitting._blocks import map_blocks
 from sklearn_wuq._fitting._nesting import unwrap
 from sklearn_wuq._fitting._splitting import is_pairwise
 from sklearn_wuq._tables._frames import is_table
 from sklearn_wuq._tables._points import Points, fit_points
 from sklearn_wuq._tables._profile import Profile, fit_profile
 from sklearn_wuq._tables._rows import count_rows, take_rows
+from sklearn_wuq._tables._schema import Cells
 from sklearn_wuq.novelty._swaps import Swaps, fit_swaps
 from sklearn_wuq.novelty._words import Vocabulary, fit_vocabulary
 
@@ -60,8 +62,15 @@ class Reader:
         for shares, vocabulary in zip(known, self.vocabularies, strict=True):
             shares[:] = vocabulary.known_shares(table if vocabulary.is_bag else X)
             is_odd.append(vocabulary.is_odd(shares))
-        mask = self.profile.odd_cells(cells)
-        signs = Signs(features, self.points(cells), known)
+
+        def block(rows: range) -> list[np.ndarray]:
+            part = slice(rows.start, rows.stop)
+            some = Cells(cells.numbers[part], cells.codes[part], [])
+            return [self.points(some), self.profile.odd_cells(some)]
+
+        width = 2 * len(self.points.weights)
+        points, mask = map_blocks(block, range(len(cells.codes)), values_per_row=width)
+        signs = Signs(features, points, known)
         return signs, np.column_stack([mask, *is_odd]) if is_odd else mask
 
     def sort_out(self, is_odd: np.ndarray) -> OddCells:

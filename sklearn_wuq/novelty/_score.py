@@ -48,9 +48,9 @@ class Novelty:
         In clean classes, the doubt about the remotest twentieth of the rows is ignorance too,
         which leaves their mean as it is.
         """
-        shares = ((self._shares(surprise, proba) - SLIGHT) / (1 - SLIGHT)).clip(0, LARGEST_SHARE)
+        shares = _within((self._shares(surprise, proba) - SLIGHT) / (1 - SLIGHT))
         shares[blank] = LARGEST_SHARE
-        unfamiliar = proba @ self.cleanness * (surprise - np.log(20)).clip(0, LARGEST_SHARE)
+        unfamiliar = proba @ self.cleanness * _within(surprise - np.log(20))
         return Ignorance(shares, (1 - shares) * (1 - unfamiliar))
 
     def _shares(self, surprise: np.ndarray, proba: np.ndarray) -> np.ndarray:
@@ -100,6 +100,10 @@ def _cleanness(proba: np.ndarray) -> np.ndarray:
     sizes = proba.sum(axis=0) + 1
     errors = ((proba * (1 - proba)).sum(axis=0) + 1) / sizes
     return np.asarray(np.interp(errors / (1 - sizes / sizes.sum()), [0.05, 0.2], [1, 0]))
+
+
+def _within(shares: np.ndarray) -> np.ndarray:
+    return np.minimum(np.maximum(shares, 0), LARGEST_SHARE)
 
 
 def _doubt(proba: np.ndarray) -> np.ndarray:

@@ -43,7 +43,9 @@ def fit_swaps(
     table, levels, found = as_table(X), (np.arange(N_SWAPS) + 0.5) / N_SWAPS, {}
     positions = np.r_[schema.numeric, schema.categorical].tolist()
     for position, keys in zip(positions, [*cells.numbers.T, *cells.codes.T], strict=True):
-        order = keys.argsort(kind="stable")[: max(np.count_nonzero(keys == keys), 1)]
+        present = np.flatnonzero(keys == keys) if (keys == keys).any() else np.arange(1)
+        present = present[:: 1 + len(present) // 250]  # That is plenty for eight quantiles.
+        order = present[keys[present].argsort(kind="stable")]
         rows = order[(rng.permutation(levels) * len(order)).astype(int)]
         found[position] = column_at(table, position)[rows]
     classes = np.sort(labels)[(levels * len(labels)).astype(int)]
