@@ -18,7 +18,8 @@ model = UncertaintyClassifier(FrozenEstimator(booster), random_state=0).fit(X_he
 birds = {
     "a typical Gentoo": [218, 15.0],
     "where two species overlap": [194, 18.6],
-    "a typo: 218 as 2180": [2180, 15.0],
+    "a typo: 194 as 1940": [1940, 17.0],
+    "no penguin at all": [900, 80.0],
 }
 rows = pd.DataFrame.from_dict(birds, orient="index", columns=X.columns)
 table = model.predict_uncertainty(rows).to_frame(rows.index)

@@ -3,8 +3,8 @@ Noise and ignorance on a map
 ============================
 
 Where two penguin species overlap (K. Gorman, Palmer Station), more birds would not settle the
-matter: that is aleatoric. Where no bird has been seen, they might: that is epistemic. A plain
-forest tells neither.
+matter: that is aleatoric. Where no bird has been seen, they might: that is epistemic. A value
+far out of range is treated as unknown, which draws the frame. A plain forest tells neither.
 """
 
 import matplotlib.pyplot as plt

@@ -29,7 +29,7 @@ for reason in ("aleatoric", "epistemic"):
 
 # %%
 # The promise is about the long-run rate over all classes. One class, or one small test set,
-# can lie above it. With only 200 biopsies to learn from, the doubt is mostly ignorance.
+# can lie above it. With only 200 biopsies to learn from, much of the doubt is ignorance.
 _, (left, right) = plt.subplots(1, 2, figsize=(11, 4.2), layout="constrained")
 RiskCoverageDisplay.from_estimator(model, X_new, y_new, ax=left)
 UncertaintyScatterDisplay.from_estimator(model, X_new, y_new, ax=right)

@@ -34,6 +34,7 @@ X, y, truth = draw(20_000)
 epistemic = model.predict_uncertainty(X).epistemic
 missed_by = np.abs(model.predict_proba(X)[:, 1] - truth)
 print(f"Same labels as the booster: {(model.predict(X) == booster.predict(X)).all()}")
+# From one label a row, the level of EU comes from a rule. Here that overstates it.
 print(f"Error in the probabilities {missed_by.mean():.3f}; epistemic {epistemic.mean():.3f}")
 
 _, (left, right) = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")

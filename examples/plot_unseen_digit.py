@@ -3,17 +3,14 @@ A digit that the model has never seen
 =====================================
 
 Train on handwritten digits (E. Alpaydin and C. Kaynak) without the 4, and with a third of the 1s
-and 7s labelled as each other. Aleatoric uncertainty picks out the muddled digits, and is low on
-the unseen one. Epistemic uncertainty picks out the unseen one, and also rises somewhat on the
-muddled ones. Distance to the nearest training images finds the 4 a little better, but says
-nothing about the muddle.
+and 7s labelled as each other. Both raise the doubt. On the muddled digits it is mostly aleatoric,
+and on the unseen one mostly epistemic. The novelty score is the best way to find the 4.
 """
 
 import matplotlib.pyplot as plt
 import numpy as np
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
-from sklearn.neighbors import NearestNeighbors
 
 from sklearn_wuq import UncertaintyClassifier
 from sklearn_wuq.metrics import ood_auroc
@@ -24,9 +21,12 @@ is_swapped = np.isin(y, [1, 7]) & (np.random.default_rng(0).random(len(y)) < 0.3
 model = UncertaintyClassifier(random_state=0).fit(X, np.where(is_swapped, 8 - y, y))
 
 _, aleatoric, epistemic = model.predict_uncertainty(X_new)
-distance = NearestNeighbors(n_neighbors=3).fit(X).kneighbors(X_new)[0].mean(axis=1)
 is_muddled, is_new = np.isin(y_new, [1, 7]), y_new == 4
-scores = {"Aleatoric": aleatoric, "Epistemic": epistemic, "Neighbour distance": distance}
+scores = {
+    "Aleatoric": aleatoric,
+    "Epistemic": epistemic,
+    "Novelty score": model.novelty_score(X_new),
+}
 kinds = {"others": ~(is_muddled | is_new), "muddled\n1 and 7": is_muddled, "unseen 4": is_new}
 
 _, axes = plt.subplots(1, 3, figsize=(10, 3.6), layout="constrained")

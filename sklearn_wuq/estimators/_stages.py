@@ -126,4 +126,6 @@ class Stages:
         found = self.novelty.ignorance(opinion.surprise, opinion.proba)
         shares, kept = (each.reshape(-1, N_SWAPS) for each in found)
         ignorance = Ignorance(shares.min(axis=1), kept.max(axis=1))
-        return ignorance.parts(pooled(opinion.part, odd.rows[places]), same_members)
+        return ignorance.parts(
+            pooled(opinion.part, opinion.surprise, odd.rows[places]), same_members
+        )

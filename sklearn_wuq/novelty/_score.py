@@ -10,7 +10,7 @@ from scipy.special import entr, expit
 from sklearn_wuq.audit._labels import Labels
 from sklearn_wuq.audit._regression import Problem, posterior_mode
 from sklearn_wuq.novelty._ignorance import Ignorance
-from sklearn_wuq.novelty._tail import Tail, fit_tail
+from sklearn_wuq.novelty._tail import REMOTE, Tail, fit_tail
 
 # Something of the model always remains, so that the likeliest class never changes.
 LARGEST_SHARE = 0.999
@@ -50,7 +50,7 @@ class Novelty:
         """
         shares = _within((self._shares(surprise, proba) - SLIGHT) / (1 - SLIGHT))
         shares[blank] = LARGEST_SHARE
-        unfamiliar = proba @ self.cleanness * _within(surprise - np.log(20))
+        unfamiliar = proba @ self.cleanness * _within(surprise - REMOTE)
         return Ignorance(shares, (1 - shares) * (1 - unfamiliar))
 
     def _shares(self, surprise: np.ndarray, proba: np.ndarray) -> np.ndarray:

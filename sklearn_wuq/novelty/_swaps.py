@@ -11,6 +11,7 @@ from sklearn_wuq._tables._rows import take_rows
 from sklearn_wuq._tables._schema import Cells, Schema
 from sklearn_wuq.audit._members import with_mean
 from sklearn_wuq.distributions import Dirichlet, Distribution, Empirical
+from sklearn_wuq.novelty._tail import REMOTE
 from sklearn_wuq.sources._base import Part
 
 # Each costs a prediction of the row. Eight put the mean within a few hundredths of its limit.
@@ -55,35 +56,41 @@ def fit_swaps(
     return Swaps(schema, found)
 
 
-def pooled(copies: Part, rows: np.ndarray) -> Part:
-    """Return a distribution for each of these rows, with members from its copies in turn."""
+def pooled(copies: Part, surprise: np.ndarray, rows: np.ndarray) -> Part:
+    """Return a distribution for each of these rows, with members from its copies.
+
+    A copy that is remote, because its new cell does not go with the others, counts for less.
+    """
+    weights = np.exp(-np.maximum(surprise, REMOTE)).reshape(-1, N_SWAPS)
+    weights /= weights.sum(axis=1, keepdims=True)
 
     def pool(places: np.ndarray) -> Distribution:
         each = copies.expand(copies.codes[(N_SWAPS * places[:, None] + np.arange(N_SWAPS)).ravel()])
-        return _pool(each, len(places))
+        return _pool(each, weights[places])
 
     return Part(np.arange(len(rows)), pool, N_SWAPS * copies.width, rows)
 
 
-def _pool(each: Distribution, n_rows: int) -> Distribution:
-    summary = each._summary()
+def _pool(each: Distribution, shares: np.ndarray) -> Distribution:
+    summary, n_rows = each._summary(), len(shares)
     means = summary.mean().reshape(n_rows, N_SWAPS, -1)
-    mean = means.mean(axis=1)
+    mean = np.einsum("rs,rsk->rk", shares, means)
     if isinstance(each, Empirical):
-        n_classes, _, n_members = summary.values.shape
-        members = np.arange(n_members)
+        members = np.arange(summary.values.shape[2])
         # A copy gives members from both ends, which lie on both sides of its mean.
-        copies = np.minimum(members, members[::-1]) % N_SWAPS
-        values = summary.values.reshape(n_classes, n_rows, N_SWAPS, -1)[:, :, copies, members]
-        if (weights := summary.weights) is None:
+        levels = (2 * np.minimum(members, members[::-1]) + 1) / (len(members) + 1e-6)
+        copies = (shares.cumsum(axis=1)[:, None] < levels[:, None]).sum(axis=2)
+        copies += N_SWAPS * np.arange(n_rows)[:, None]
+        values, weights = summary.values[:, copies, members], summary.weights
+        if weights is None:
             values = with_mean(values, mean.T + 1e-300)
         elif weights.ndim == 2:
-            weights = weights.reshape(n_rows, N_SWAPS, -1)[:, copies, members] + 1e-300
+            weights = weights[copies, members] + 1e-300
             weights /= weights.sum(axis=1, keepdims=True)
         return Empirical._trusted(values.transpose(1, 2, 0), weights, each.classes)
     # A Dirichlet stays one, with the mixture's mean and variance.
     totals = summary.alpha.sum(axis=1).reshape(n_rows, N_SWAPS)
-    noise = ((1 - (means**2).sum(axis=2)) * totals / (totals + 1)).mean(axis=1)
+    noise = ((1 - (means**2).sum(axis=2)) * totals / (totals + 1) * shares).sum(axis=1)
     total = noise / np.maximum(1 - (mean**2).sum(axis=1) - noise, 1e-12)
     return Dirichlet(mean * total[:, None], classes=each.classes)
 

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+#: The surprise from which a row is among the remotest twentieth.
+REMOTE = np.log(20)
 # Beyond the largest ordinary score, it takes at least this much more to be e times as rare. For a
 # log squared distance, that is the tail of Student's distribution with eight degrees of freedom.
 LEAST_TAIL_LENGTH = 0.25
@@ -28,4 +30,7 @@ def fit_tail(scores: np.ndarray) -> Tail:
     surprises = -np.log((n_rows - ordered.searchsorted(knots) + 1) / (n_rows + 1))
     top = ordered[-int(np.sqrt(n_rows)) :]
     length = max((top - top[0]).mean(), LEAST_TAIL_LENGTH)
-    return Tail(np.r_[knots, knots[-1] + 100 * length], np.r_[surprises, surprises[-1] + 100])
+    beyond = np.array([1e-6, 100])
+    return Tail(
+        np.r_[knots, knots[-1] + beyond * length], np.r_[surprises, np.log(n_rows + 1) + beyond]
+    )
