@@ -216,7 +216,7 @@ class UncertaintyClassifier(MetaEstimatorMixin, DistributionClassifier):
         sample = given_sample(template, X, y, votes, params, rng)
         if sample is not None and self.estimator is None:
             sample.params = default_params(sample.params)
-        training = training_sample(template, X_train, y_train, rng)
+        training = training_sample(template, X, X_train, y_train, rng)
 
         fitted = fit_model(self, template, X, sample, rng)
         self.estimator_, self.classes_ = fitted.estimator, fitted.model.source.classes

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import StackingClassifier
 
@@ -20,7 +21,7 @@ from sklearn_wuq._tables._rows import positions_in, some_rows
 from sklearn_wuq.audit._labels import MOST_ROWS, Labels, gather_labels
 from sklearn_wuq.audit._model import fit_audit
 from sklearn_wuq.audit._repeats import fit_repeats
-from sklearn_wuq.audit._report import AuditReport, report_audit
+from sklearn_wuq.audit._report import SCARCE, AuditReport, report_audit
 from sklearn_wuq.estimators._checks import label_positions
 from sklearn_wuq.estimators._model import Fitted
 from sklearn_wuq.estimators._stages import Stages
@@ -68,6 +69,8 @@ def learn_stages(
         stages.repeats = fit_repeats(sample, in_scope, proba[rows])
         report = report_audit(stages.audit, held_out, labels, proba, sample, stages.reader.kinds())
         _warn_of_absent_classes(classes, given)
+        if is_frozen(fitted.estimator):
+            _warn_of_swapped_classes(classes, in_scope, held_out.proba[rows])
     if wrapper.novelty is not None:
         is_held_out = wrapper.smoothing == "auto" or not seen
         stages.novelty = fit_novelty(remoteness, surprise, proba, labels, is_held_out, keeps_order)
@@ -81,7 +84,7 @@ def _held_out(
     model, estimator = fitted.model, fitted.estimator
     if wrapper.smoothing != "auto" or (not seen and is_frozen(estimator)):
         proba = source_proba(model.preprocessing, model.source, sample.take(rows))
-        return HeldOut(rows, proba, "new to the frozen model")
+        return HeldOut(rows, proba, "taken as new to the frozen model")
     refit = partial(
         cross_fitted,
         classes=model.source.classes,
@@ -138,6 +141,23 @@ def _warn_of_absent_classes(classes: np.ndarray, labels: Labels) -> None:
             f"No row has the label {', '.join(map(repr, absent[:5].tolist()))}"
             f"{f' or {len(absent) - 5} others' if len(absent) > 5 else ''}, so the model's "
             "probability for it is kept unchecked. Give some rows of every class.",
+            UserWarning,
+            stacklevel=5,
+        )
+
+
+def _warn_of_swapped_classes(classes: np.ndarray, labels: Labels, proba: np.ndarray) -> None:
+    """Say so if the model's columns, in another order, would be right far more often."""
+    confusion = np.zeros((len(classes),) * 2)
+    np.add.at(confusion, proba.argmax(axis=1), labels.shares)
+    recall = confusion / (confusion.sum(axis=0) + SCARCE)
+    said, meant = linear_sum_assignment(recall, maximize=True)
+    gains = recall[said, meant] - recall[meant, meant]
+    if gains.mean() > 1 / 4:
+        wrong, right = classes[[said[gains.argmax()], meant[gains.argmax()]]].tolist()
+        warnings.warn(
+            f"The model's classes seem to be in another order: it mostly says {wrong!r} where the "
+            f"label is {right!r}. List them in the order of its scores, or recode the labels.",
             UserWarning,
             stacklevel=5,
         )

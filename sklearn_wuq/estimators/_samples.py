@@ -12,7 +12,13 @@ from sklearn_wuq._fitting._splitting import Sample
 from sklearn_wuq._held_out._predictions import N_FOLDS, source_proba
 from sklearn_wuq._held_out._record import RowRecord, record_rows
 from sklearn_wuq._held_out._seen import has_seen, is_prefitted
-from sklearn_wuq._tables._frames import stack_rows
+from sklearn_wuq._tables._frames import (
+    column_names,
+    count_columns,
+    is_table,
+    select_columns,
+    stack_rows,
+)
 from sklearn_wuq._tables._rows import count_rows, take_params, take_rows
 from sklearn_wuq._tables._votes import read_votes
 from sklearn_wuq.estimators._checks import check_not_empty
@@ -50,9 +56,9 @@ def votes_for(model: Any, X: Any, y: Any, votes: Any) -> tuple[np.ndarray, np.nd
 
 
 def training_sample(
-    template: Any, X_train: Any, y_train: Any, rng: np.random.RandomState
+    template: Any, X: Any, X_train: Any, y_train: Any, rng: np.random.RandomState
 ) -> Sample | None:
-    """Return a frozen model's own training rows, if they are given."""
+    """Return a frozen model's own training rows, if they are given, with the columns of `X`."""
     if X_train is None and y_train is None:
         return None
     if not is_prefitted(template):
@@ -62,6 +68,16 @@ def training_sample(
         )
     if X_train is None or y_train is None:
         raise ValueError("Give both X_train and y_train, or neither.")
+    names, given = column_names(X), column_names(X_train)
+    if names is not None and given is not None:
+        if absent := [name for name in names if name not in given]:
+            raise ValueError(f"X_train lacks the columns {absent} of X. Give both the same.")
+        X_train = select_columns(X_train, names)
+    elif is_table(X) and is_table(X_train) and count_columns(X) != count_columns(X_train):
+        raise ValueError(
+            f"X_train has {count_columns(X_train)} columns, but X has {count_columns(X)}. "
+            "Give both the same."
+        )
     return Sample.checked(template, X_train, y_train, {}, rng)
 
 

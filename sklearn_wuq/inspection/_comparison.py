@@ -58,8 +58,9 @@ def _figures(
 ) -> tuple[list[float], np.ndarray]:
     """Return one model's figures, and the same in each resample."""
     doubt, wrong = chance_of_error(proba, said), chance_of_error(shares, said)
-    # As in scikit-learn's log loss. A label that is no class of the model counts for neither.
-    losses = -np.einsum("rk,rk->r", shares, np.log(np.maximum(proba, np.finfo(float).eps)))
+    # As in scikit-learn's log loss. A label that is no class of the model counts for each alike.
+    targets = shares + (1 - np.einsum("rk->r", shares))[:, None] / shares.shape[1]
+    losses = -np.einsum("rk,rk->r", targets, np.log(np.maximum(proba, np.finfo(float).eps)))
     whole = tally(wrong, doubt, None)
     coverages = [_coverage(whole.rows, whole.errors, risk) for risk in risks]
     figures = [float(figure) for figure in (losses.mean(), whole.aurc(), *coverages)]

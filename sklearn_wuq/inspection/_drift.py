@@ -18,7 +18,13 @@ from sklearn_wuq._tables._rows import count_rows, positions_in, some_rows, take_
 from sklearn_wuq.estimators._functions import assess
 from sklearn_wuq.inspection._columns import PooledColumns, pool_columns
 from sklearn_wuq.inspection._mapping import map_to_reference, measure_harm
-from sklearn_wuq.inspection._pool import check_rows, pool_rows, tied_columns, without_refused
+from sklearn_wuq.inspection._pool import (
+    check_rows,
+    name_tied,
+    pool_rows,
+    tied_columns,
+    without_refused,
+)
 from sklearn_wuq.inspection._predictions import Opinion, count_labelled, opinion_of
 from sklearn_wuq.inspection._promises import Promised, find_promises
 from sklearn_wuq.inspection._scenarios import LEVEL, find_scenarios
@@ -213,7 +219,7 @@ def drift_report(model: Any, X: Any, reference: Any, *, random_state: Any = 0) -
 
     return DriftReport(
         drifted=bool(changes or scenarios.unknown_share),
-        columns=[names[j] for j in changes],
+        columns=[name_tied(names, mapping.tied, j) for j in changes],
         error=float(1 - confusion.trace()),
         error_interval=interval,
         harm=np.array([harm.get(j, 0.0) for j in changes]),

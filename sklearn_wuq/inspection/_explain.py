@@ -17,7 +17,14 @@ from sklearn_wuq._tables._printing import Section, first_lines, page_as_html, pa
 from sklearn_wuq._tables._rows import count_rows, some_rows, take_rows
 from sklearn_wuq._tables._values import factorize, to_text
 from sklearn_wuq.estimators._functions import assess, novelty_score
-from sklearn_wuq.inspection._pool import check_rows, index_of, pool_rows, swap_cells, tied_columns
+from sklearn_wuq.inspection._pool import (
+    check_rows,
+    index_of,
+    name_tied,
+    pool_rows,
+    swap_cells,
+    tied_columns,
+)
 from sklearn_wuq.inspection._shapley import MOST_EXACT, exact_values, sampled_values
 from sklearn_wuq.measures._uncertainty import Uncertainty
 
@@ -89,7 +96,8 @@ def explain_uncertainty(
     A column's value is the mean change in uncertainty when an ordinary row gets this row's cell,
     over all orders in which the cells could be handed over. It is exact for up to 7 columns, and
     comes from seeded random orders beyond that. In a list of texts, each word is a column, and
-    takes the place of its share of an ordinary text. Precomputed scores count as one column.
+    takes the place of its share of an ordinary text. Precomputed scores count as one column,
+    which is named "(scores)".
 
     Parameters
     ----------
@@ -145,7 +153,9 @@ def explain_uncertainty(
     # Each row starts from this seed, so that its values do not depend on the rows before it.
     seed = rng.randint(2**31 - 1)
     if is_table(X):
-        blends = _blend_cells(pool, len(ends), tied_columns(model, X))
+        blends = _blend_cells(pool, len(ends), tied := tied_columns(model, X))
+        for first in np.sort(tied)[:1]:
+            columns[first] = name_tied(columns, tied, first)
     else:
         texts = [to_text(text).split() or [""] for text in pool]
         columns = list(dict.fromkeys(_word(token) for text in texts[: len(ends)] for token in text))

@@ -12,7 +12,7 @@ from sklearn_wuq._tables._rows import some_rows, take_rows
 from sklearn_wuq.inspection._column_tests import DETACHED, Change
 from sklearn_wuq.inspection._columns import PooledColumns
 from sklearn_wuq.inspection._pool import swap_cells
-from sklearn_wuq.inspection._predictions import novelty_of, opinion_of
+from sklearn_wuq.inspection._predictions import accepts, novelty_of, opinion_of
 
 # Reference rows among which a row's nearest neighbour is sought.
 MOST_NEIGHBOURS = 1000
@@ -60,13 +60,14 @@ def map_to_reference(
             neighbours[rows] = candidates[nearest]
     order = sorted(changes, key=lambda position: changes[position].log_p)
     followers = [position for position in order if position in tied][1:]
-    donors = {
-        j: (neighbours if changes[j].event == DETACHED else columns.donors(j, neighbours, rng))[
-            rows
-        ]
-        for j in order
-        if j not in followers
-    }
+
+    def donors_of(j: int) -> np.ndarray:
+        # Rows of scores have no order to match, so they stay unless they are broken.
+        if j in tied and len(tied) > 1 and j not in broken:
+            return np.arange(n_batch)
+        return neighbours if changes[j].event == DETACHED else columns.donors(j, neighbours, rng)
+
+    donors = {j: donors_of(j)[rows] for j in order if j not in followers}
     return QuantileMapping(pool, rows, neighbours[rows], donors, tied)
 
 
@@ -93,7 +94,7 @@ def _reaches(model: Any, mapping: QuantileMapping, columns: list[int]) -> bool:
     """Tell whether the model says anything else once these columns hold other rows' cells."""
     swapped = mapping._replace(donors=dict.fromkeys(columns, mapping.neighbours))
     before, after = (
-        np.c_[opinion_of(model, rows).proba, novelty_of(model, rows)[0]]
+        np.c_[opinion_of(model, rows).proba, novelty_of(model, rows)[0], accepts(model, rows)]
         for rows in (mapping.apply([]), swapped.apply(columns))
     )
     return not np.allclose(before, after, rtol=0, atol=1e-9)

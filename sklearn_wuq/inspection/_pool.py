@@ -65,6 +65,11 @@ def tied_columns(model: Any, X: Any) -> np.ndarray:
     return score_columns(next(filter(is_precomputed, inner), None), X)
 
 
+def name_tied(names: list[Any], tied: np.ndarray, position: int) -> Any:
+    """Return a column's name, or that of the scores if it stands for several."""
+    return "(scores)" if len(tied) > 1 and position in tied else names[position]
+
+
 def swap_cells(
     pool: Any, rows: np.ndarray, columns: np.ndarray, donors: np.ndarray, tied: np.ndarray
 ) -> Any:

@@ -85,6 +85,14 @@ def opinion_of(model: Any, X: Any) -> Opinion:
     return Opinion(proba, positions_in(np.asarray(last_step(model).classes_), labels))
 
 
+def accepts(model: Any, X: Any) -> np.ndarray:
+    """Return where a rejector answers. Any other model answers every row."""
+    preprocessing, last = unwrap(model)
+    if not hasattr(last, "decide"):
+        return np.ones(count_rows(X), dtype=bool)
+    return np.asarray(last.accept(transform(preprocessing, X)))
+
+
 def novelty_of(model: Any, X: Any) -> tuple[np.ndarray, bool]:
     """Return the novelty score and True or, from a model that has none, its EU and False."""
     try:

@@ -47,7 +47,7 @@ def advise_on_failures(
         message += " The rows of one group count once."
     elif any(each.rows.n_distinct < (1 - NOTABLE) * len(each.rows) for each in results):
         message += " Unless you give groups, equal rows count once."
-    return [f"{message} Once you have more labels, recertify sets new thresholds without a refit."]
+    return [f"{message} With more labels or another target, recertify needs no refit."]
 
 
 def _explain_failure(line: Line, outcome: Outcome, n_rows: int, certificate: Certificate) -> str:
@@ -65,7 +65,9 @@ def _explain_failure(line: Line, outcome: Outcome, n_rows: int, certificate: Cer
         "be rejected. Even with no errors, that takes "
         f"{fewest_rows(outcome.promise.rate, outcome.level):,} {counted}."
     )
-    if not np.isnan(line.rows_needed):
+    if np.isnan(line.rows_needed):
+        message += " At the error rates seen, more rows would not help."
+    else:
         message += f" At the error rates seen, about {line.rows_needed:,.0f} rows would do."
     if line.promise == "recall":
         message += " To promise nothing for this class, give recall as a dict without it."

@@ -59,7 +59,7 @@ class Certificate:
         if self.known_rows_only:
             caption += ", by answering only repeats of the rows given"
         if self.assumes_unseen:
-            caption += ", unless the model has seen these rows (no sign found)"
+            caption += ", unless the model has seen these rows (no sign found; X_train would tell)"
         return f"{caption}:"
 
     def _cells(self) -> list[list[Any]]:

@@ -260,9 +260,10 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         self._check_sample(sample)
         segments, segment = read_segments(X, self.by)
         hider = hide_unknown_columns(model, X, segment_keys(self.by) + stake_keys(self.stakes))
-        for_model, training = sample, training_sample(model, X_train, y_train, rng)
+        for_model = sample
         if hider is not None:
-            for_model, training = hider.samples(sample, training)
+            for_model, X_train = replace(sample, X=hider.transform(X)), hider.if_present(X_train)
+        training = training_sample(model, for_model.X, X_train, y_train, rng)
 
         if self.threshold is not None:
             fit_model(model, for_model, None, votes, training)

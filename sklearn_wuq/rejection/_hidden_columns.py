@@ -1,13 +1,11 @@
 """Keeping the columns of `by` and `stakes` from a frozen model that was trained without them."""
 
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 
-from sklearn_wuq._fitting._nesting import ignores_fit
-from sklearn_wuq._fitting._splitting import Sample
+from sklearn_wuq._fitting._nesting import ignores_fit, is_wrapper, last_step
 from sklearn_wuq._tables._frames import (
     as_table,
     column_names,
@@ -46,11 +44,10 @@ class ColumnHider(TransformerMixin, BaseEstimator):
             as_table(X)[:, kept] if names is None else select_columns(X, [names[k] for k in kept])
         )
 
-    def samples(self, sample: Sample, training: Sample | None) -> tuple[Sample, Sample | None]:
-        """Return both without the columns, which the training rows may lack already."""
-        if training is not None and count_columns(training.X) == self.n_features_in_:
-            training = replace(training, X=self.transform(training.X))
-        return replace(sample, X=self.transform(sample.X)), training
+    def if_present(self, X: Any) -> Any:
+        """Leave the columns out of rows that may lack them already."""
+        has_all = X is not None and count_columns(X) == self.n_features_in_
+        return self.transform(X) if has_all else X
 
 
 def hide_unknown_columns(model: Any, X: Any, keys: list[Any]) -> ColumnHider | None:
@@ -80,6 +77,8 @@ def _known_columns(model: Any) -> tuple[list[Any], int]:
         if not hasattr(model, "estimator"):
             return [], 0
         model = model.estimator
+    while is_wrapper(last_step(model)) and not hasattr(model, "n_features_in_"):
+        model = last_step(model).estimator_
     # A FunctionClassifier tells nothing, but the model whose method it calls may.
     model = getattr(getattr(model, "func", None), "__self__", model)
     # These are the words of scikit-learn, CatBoost, XGBoost and LightGBM.

@@ -357,3 +357,13 @@ def test_dates_are_shown_as_dates():
     days = pd.DataFrame({"day": pd.date_range("2021-01-01", periods=200)})
     model = UncertaintyClassifier(random_state=0).fit(days[:100], np.arange(100) % 2)
     assert drift_report(model, days[100:], days[:100]).changes == ["above 2021-04-11T00:00:00"]
+
+
+def test_a_segment_that_only_the_rejector_reads_is_watched():
+    X, y = shifted(3000, [0.5, 0.5], 0)
+    X = pd.DataFrame(X).add_prefix("x")
+    frozen = FrozenEstimator(LogisticRegression().fit(X[:1000], y[:1000]))
+    X = X.assign(shop=np.resize(["N", "S"], len(X)))
+    model = RejectionClassifier(frozen, risk=0.2, by="shop").fit(X[1000:2000], y[1000:2000])
+    report = drift_report(model, X[2000:].assign(shop=X["shop"].str.lower()), X[1000:2000])
+    assert (report.columns, report.coverage) == (["shop"], 0)

@@ -47,11 +47,18 @@ def test_scores_are_explained_as_one_column(model):
     total = model.predict_uncertainty(rows).total
     np.testing.assert_allclose(explanation.baseline + explanation.values.sum(axis=1), total)
     np.testing.assert_allclose(explanation.values[:, 3:], 0, atol=1e-6)
+    assert explanation.columns[2] == "(scores)"
 
 
 def test_scores_drift_as_one_column(model):
     batch = TABLE[150:].copy()
     batch[NAMES] = 0.2 * batch[NAMES] + [0.8, 0, 0]
     report = inspection.drift_report(model, batch, TABLE[:150])
-    assert len(report.columns) == 1
+    assert report.columns == ["(scores)"]
     assert report.harm[0] == pytest.approx(2 / 3, abs=0.1)
+
+
+def test_sound_scores_of_other_rows_are_not_blamed(model):
+    batch = TABLE.sample(1000, replace=True, weights=1 + 3 * (y == NAMES[0]), random_state=0)
+    report = inspection.drift_report(model, batch, TABLE)
+    assert report.harm[report.columns.index("(scores)")] == 0

@@ -173,3 +173,22 @@ class Booster:
 def test_a_bare_model_gets_the_line_that_works(bare, line, use):
     with pytest.raises(TypeError, match=line):
         use(bare)
+
+
+def test_classes_in_the_wrong_order_are_pointed_out():
+    swapped = FunctionClassifier(LINEAR.predict_proba, ["b", "c", "a"])
+    with pytest.warns(UserWarning, match="another order"):
+        UncertaintyClassifier(swapped).fit(X[HELD], y[HELD])
+
+
+def test_training_rows_are_read_by_the_columns_of_the_others():
+    frame, model = pd.DataFrame(X).add_prefix("x"), FunctionClassifier(trees_of_frame, CLASSES)
+    training = {"X_train": frame[:600].iloc[:, ::-1].assign(note=1), "y_train": y[:600]}
+    with pytest.raises(ValueError, match="trained on"):
+        wuq.RejectionClassifier(model, risk=0.3).fit(frame[:600], y[:600], **training)
+    with pytest.raises(ValueError, match="X_train has 5 columns"):
+        UncertaintyClassifier(model).fit(X[HELD], y[HELD], X_train=X[:600, 1:], y_train=y[:600])
+
+
+def trees_of_frame(X):
+    return trees(np.asarray(X))
