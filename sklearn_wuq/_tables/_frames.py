@@ -4,7 +4,7 @@ Frames are read through narwhals. They are built with pandas' own calls where na
 rows on the index or lose a dtype.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -75,6 +75,17 @@ def count_columns(X: Any) -> int:
     if isinstance(X, list | tuple):
         return len(X[0])
     return int((X if hasattr(X, "shape") else np.asarray(X)).shape[1])
+
+
+def are_column_keys(keys: Iterable[Any]) -> bool:
+    """Tell whether each of these could be a column's name or position."""
+    return all(isinstance(key, str | int | np.integer) for key in keys)
+
+
+def stable_key(X: Any, key: Any) -> Any:
+    """Return a frame's name for a column, since new frames may order their columns otherwise."""
+    names = column_names(X)
+    return key if names is None or key in names else names[key]
 
 
 def get_column(X: Any, key: Any) -> np.ndarray:

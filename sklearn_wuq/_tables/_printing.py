@@ -9,6 +9,8 @@ import numpy as np
 
 # A long result prints this many lines of its table; `to_frame` gives them all.
 MOST_LINES = 10
+# Stands for every class or segment.
+ALL = "(all)"
 
 #: A caption, and a table whose first row is the header. Either may be empty.
 Section = tuple[str, Sequence[Sequence[Any]]]
@@ -61,6 +63,11 @@ def page_as_html(sections: Iterable[Section]) -> str:
 def format_share(share: float) -> str:
     """Return a percentage, or a dash for NaN."""
     return "-" if np.isnan(share) else f"{share:.1%}"
+
+
+def format_rate(rate: float, low: float, high: float) -> str:
+    """Return a percentage with its interval, or a dash for NaN."""
+    return "-" if np.isnan(rate) else f"{rate:.1%} ({100 * low:.1f} to {100 * high:.1f})"
 
 
 def format_segment(name: Any) -> str:

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_wuq._tables._frames import as_frame, as_table, column_at, count_columns
+from sklearn_wuq._tables._frames import as_frame, as_table, column_at, count_columns, get_column
+from sklearn_wuq._tables._rows import count_rows
 from sklearn_wuq._tables._values import factorize, to_text
 
 
@@ -28,6 +29,20 @@ def find_segments(columns: list[np.ndarray], n_rows: int) -> tuple[list[Any], np
         pairs, position = np.unique(position * len(values) + codes, return_inverse=True)
         names = [(*names[pair // len(values)], values[pair % len(values)]) for pair in pairs]
     return (names if len(columns) > 1 else [name[0] for name in names]), position  # type: ignore[misc]
+
+
+def segment_columns(X: Any, by: Any) -> list[np.ndarray]:
+    """Return the columns that a function makes of X, or those that a key or a list names."""
+    if callable(by):
+        return as_columns(by(X))
+    return [get_column(X, key) for key in (by if isinstance(by, list | tuple) else [by])]
+
+
+def locate_segments(X: Any, by: Any, known: list[Any]) -> np.ndarray:
+    """Return the position of each row's segment among the known ones, or -1 if it is new."""
+    names, position = find_segments(segment_columns(X, by), count_rows(X))
+    places = {segment_key(name): index for index, name in enumerate(known)}
+    return np.array([places.get(segment_key(name), -1) for name in names], dtype=int)[position]
 
 
 def as_columns(values: Any) -> list[np.ndarray]:

@@ -14,6 +14,7 @@ from sklearn_wuq._tables._printing import (
     page_as_html,
     page_as_text,
 )
+from sklearn_wuq._tables._rates import chance_of_error
 from sklearn_wuq._tables._rows import count_rows, positions_in, some_rows, take_rows
 from sklearn_wuq.estimators._functions import assess
 from sklearn_wuq.inspection._columns import PooledColumns, pool_columns
@@ -26,7 +27,7 @@ from sklearn_wuq.inspection._pool import (
     without_refused,
 )
 from sklearn_wuq.inspection._predictions import Opinion, count_labelled, opinion_of
-from sklearn_wuq.inspection._promises import Promised, find_promises
+from sklearn_wuq.inspection._promises import tally_promises
 from sklearn_wuq.inspection._scenarios import LEVEL, find_scenarios
 
 if TYPE_CHECKING:
@@ -267,22 +268,25 @@ def _in_danger(model: Any, X: Any, beliefs: list[np.ndarray], reference: Any) ->
         return False
     preprocessing, rejector = unwrap(model)
 
-    def tallies(rows: Any, beliefs: list[np.ndarray] | None) -> tuple[list[Promised], np.ndarray]:
+    def tallies(rows: Any, beliefs: list[np.ndarray] | None = None) -> np.ndarray:
+        """Return the rows that are expected to fail and to pass, for each belief and promise."""
         found = rejector.assess(features := transform(preprocessing, rows), ())
-        said = positions_in(rejector.classes_, found.labels)
-        promised = find_promises(rejector, features, said, rejector.accept(features, found))
-        return promised, np.array(
-            [
-                [each.expect(belief, said) for each in promised]
-                for belief in beliefs or [found.proba]
-            ]
-        )
+        said, expected = positions_in(rejector.classes_, found.labels), []
+        for belief in beliefs or [found.proba]:
+            chance_of = partial(_chance_of, belief, rejector.classes_)
+            wrong = chance_of_error(belief, said)
+            expected.append(tally_promises(rejector, features, found, wrong, chance_of))
+        return np.array(expected)
 
-    (promised, now), (_, (before,)) = tallies(X, beliefs), tallies(reference, None)
+    now, (before,) = tallies(X, beliefs), tallies(reference)
     # Labels certified the promise on rows like the reference, whatever the model expects of them.
     usual = before[:, 0] / np.maximum(before.sum(axis=1), 1)
-    limits = DANGER * np.maximum([each.allowed for each in promised], usual)
+    limits = DANGER * np.maximum([line.allowed for line in rejector.certificate_.lines], usual)
     return bool((now[..., 0] > limits * now.sum(axis=2) + 1).any())
+
+
+def _chance_of(belief: np.ndarray, classes: np.ndarray, label: Any) -> np.ndarray:
+    return np.asarray(belief @ (classes == label))
 
 
 def _wilson(share: float, n_rows: float, z: float) -> float:

@@ -15,11 +15,11 @@ from sklearn_wuq._fitting._nesting import (
     transform,
     unwrap,
 )
+from sklearn_wuq._tables._rates import chance_of_error
 from sklearn_wuq._tables._rows import count_rows, positions_in
 from sklearn_wuq.estimators._functions import assess, novelty_score, predict_distribution
 from sklearn_wuq.measures._quantify import quantify
 from sklearn_wuq.measures._uncertainty import Uncertainty
-from sklearn_wuq.metrics._rates import chance_of_error
 
 
 def measured_by(measures: tuple[str, ...], model: Any, X: Any) -> tuple[Any, ...]:

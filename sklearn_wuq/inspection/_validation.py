@@ -1,6 +1,6 @@
 """Whether a model's numbers hold on labelled rows that it has not seen."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -8,24 +8,28 @@ import numpy as np
 
 from sklearn_wuq._fitting._contract import check_choice, check_labels
 from sklearn_wuq._fitting._nesting import is_wrapper, transform, unwrap
+from sklearn_wuq._tables._frames import are_column_keys
 from sklearn_wuq._tables._labels import find_errors
 from sklearn_wuq._tables._printing import (
+    ALL,
     Section,
     first_lines,
+    format_rate,
     format_segment,
     format_share,
     page_as_html,
     page_as_text,
 )
+from sklearn_wuq._tables._rates import CONFIDENCE, chance_of_error, rate_interval
 from sklearn_wuq._tables._rows import count_rows, positions_in
+from sklearn_wuq._tables._segments import as_columns, find_segments, segment_columns
 from sklearn_wuq._tables._votes import read_votes
 from sklearn_wuq.estimators._functions import assess, has_seen
 from sklearn_wuq.inspection._comparison import compare
 from sklearn_wuq.inspection._predictions import measured_by, plain_probabilities
-from sklearn_wuq.inspection._promises import Promised, find_promises, read_segments
+from sklearn_wuq.inspection._promises import tally_promises
 from sklearn_wuq.inspection._split import aleatoric_bounds, spread_ratio
 from sklearn_wuq.metrics._calibration import EDGES, Levels, sum_by_level
-from sklearn_wuq.metrics._rates import CONFIDENCE, chance_of_error, rate_interval
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,7 +37,6 @@ if TYPE_CHECKING:
 # The nominal level of the test of calibration. Its statistic is skewed, so false alarms are more
 # common than this; `benchmarks/validation.py` shows that they stay below a tenth.
 LEVEL = 0.05
-ALL = "(all)"
 Table = list[dict[str, Any]]
 
 
@@ -150,8 +153,7 @@ class ValidationReport(NamedTuple):
 
 
 def _with_ends(line: dict[str, Any], name: str) -> str:
-    rate, low, high = (100 * line[name + end] for end in ("", "_low", "_high"))
-    return "-" if np.isnan(rate) else f"{rate:.1f}% ({low:.1f} to {high:.1f})"
+    return format_rate(line[name], line[f"{name}_low"], line[f"{name}_high"])
 
 
 def validation_report(
@@ -237,11 +239,12 @@ def validation_report(
     shares, said = counts / n_votes[:, None], positions_in(classes, found.labels)
     wrong, stated = chance_of_error(shares, said), chance_of_error(found.proba, said)
 
-    names, segment = read_segments(X, by)
     labels, group = np.unique(said, return_inverse=True)
     by_class = sum_by_level(wrong, stated, group=group, n_votes=n_votes)
     parts = [Levels(*np.sum(by_class, axis=1, keepdims=True)), by_class]
+    names: list[Any] = []
     if by is not None:
+        names, segment = _read_segments(X, by)
         parts.append(sum_by_level(wrong, stated, group=segment, n_votes=n_votes))
     keys = [(ALL, ALL), *((ALL, k) for k in classes[labels].tolist()), *((s, ALL) for s in names)]
     levels, groups = _calibration_tables(keys, Levels(*np.concatenate(parts, axis=1)))
@@ -253,13 +256,21 @@ def validation_report(
     def chance_of(label: Any) -> np.ndarray:
         return np.asarray(y == label if votes is None else shares @ (classes == label))
 
-    promised = []
-    if hasattr(last, "decide"):
-        promised = find_promises(last, features, said, last.accept(features, found))
-    promises = list(_observe(promised, wrong, chance_of))
+    promises = []
+    if hasattr(last, "decide") and last.certificate_ is not None:
+        tallies = tally_promises(last, features, found, wrong, chance_of)
+        promises = list(_judge_promises(last.certificate_, tallies))
     verdict = groups[0]["calibrated"], groups[0]["calibration_error"]
     split = _check_split(last, features, counts, n_votes > 1) if (n_votes > 1).any() else ()
     return ValidationReport(*verdict, levels, groups, helped, comparison, promises, *split)
+
+
+def _read_segments(X: Any, by: Any) -> tuple[list[Any], np.ndarray]:
+    """Return the segments and each row's. Unlike a rejector's, `by` may be the values too."""
+    keys, n_rows = by if isinstance(by, list | tuple) else [by], count_rows(X)
+    names_columns = are_column_keys(keys) and (len(keys) < n_rows or len(keys) == 1)
+    columns = segment_columns(X, by) if names_columns or callable(by) else as_columns(by)
+    return find_segments(columns, n_rows)
 
 
 def _calibration_tables(keys: list[tuple[Any, Any]], sums: Levels) -> tuple[Table, Table]:
@@ -303,18 +314,15 @@ def _beside_bare(
     return comparison if hasattr(bare, "predict_proba") else comparison[1:]  # Scores have no loss.
 
 
-def _observe(
-    promised: list[Promised], wrong: np.ndarray, chance_of: Callable[[Any], np.ndarray]
-) -> Iterator[dict[str, Any]]:
-    for each in promised:
-        line, sums = each.line, each.tally(wrong, chance_of)
-        low, high = rate_interval(sums, sums, 1 - (1 - CONFIDENCE) / len(promised))
-        verdict = "broken" if low > each.allowed else "kept" if high <= each.allowed else "unclear"
+def _judge_promises(certificate: Any, tallies: np.ndarray) -> Iterator[dict[str, Any]]:
+    for line, sums in zip(certificate.lines, tallies, strict=True):
+        low, high = rate_interval(sums, 1 - (1 - CONFIDENCE) / len(tallies))
+        verdict = "broken" if low > line.allowed else "kept" if high <= line.allowed else "unclear"
         rate = sums[0] / sums.sum() if sums.any() else np.nan
         if line.promise != "risk":
             rate, low, high = 1 - rate, 1 - high, 1 - low
         yield {
-            "segment": ALL if each.is_overall else line.segment,
+            "segment": line.segment if certificate.has_segments else ALL,
             "promise": line.promise,
             "class": ALL if line.promise == "risk" else line.label,
             "target": line.target,

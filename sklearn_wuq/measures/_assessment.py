@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sklearn_wuq._tables._rates import shortfall_of
 from sklearn_wuq.distributions import Empirical
 from sklearn_wuq.measures._base import Measure
 from sklearn_wuq.measures._quantify import MeasureLike, quantify, resolve_measure
@@ -55,7 +56,7 @@ def assessment(
     if chosen is None:
         labels = classes[cheapest(proba, label_costs(measure, classes))]
         return Assessment(labels, proba, uncertainty, uncertainty.total)
-    shortfall = proba.max(axis=1) - proba[np.arange(len(proba)), chosen]
+    shortfall = shortfall_of(proba, chosen)
     resolved, doubt = resolve_measure(measure), uncertainty.total
     error_cost = resolved._error_cost(classes) if isinstance(resolved, Measure) else None
     if error_cost is not None:

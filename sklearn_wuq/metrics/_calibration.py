@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from sklearn_wuq._tables._labels import find_errors
+from sklearn_wuq._tables._rates import rate_interval
 from sklearn_wuq._tables._rows import check_weights
-from sklearn_wuq.metrics._rates import rate_interval
 
 # The edges of the levels. Fixed ones compare across models and segments, and need no sorting.
 EDGES = np.array([0, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.7, 1])
@@ -36,7 +36,7 @@ class Levels(NamedTuple):
         """Return an interval for the error rate at each level."""
         sums = np.array([self.errors, self.rows - self.errors])
         squares = np.array([self.error_squares, self.squares - self.error_squares])
-        return rate_interval(sums, squares, confidence)
+        return rate_interval(sums, confidence, squares)
 
     def squared_gap(self) -> np.ndarray:
         """Return an unbiased estimate of the mean squared gap between stated and real rates.

@@ -9,17 +9,19 @@ from numpy.typing import ArrayLike
 from sklearn_wuq._fitting._contract import check_choice, check_share
 from sklearn_wuq._tables._labels import label_pair
 from sklearn_wuq._tables._printing import (
+    ALL,
     first_lines,
+    format_rate,
     format_segment,
     format_share,
     format_table,
     page_as_html,
     page_as_text,
 )
+from sklearn_wuq._tables._rates import CONFIDENCE, rate_interval
 from sklearn_wuq._tables._rows import check_weights
 from sklearn_wuq._tables._segments import as_columns, find_segments
 from sklearn_wuq._tables._values import is_missing
-from sklearn_wuq.metrics._rates import CONFIDENCE, rate_interval
 from sklearn_wuq.rejection._decision import Decision
 
 if TYPE_CHECKING:
@@ -79,8 +81,8 @@ class RejectionReport(NamedTuple):
         """
         check_choice(rate, "rate", RATES)
         check_share(confidence, "confidence")
-        squares = self.confusion if self.squares is None else self.squares
-        return rate_interval(_counts(self.confusion, rate), _counts(squares, rate), confidence)
+        squares = None if self.squares is None else _counts(self.squares, rate)
+        return rate_interval(_counts(self.confusion, rate), confidence, squares)
 
     def to_frame(self, confidence: float = 0.9) -> "pd.DataFrame":
         """Return the rates and their intervals, with a row per segment and class. Needs pandas.
@@ -105,13 +107,13 @@ class RejectionReport(NamedTuple):
 
     def _lines(self, confidence: float) -> Iterator[tuple[Any, Any, float, np.ndarray]]:
         """Yield a segment, a class, its weight, and each rate with the ends of its interval."""
-        for name, report in [*(self.segments or {}).items(), ("(all)", self)]:
+        for name, report in [*(self.segments or {}).items(), (ALL, self)]:
             figures = [
                 np.c_[_rate(report.confusion, rate), report.interval(rate, confidence)]
                 for rate in RATES
             ]
             sizes = _counts(report.confusion, "coverage").sum(axis=0)
-            for index, label in enumerate([*self.classes.tolist(), "(all)"]):
+            for index, label in enumerate([*self.classes.tolist(), ALL]):
                 yield name, label, sizes[index], np.array([part[index] for part in figures])
 
     def __str__(self) -> str:
@@ -132,17 +134,14 @@ class RejectionReport(NamedTuple):
             return self._confusion_table()
         rows = [["segment", "class", "rows", *(f"{rate} (90% interval)" for rate in RATES)]]
         for name, label, size, figures in self._lines(CONFIDENCE):
-            cells = [
-                "-" if np.isnan(rate) else f"{rate:.1%} ({100 * low:.1f} to {100 * high:.1f})"
-                for rate, low, high in figures
-            ]
+            cells = [format_rate(*each) for each in figures]
             rows.append([format_segment(name), label, f"{size:.8g}", *cells])
         return rows, "Recall counts a rejected row as caught."
 
     def _confusion_table(self) -> tuple[list[list[Any]], str]:
         rows = [["true class", "coverage", "error", *self.classes, "(rejected)"]]
         for name, coverage, error, counts in zip(
-            [*self.classes, "(all)"],
+            [*self.classes, ALL],
             [*self.coverage, self.overall_coverage],
             [*self.error, self.overall_error],
             [*self.confusion, self.confusion.sum(axis=0)],

@@ -14,6 +14,7 @@ from sklearn_wuq._fitting._nesting import gives_uncertainty, last_step, transfor
 from sklearn_wuq._fitting._out_of_fold import out_of_fold
 from sklearn_wuq._fitting._splitting import Sample
 from sklearn_wuq._tables._labels import find_errors, label_pair
+from sklearn_wuq._tables._rates import chance_of_error
 from sklearn_wuq._tables._rows import check_weights, positions_in
 from sklearn_wuq.estimators._classifier import UncertaintyClassifier
 from sklearn_wuq.estimators._functions import assess
@@ -22,7 +23,6 @@ from sklearn_wuq.measures._assessment import Assessment
 from sklearn_wuq.measures._uncertainty import Uncertainty
 from sklearn_wuq.metrics._calibration import calibration_error
 from sklearn_wuq.metrics._ranking import accuracy_at_coverage, augrc, aurc, error_auroc
-from sklearn_wuq.metrics._rates import chance_of_error
 
 MEANS = {f"neg_mean_{kind}": kind for kind in Uncertainty._fields}
 NAMES = [

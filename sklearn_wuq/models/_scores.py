@@ -11,7 +11,7 @@ from scipy.special import expit, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 
-from sklearn_wuq._tables._frames import as_table, column_at, column_position
+from sklearn_wuq._tables._frames import are_column_keys, as_table, column_at, column_position
 from sklearn_wuq._tables._rows import count_rows
 from sklearn_wuq._tables._values import to_numbers
 from sklearn_wuq.distributions import Empirical
@@ -188,7 +188,7 @@ class PrecomputedClassifier(ScoresClassifier):
     def _positions(self, X: Any) -> np.ndarray:
         """Return where the scores are in `X`, in the shape of `columns`."""
         keys = np.array(self.columns, dtype=object)
-        if not keys.size or not all(isinstance(key, str | int | np.integer) for key in keys.flat):
+        if not keys.size or not are_column_keys(keys.flat):
             raise ValueError(
                 "columns must be a column's name or position, a list with one for each class, or "
                 "one such list for each member. The scores themselves go into X."

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sklearn_wuq._fitting._nesting import last_step
+from sklearn_wuq._tables._rates import CONFIDENCE, chance_of_error
 from sklearn_wuq._tables._rows import positions_in
 from sklearn_wuq.estimators._functions import assess
 from sklearn_wuq.metrics._calibration import checked_levels
-from sklearn_wuq.metrics._rates import CONFIDENCE, chance_of_error
 from sklearn_wuq.plot._style import GREY, axes_or_new, plain
 
 

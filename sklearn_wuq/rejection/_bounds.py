@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import bdtr
-from scipy.stats import beta, binom
+from scipy.stats import binom
 
 
 def p_value(errors: ArrayLike, rows: ArrayLike, rate: float) -> np.ndarray:
@@ -23,14 +23,6 @@ def fewest_rows(rate: float, level: float) -> int:
 def most_errors(rows: np.ndarray, rate: float, level: float) -> np.ndarray:
     """Return the most errors with which a test at `level` passes, or -1 if it cannot."""
     return np.asarray(binom.ppf(level, rows, rate) - 1)
-
-
-def interval(count: ArrayLike, rows: ArrayLike, confidence: float) -> np.ndarray:
-    """Return the Clopper-Pearson interval of count / rows on a last axis; NaN without rows."""
-    count, rest, tail = np.asarray(count), np.subtract(rows, count), (1 - confidence) / 2
-    low = np.where(count > 0, beta.ppf(tail, count, rest + 1), 0)
-    high = np.where(rest > 0, beta.isf(tail, count + 1, rest), 1)
-    return np.where(np.greater(rows, 0)[..., None], np.stack([low, high], axis=-1), np.nan)
 
 
 class Tests(NamedTuple):

@@ -1,14 +1,21 @@
 """What was certified, as a table."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sklearn_wuq._tables._printing import format_html, format_segment, format_share, format_table
+from sklearn_wuq._tables._printing import (
+    ALL,
+    format_html,
+    format_segment,
+    format_share,
+    format_table,
+)
 from sklearn_wuq.rejection._bounds import p_value
 from sklearn_wuq.rejection._certification import Outcome, Segment
-from sklearn_wuq.rejection._promises import sort_rows, tally_path
+from sklearn_wuq.rejection._promises import Promise, sort_rows, tally_path
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,6 +41,27 @@ class Line:
     #: If not certified: about how many calibration rows of this segment would do, or NaN if
     #: the rates seen would not pass with any number.
     rows_needed: float
+
+    @property
+    def allowed(self) -> float:
+        """The highest rate of failures that keeps the promise."""
+        return Promise(self.promise, self.target).rate
+
+    def observe(
+        self,
+        labels: np.ndarray,
+        accepted: np.ndarray,
+        wrong: np.ndarray,
+        chance_of: Callable[[Any], np.ndarray],
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the chance that each row of the segment counts, and that it then fails.
+
+        `wrong` is the chance that its label is wrong, and `chance_of(label)` that it is of that
+        class. Where the true labels are known, all of these are masks.
+        """
+        if self.promise == "recall":
+            return chance_of(self.label), accepted & (labels != self.label)
+        return accepted if self.promise == "risk" else accepted & (labels == self.label), wrong
 
 
 @dataclass(repr=False)
@@ -63,25 +91,33 @@ class Certificate:
         return f"{caption}:"
 
     def _cells(self) -> list[list[Any]]:
-        rows = [["segment", "promise", "class", "target", "observed", "rows", "coverage", "status"]]
+        rows = []
         for line in self.lines:
             status = "certified" if line.certified else "rejecting"
             if not np.isnan(line.rows_needed):
                 status += f", needs about {line.rows_needed:,.0f} rows"
-            label = "(all)" if line.promise == "risk" else line.label
-            target, observed, coverage = map(
-                format_share, (line.target, line.observed, line.coverage)
-            )
-            cells = [line.promise, label, target, observed, f"{line.rows:,}", coverage, status]
-            rows.append([format_segment(line.segment), *cells])
-        return [row[0 if self.has_segments else 1 :] for row in rows]
+            observed, coverage = format_share(line.observed), format_share(line.coverage)
+            rows.append([observed, f"{line.rows:,}", coverage, status])
+        return promise_table(self, ["observed", "rows", "coverage", "status"], rows)
 
     def to_frame(self) -> "pd.DataFrame":
         """Return one row for each promise in each segment. Needs pandas."""
-        return lines_to_frame([asdict(line) for line in self.lines], self.has_segments)
+        return promise_frame(self, [asdict(line) for line in self.lines])
 
 
-def lines_to_frame(records: list[dict[str, Any]], has_segments: bool) -> "pd.DataFrame":
+def promise_table(
+    certificate: Certificate, header: list[str], rows: list[list[str]]
+) -> list[list[Any]]:
+    """Return a table in which each of these rows follows the cells that name its promise."""
+    table = [["segment", "promise", "class", "target", *header]]
+    for line, cells in zip(certificate.lines, rows, strict=True):
+        label = ALL if line.promise == "risk" else line.label
+        start = [format_segment(line.segment), line.promise, label, format_share(line.target)]
+        table.append(start + cells)
+    return [row[0 if certificate.has_segments else 1 :] for row in table]
+
+
+def promise_frame(certificate: Certificate, records: list[dict[str, Any]]) -> "pd.DataFrame":
     """Return a frame of records that each start with a segment, a promise and its label."""
     import pandas as pd
 
@@ -90,7 +126,7 @@ def lines_to_frame(records: list[dict[str, Any]], has_segments: bool) -> "pd.Dat
     for name in ("segment", "label"):
         frame[name] = pd.Series([record[name] for record in records], dtype=object)
     frame = frame.rename(columns={"label": "class"})
-    return frame if has_segments else frame.drop(columns="segment")
+    return frame if certificate.has_segments else frame.drop(columns="segment")
 
 
 def describe(outcome: Outcome, segment: Segment, name: Any, classes: list[Any]) -> Line:

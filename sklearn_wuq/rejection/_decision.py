@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from sklearn_wuq._fitting._nesting import transform
+from sklearn_wuq._tables._rates import shortfall_of
 from sklearn_wuq._tables._rows import positions_in
 from sklearn_wuq.estimators._functions import unwrap_to
 from sklearn_wuq.measures._assessment import Assessment
@@ -81,8 +82,7 @@ def find_reasons(
     is_epistemic = np.where(for_noise == for_ignorance, epistemic > aleatoric, for_ignorance)
     reason = crossed.any(axis=0) * (1 + is_epistemic)
     if may_dispute:
-        proba, said = assessment.proba, positions_in(classes, assessment.labels)
-        shortfall = proba.max(axis=1) - proba[np.arange(len(proba)), said]
+        shortfall = shortfall_of(assessment.proba, positions_in(classes, assessment.labels))
         # A toss-up stays ambiguous, and an unfamiliar row's probabilities may each be off by EU.
         is_clear = shortfall > np.where(is_epistemic, 2 * epistemic, epistemic)
         reason[is_clear & crossed[0] & ~for_ignorance] = 3

@@ -8,13 +8,12 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_wuq._fitting._contract import check_labels
 from sklearn_wuq._fitting._nesting import transform
 from sklearn_wuq._tables._labels import find_errors
-from sklearn_wuq._tables._printing import format_html, format_segment, format_share, format_table
-from sklearn_wuq._tables._rows import count_rows, positions_in
+from sklearn_wuq._tables._printing import format_html, format_share, format_table
+from sklearn_wuq._tables._rates import rate_interval
+from sklearn_wuq._tables._rows import count_rows
 from sklearn_wuq.estimators._functions import unwrap_to
-from sklearn_wuq.rejection._bounds import interval
 from sklearn_wuq.rejection._calibration_rows import check_label_probability
-from sklearn_wuq.rejection._certificate import Line, lines_to_frame
-from sklearn_wuq.rejection._promises import Promise, Rows
+from sklearn_wuq.rejection._certificate import promise_frame, promise_table
 from sklearn_wuq.rejection._watch import Watch
 
 if TYPE_CHECKING:
@@ -65,7 +64,7 @@ class PromiseMonitor:
                 "and call its fit or recertify."
             )
         self._certificate = last.certificate_
-        self._watches = [Watch(_promise(line).rate) for line in last.certificate_.lines]
+        self._watches = [Watch(line.allowed) for line in last.certificate_.lines]
 
     def update(self, X: Any, y: Any, *, label_probability: Any) -> Self:
         """Take in some labelled rows, answered or rejected. Give each row once.
@@ -97,23 +96,16 @@ class PromiseMonitor:
         chances = check_label_probability(label_probability, len(y))
         X = transform(preprocessing, X)
         found = last.assess(X, ())
-        find_errors(y, found.labels)  # Refuses text beside numbers.
-        lines, segments = self._certificate.lines, last._rule.segments
-        named = [*last.classes_.tolist(), *(line.label for line in lines)]
-        labels = np.array(list(dict.fromkeys(named)), dtype=object)
-        said, truth = positions_in(labels, found.labels), positions_in(labels, y)
-        rows, answered = Rows(chances, said, truth, found.proba), last.accept(X, found)
+        wrong, accepted = find_errors(y, found.labels), last.accept(X, found)
+        segments = last._rule.segments
         segment = None if segments is None else segments.locate(X)
 
         watches = []
-        for line, watch in zip(lines, self._watches, strict=True):
-            promise = _promise(line, labels.tolist().index(line.label))
-            counted = promise.counts(rows, answered)
+        for line, watch in zip(self._certificate.lines, self._watches, strict=True):
+            counted, fails = line.observe(found.labels, accepted, wrong, lambda label: y == label)
             if segment is not None:
-                counted &= segment == segments.names.index(line.segment)
-            watches.append(
-                watch.after((promise.errors(rows) & answered)[counted], chances[counted])
-            )
+                counted = counted & (segment == segments.names.index(line.segment))
+            watches.append(watch.after(fails[counted], chances[counted]))
         self._watches = watches
         return self
 
@@ -133,7 +125,7 @@ class PromiseMonitor:
             the rate on the "recent" ones; and whether it is "broken". Unlike the alarm, an
             interval does not allow for being read many times.
         """
-        return lines_to_frame(self._records(), self._certificate.has_segments)
+        return promise_frame(self._certificate, self._records())
 
     def _alarms(self) -> list[bool]:
         # A promise that is kept by rejecting cannot break, and needs none of the budget.
@@ -148,7 +140,7 @@ class PromiseMonitor:
         ):
             # The interval is as wide as if every row had had the smallest chance of a label.
             errors, rows = watch.totals * watch.least_chance
-            ends = interval(errors, rows, certificate.confidence)
+            ends = rate_interval(np.array([errors, rows - errors]), certificate.confidence)
             with np.errstate(invalid="ignore"):
                 rates = np.array([errors / rows, *ends, np.divide(*watch.recent)])
             rates = rates if line.promise == "risk" else 1 - rates[[0, 2, 1, 3]]
@@ -161,18 +153,16 @@ class PromiseMonitor:
         return records
 
     def _cells(self) -> list[list[Any]]:
-        header = ["segment", "promise", "class", "target", "rows", "observed", "low", "high"]
-        rows = [[*header, "recent", "status"]]
-        for record in self._records():
-            segment, promise, label, target, n_rows, *rates, is_broken = record.values()
-            cells = [promise, "(all)" if promise == "risk" else label, format_share(target)]
-            cells += [
-                f"{n_rows:,}",
-                *map(format_share, rates),
-                "broken" if is_broken else "no alarm",
+        rates = ["observed", "low", "high", "recent"]
+        rows = [
+            [
+                f"{record['rows']:,}",
+                *(format_share(record[name]) for name in rates),
+                "broken" if record["broken"] else "no alarm",
             ]
-            rows.append([format_segment(segment), *cells])
-        return [row[0 if self._certificate.has_segments else 1 :] for row in rows]
+            for record in self._records()
+        ]
+        return promise_table(self._certificate, ["rows", *rates, "status"], rows)
 
     def _caption(self) -> str:
         if self.broken:
@@ -184,7 +174,3 @@ class PromiseMonitor:
 
     def _repr_html_(self) -> str:
         return format_html(self._cells(), self._caption())
-
-
-def _promise(line: Line, position: int = -1) -> Promise:
-    return Promise(line.promise, line.target, position)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import bdtr, ndtri
 
+from sklearn_wuq._tables._rates import chance_of_error
 from sklearn_wuq.rejection._bounds import Tests, fewest_rows, most_errors, p_value
 
 # Where the error budget starts, as multiples of the number of rows at which a test is expected to
@@ -94,7 +95,7 @@ class Promise(NamedTuple):
         if self.name == "recall":
             chance = rows.proba[:, self.label] if self.label < rows.n_labels else 0
         else:
-            chance = 1 - rows.proba[np.arange(len(rows)), rows.said]
+            chance = chance_of_error(rows.proba, rows.said)
         return np.asarray(chance * self.binds(rows.said))
 
     def counts(self, rows: Rows, answered: np.ndarray) -> np.ndarray:

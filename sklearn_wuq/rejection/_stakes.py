@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sklearn_wuq._fitting._blocks import BATCH_VALUES, map_blocks
-from sklearn_wuq._tables._frames import column_names, get_column
+from sklearn_wuq._tables._frames import are_column_keys, get_column, stable_key
 from sklearn_wuq._tables._rows import count_rows, take_rows
 from sklearn_wuq._tables._values import to_numbers
 from sklearn_wuq.distributions import Dirichlet, Distribution
@@ -84,7 +84,7 @@ def stake_keys(stakes: Any) -> list[Any]:
     if stakes is None:
         return []
     keys = list(stakes.values()) if isinstance(stakes, Mapping) else [stakes]
-    if not keys or not all(isinstance(key, str | int | np.integer) for key in keys):
+    if not keys or not are_column_keys(keys):
         raise ValueError(
             "stakes must be a column's name or position, or a dict from true label to column. It "
             "cannot be the values themselves, because new rows need theirs too: make them a "
@@ -106,7 +106,7 @@ def read_stake(X: Any, key: Any) -> np.ndarray:
 
 def find_stakes(stakes: Any, X: Any, classes: np.ndarray, measure: MeasureLike) -> Stakes:
     """Match the option `stakes` to the columns of X and to a model's classes and measure."""
-    resolved, labels, names = resolve_measure(measure), classes.tolist(), column_names(X)
+    resolved, labels = resolve_measure(measure), classes.tolist()
     if not isinstance(resolved, Wasserstein) or resolved.normalize:
         raise ValueError(
             f"stakes multiply costs, and the measure {measure!r} is not in units of cost. Use the "
@@ -118,8 +118,6 @@ def find_stakes(stakes: Any, X: Any, classes: np.ndarray, measure: MeasureLike) 
             f"stakes names {unknown}, but the classes are {labels}. Use those as keys, in the same "
             "type, and columns as values."
         )
-    keys = [by_label.get(label) for label in labels]
-    if names is not None:  # New frames may order their columns otherwise.
-        keys = [key if key is None or key in names else names[key] for key in keys]
+    keys = [stable_key(X, by_label[label]) if label in by_label else None for label in labels]
     cost = label_costs(measure, classes)
     return Stakes(classes, keys, 1 - np.eye(len(labels)) if cost is None else cost)

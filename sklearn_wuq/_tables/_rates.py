@@ -12,14 +12,22 @@ def chance_of_error(proba: np.ndarray, said: np.ndarray) -> np.ndarray:
     return np.asarray(1 - proba[np.arange(len(proba)), said])
 
 
-def rate_interval(sums: np.ndarray, squares: np.ndarray, confidence: float) -> np.ndarray:
+def shortfall_of(proba: np.ndarray, said: np.ndarray) -> np.ndarray:
+    """Return how much likelier the likeliest class is than the one at each row's position."""
+    return np.asarray(proba.max(axis=1) - proba[np.arange(len(proba)), said])
+
+
+def rate_interval(
+    sums: np.ndarray, confidence: float, squares: np.ndarray | None = None
+) -> np.ndarray:
     """Return the ends of an interval on a last axis; NaN where there are no rows.
 
     `sums[0]` is the weight of the rows with the event and `sums[1]` that of the others, and
-    `squares` holds the same for the squares of the weights. With equal weights the interval is
+    `squares` holds the same for the squares of the weights. Without those, the interval is
     Clopper and Pearson's. Otherwise each side counts as its own effective number of rows, since
     the event may come with the heavy ones.
     """
+    squares = sums if squares is None else squares
     with np.errstate(invalid="ignore", divide="ignore"):
         heavier = np.fmax(*(squares / sums))
         # An exact interval asks what the rate could be, had the next row gone the other way.
