@@ -17,8 +17,7 @@ from sklearn_wuq._tables._frames import gather_cells
 from sklearn_wuq._tables._schema import Schema
 
 # A step is this share of the way to the donor. New rows suffer from a step with the square of its
-# length, and training rows in proportion to it, so short steps tell them apart best. From 0.05 to
-# 0.08 did equally well; at 0.2, far fewer cases were caught at the same rate of false alarms.
+# length, and training rows in proportion to it, so short steps tell them apart best.
 STEP = 0.07
 # Donors are this many nearest neighbours, in turn. Further ones lead off the data.
 MOST_DONORS = 4

@@ -13,11 +13,10 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn_wuq.sources._plain import probabilities
 
 MOST_WORDS = 2000
-# The share of rare words, among those that move the model, that point to their text's label. For
-# linear models it was 0.93 to 1 on training texts with clean labels, and at most 0.88 on new ones.
+# The share of rare words, among those that move the model, that point to their text's label. In a
+# linear model nearly all do on its training texts, and fewer than nine in ten on new ones.
 TELLING_SHARE = 0.93
-# New texts always bring new words: 9% of their rare words, for a model trained on 50 times as many
-# texts. If the model knows every one, a lower share is enough.
+# New texts always bring new words. So if the model knows every one, a lower share is enough.
 TELLING_SHARE_IF_ALL_KNOWN = 0.72
 
 

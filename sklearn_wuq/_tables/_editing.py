@@ -56,7 +56,7 @@ def with_numbers(X: Any, columns: Mapping[int, np.ndarray]) -> Any:
 
 def _are_same(cells: np.ndarray, values: np.ndarray) -> bool:
     """Compare whatever the dtypes, and to single precision."""
-    return bool((hash_cells(cells, exact=False) == hash_cells(values, exact=False)).all())
+    return bool((hash_cells(cells) == hash_cells(values)).all())
 
 
 def _as_objects(values: np.ndarray) -> np.ndarray:

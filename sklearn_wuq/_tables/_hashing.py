@@ -38,14 +38,12 @@ _STEP, _FIRST, _SECOND = np.array(
 )
 
 
-def hash_rows(
-    X: Any, seed: int, *, names: Sequence[Any] | None = None, exact: bool = False
-) -> np.ndarray:
+def hash_rows(X: Any, seed: int, *, names: Sequence[Any] | None = None) -> np.ndarray:
     """Return a uint64 for each row, the same in any container and dtype.
 
     Columns count by position. With `names`, a frame that has all those columns is read in their
-    order. Unless `exact` is set, numbers below 2**24 count as their float32 form, in which whole
-    numbers are exact; larger ones, such as timestamps and identifiers, are never rounded.
+    order. Numbers below 2**24 count as their float32 form, in which whole numbers are exact;
+    larger ones, such as timestamps and identifiers, are never rounded.
     """
     table = as_table(X)
     if isinstance(table, np.ndarray) and table.ndim == 1:
@@ -63,25 +61,25 @@ def hash_rows(
         for rows in _blocks(table.shape[0], table.nnz // (8 * table.shape[0] + 1)):
             block = table[rows]
             block.sum_duplicates()
-            terms = hash_cells(block.data, exact=exact) * weights[block.indices]
+            terms = hash_cells(block.data) * weights[block.indices]
             sums[rows] = np.diff(np.r_[np.uint64(0), terms.cumsum()][block.indptr])
     elif (array := _as_array(table, order)) is not None:
         for rows in _blocks(len(array), len(order)):
-            cells = hash_cells(array[rows].ravel(), exact=exact)
+            cells = hash_cells(array[rows].ravel())
             sums[rows] = cells.reshape(len(sums[rows]), -1) @ weights
     else:
         for position, weight in zip(order.tolist(), weights, strict=True):
-            sums += hash_cells(column_at(table, position), exact=exact) * weight
+            sums += hash_cells(column_at(table, position)) * weight
     return _mix(sums + start)
 
 
-def hash_cells(cells: np.ndarray, *, exact: bool) -> np.ndarray:
+def hash_cells(cells: np.ndarray) -> np.ndarray:
     """Return a uint64 for each cell of a flat array: 0 for zero, and one value for all missing."""
     position: Any = slice(None)
     if not is_plain(cells):
         cells, position = factorize(cells)
     numbers = to_numbers(cells)
-    hashes = _hash_numbers(numbers, exact)
+    hashes = _hash_numbers(numbers)
     if cells.dtype.kind not in "bfmM" and (others := ~(np.abs(numbers) < 2**53)).any():
         hashes[others] += map_cells(_hash_rest, cells[others], np.uint64)
     return hashes[position]
@@ -112,10 +110,9 @@ def _as_array(table: Any, order: np.ndarray) -> np.ndarray | None:
     return to_objects(table)[:, order] if len(table) <= FEW_ROWS and "time" not in kinds else None
 
 
-def _hash_numbers(numbers: np.ndarray, exact: bool) -> np.ndarray:
-    if not exact:
-        with np.errstate(over="ignore"):
-            numbers = np.where(np.abs(numbers) < 2**24, numbers.astype(np.float32), numbers)
+def _hash_numbers(numbers: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        numbers = np.where(np.abs(numbers) < 2**24, numbers.astype(np.float32), numbers)
     bits = (numbers + 0.0).view(np.uint64)  # Adding zero turns -0.0 into 0.0.
     bits[np.isnan(numbers)] = _NAN
     bits ^= bits >> np.uint64(32)
@@ -142,9 +139,7 @@ def _hash_rest(cell: Any) -> int:
 
 
 def _hash_part(part: Any) -> str:
-    if isinstance(part, COLLECTIONS):
-        return str(_hash_rest(part))
-    return to_text(part)
+    return str(_hash_rest(part)) if isinstance(part, COLLECTIONS) else to_text(part)
 
 
 def _mix(values: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from sklearn_wuq._tables._rates import CONFIDENCE, chance_of_error
 from sklearn_wuq.metrics._tally import tally
 
 # Coverage is compared at risks of these shares of the bare model's error rate.
-RISK_SHARES = (1 / 2, 1 / 4, 1 / 10)
+ERROR_SHARES = (1 / 2, 1 / 4, 1 / 10)
 # The bootstrap resamples random blocks of rows, counted in steps of rank. So it costs the same for
 # any number of rows. Each of these numbers adds a few percent of noise to an interval's width.
 N_BLOCKS, N_STEPS, N_RESAMPLES = 100, 100, 200
@@ -26,7 +26,7 @@ def compare(
     # Labels that follow a rule or a cost are the user's choice, and hold for both.
     bare_said = bare.argmax(axis=1) if (said == ours.argmax(axis=1)).all() else said
     error = chance_of_error(shares, bare_said).mean()
-    risks = [float(f"{share * error:.1g}") for share in RISK_SHARES if error > 0]
+    risks = [float(f"{share * error:.1g}") for share in ERROR_SHARES if error > 0]
     rng, n_blocks = np.random.RandomState(0), min(N_BLOCKS, len(said))
     block = rng.permutation(len(said)) % n_blocks
     draws = rng.multinomial(n_blocks, np.full(n_blocks, 1 / n_blocks), N_RESAMPLES).astype(float)

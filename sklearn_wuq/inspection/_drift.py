@@ -14,7 +14,7 @@ from sklearn_wuq._tables._printing import (
     page_as_html,
     page_as_text,
 )
-from sklearn_wuq._tables._rates import chance_of_error
+from sklearn_wuq._tables._rates import chance_of_error, rate_interval
 from sklearn_wuq._tables._rows import count_rows, positions_in, some_rows, take_rows
 from sklearn_wuq.estimators._functions import assess
 from sklearn_wuq.inspection._columns import PooledColumns, pool_columns
@@ -26,7 +26,7 @@ from sklearn_wuq.inspection._pool import (
     tied_columns,
     without_refused,
 )
-from sklearn_wuq.inspection._predictions import Opinion, count_labelled, opinion_of
+from sklearn_wuq.inspection._predictions import Predictions, count_labelled, predictions_of
 from sklearn_wuq.inspection._promises import tally_promises
 from sklearn_wuq.inspection._scenarios import LEVEL, find_scenarios
 
@@ -37,8 +37,6 @@ if TYPE_CHECKING:
 MOST_TESTED, MOST_MAPPED = 10_000, 2000
 # The model's own estimate of its error is taken to be at best as good as a count on this many rows.
 TRUSTED_ROWS = 1000
-# The normal quantile for an interval of 95%.
-Z = 1.96
 # A promise is in danger if its failures may be this many times what it allows. That leaves room
 # for the error of the estimate, between a promise that is just kept and twice its risk.
 DANGER = 1.25
@@ -195,16 +193,16 @@ def drift_report(model: Any, X: Any, reference: Any, *, random_state: Any = 0) -
             raise
         found, (tested, columns) = ask(X), _pool(X, reference, rng)
     classes = np.asarray(last_step(model).classes_)
-    whole = Opinion(found.proba, positions_in(classes, found.labels))
+    whole = Predictions(found.proba, positions_in(classes, found.labels))
     usual_rows = take_rows(columns.pool, slice(len(tested), None))
-    usual = opinion_of(model, usual_rows)
+    usual = predictions_of(model, usual_rows)
 
     rows = some_rows(len(tested), MOST_MAPPED, rng)
     mapping = map_to_reference(columns, changes, rows, tied_columns(model, X), rng)
     harm = measure_harm(model, mapping)
     # A column that the model drops changes nothing, and one that it refuses was left out above.
     changes = {j: changes[j] for j in [*harm, *(mapping.donors if refused else ())]}
-    sample = Opinion(*(part[tested[rows]] for part in whole))
+    sample = Predictions(*(part[tested[rows]] for part in whole))
     scenarios = find_scenarios(model, columns, changes, mapping, sample, usual, rng)
 
     n_labelled = count_labelled(model) or columns.n_reference
@@ -244,18 +242,19 @@ def _pool(X: Any, reference: Any, rng: np.random.RandomState) -> tuple[np.ndarra
 
 
 def _estimate(
-    whole: Opinion, sample: Opinion, beliefs: list[np.ndarray], n_labelled: int
+    whole: Predictions, sample: Predictions, beliefs: list[np.ndarray], n_labelled: int
 ) -> tuple[np.ndarray, tuple[float, float]]:
     """Return the confusion matrix under the first belief, and an interval of the error under any.
 
     The beliefs are about the sample. What they change there carries over to the whole batch.
     """
-    opinions = [Opinion(belief, sample.said) for belief in beliefs]
-    confusion = np.maximum(whole.confusion() + opinions[0].confusion() - sample.confusion(), 0)
-    errors = [whole.error() + opinion.error() - sample.error() for opinion in opinions]
+    believed = [Predictions(belief, sample.said) for belief in beliefs]
+    confusion = np.maximum(whole.confusion() + believed[0].confusion() - sample.confusion(), 0)
+    errors = [whole.error() + each.error() - sample.error() for each in believed]
     n_rows = 1 / (1 / len(whole.said) + 1 / min(n_labelled, TRUSTED_ROWS))
-    interval = _wilson(min(errors), n_rows, -Z), _wilson(max(errors), n_rows, Z)
-    return confusion / confusion.sum(), interval
+    least_and_most = np.clip([min(errors), max(errors)], 0, 1)
+    ends = rate_interval(n_rows * np.array([least_and_most, 1 - least_and_most]), 0.95)
+    return confusion / confusion.sum(), (float(ends[0, 0]), float(ends[1, 1]))
 
 
 def _by_class(classes: np.ndarray, before: np.ndarray, now: np.ndarray) -> dict[Any, Any]:
@@ -287,10 +286,3 @@ def _in_danger(model: Any, X: Any, beliefs: list[np.ndarray], reference: Any) ->
 
 def _chance_of(belief: np.ndarray, classes: np.ndarray, label: Any) -> np.ndarray:
     return np.asarray(belief @ (classes == label))
-
-
-def _wilson(share: float, n_rows: float, z: float) -> float:
-    """Return one end of Wilson's interval."""
-    share = min(max(share, 0), 1)
-    spread = z * np.sqrt(share * (1 - share) * n_rows + z**2 / 4)
-    return float(np.clip((share * n_rows + z**2 / 2 + spread) / (n_rows + z**2), 0, 1))

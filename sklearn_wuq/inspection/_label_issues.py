@@ -29,12 +29,11 @@ from sklearn_wuq.inspection._predictions import measured_by, novelty_of
 if TYPE_CHECKING:
     import pandas as pd
 
-# A row is flagged if another label is this many times as likely. On eleven sets, odds of 4, 6 and
-# 9 flagged 3.1%, 2.1% and 1.5% of untouched rows, and found 71%, 64% and 57% of flipped labels.
+# A row is flagged if another label is this many times as likely. Lower odds find more wrong labels,
+# and flag more right ones.
 FLAG_ODDS = 6
 # Most rows of a rare class meet those odds. So the belief in the given label must also be below
-# this share of that label's frequency. On untouched census rows with a 4% class, it cut the flags
-# in that class from 120 of 239 to 10. On three sets of even classes, it lost at most 4% of flips.
+# this share of that label's frequency.
 FLAG_SHARE = 1 / 3
 # Levels of epistemic uncertainty, as shares of that of pure ignorance. Familiar rows stay below the
 # first, and lose none of their score; at the second, the model's opinion counts for nothing.

@@ -12,7 +12,7 @@ from sklearn_wuq._tables._rows import some_rows, take_rows
 from sklearn_wuq.inspection._column_tests import DETACHED, Change
 from sklearn_wuq.inspection._columns import PooledColumns
 from sklearn_wuq.inspection._pool import swap_cells
-from sklearn_wuq.inspection._predictions import accepts, novelty_of, opinion_of
+from sklearn_wuq.inspection._predictions import accepts, novelty_of, predictions_of
 
 # Reference rows among which a row's nearest neighbour is sought.
 MOST_NEIGHBOURS = 1000
@@ -79,9 +79,9 @@ def measure_harm(model: Any, mapping: QuantileMapping) -> dict[int, float]:
     """
     if not (columns := list(mapping.donors)):
         return {}
-    mapped, effects = opinion_of(model, mapping.apply(columns)), {}
+    mapped, effects = predictions_of(model, mapping.apply(columns)), {}
     for position in columns[:MOST_RANKED]:
-        proba, said = opinion_of(model, mapping.apply([j for j in columns if j != position]))
+        proba, said = predictions_of(model, mapping.apply([j for j in columns if j != position]))
         effect = float(np.mean(said != mapped.said)), abs(proba - mapped.proba).mean().round(12)
         if any(effect) or _reaches(model, mapping, [position]):
             effects[position] = effect
@@ -94,7 +94,7 @@ def _reaches(model: Any, mapping: QuantileMapping, columns: list[int]) -> bool:
     """Tell whether the model says anything else once these columns hold other rows' cells."""
     swapped = mapping._replace(donors=dict.fromkeys(columns, mapping.neighbours))
     before, after = (
-        np.c_[opinion_of(model, rows).proba, novelty_of(model, rows)[0], accepts(model, rows)]
+        np.c_[predictions_of(model, rows).proba, novelty_of(model, rows)[0], accepts(model, rows)]
         for rows in (mapping.apply([]), swapped.apply(columns))
     )
     return not np.allclose(before, after, rtol=0, atol=1e-9)

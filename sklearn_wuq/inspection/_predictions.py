@@ -59,7 +59,7 @@ def plain_probabilities(model: Any, X: Any) -> np.ndarray:
     return np.asarray(softmax(scores * [0, 1] if scores.shape[1] == 1 else scores, axis=1))
 
 
-class Opinion(NamedTuple):
+class Predictions(NamedTuple):
     """The class probabilities of some rows, and the positions of the labels that they got."""
 
     proba: np.ndarray
@@ -79,10 +79,10 @@ class Opinion(NamedTuple):
         return np.array(sums) / len(self.said)
 
 
-def opinion_of(model: Any, X: Any) -> Opinion:
+def predictions_of(model: Any, X: Any) -> Predictions:
     """Return what a model with uncertainty says of these rows, before any rejection."""
     labels, proba, *_ = assess(model, X, ("total",))
-    return Opinion(proba, positions_in(np.asarray(last_step(model).classes_), labels))
+    return Predictions(proba, positions_in(np.asarray(last_step(model).classes_), labels))
 
 
 def accepts(model: Any, X: Any) -> np.ndarray:

@@ -14,7 +14,12 @@ from sklearn_wuq.inspection._column_tests import Change
 from sklearn_wuq.inspection._columns import PooledColumns, pool_columns
 from sklearn_wuq.inspection._mapping import QuantileMapping
 from sklearn_wuq.inspection._mixtures import chance_of_unknown, class_ratios
-from sklearn_wuq.inspection._predictions import Opinion, count_labelled, novelty_of, opinion_of
+from sklearn_wuq.inspection._predictions import (
+    Predictions,
+    count_labelled,
+    novelty_of,
+    predictions_of,
+)
 
 # The chance of a false alarm on independent rows. It leaves room, below the 5% that the manual
 # promises, for rows that repeat or depend a little on each other.
@@ -35,8 +40,8 @@ def find_scenarios(
     columns: PooledColumns,
     changes: dict[int, Change],
     mapping: QuantileMapping,
-    sample: Opinion,
-    usual: Opinion,
+    sample: Predictions,
+    usual: Predictions,
     rng: np.random.RandomState,
 ) -> Scenarios:
     """Explain the `sample` of the batch that `mapping` holds. `usual` is of the reference."""
@@ -52,13 +57,13 @@ def find_scenarios(
     if is_score:  # Training rows look too familiar. New rows' scores are spread evenly.
         known = np.maximum(known, rankdata(known, "min") / (len(known) + 1))
     if changes and (not is_class_shift or len(changes) == 1):
-        beliefs.append(opinion_of(model, mapping.apply(list(changes))).proba)
+        beliefs.append(predictions_of(model, mapping.apply(list(changes))).proba)
         if broken := [j for j in changes if changes[j].shifts_support and j not in columns.text]:
             # A real change moves other columns too, and leaves the rows odd once these are undone.
             without_fault, _ = novelty_of(model, rows := mapping.apply(broken))
             before, after = (abs(each.mean() - known.mean()) for each in (novelty, without_fault))
             if len(changes) == 1 or after < before / 2:
-                beliefs.insert(0, opinion_of(model, rows).proba)
+                beliefs.insert(0, predictions_of(model, rows).proba)
                 novelty = without_fault
 
     # Some classes look less familiar than others. And the score is only as exact as its audit.

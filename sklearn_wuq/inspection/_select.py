@@ -22,8 +22,7 @@ from sklearn_wuq.inspection._predictions import plain_probabilities
 CANDIDATES_PER_ROW = 20
 # Rows are chosen in rounds of this many, which bounds the table of similarities at 8 MB.
 ROUND_SIZE = 50
-# Candidates count as alike up to about the distance of the nearest 5% of their pairs. With the
-# squared weights below, this did as well as any of ten other rules and settings, over eight sets.
+# Candidates count as alike up to about the distance of the nearest 5% of their pairs.
 ALIKE = 0.05
 
 

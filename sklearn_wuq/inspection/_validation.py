@@ -28,7 +28,7 @@ from sklearn_wuq.estimators._functions import assess, has_seen
 from sklearn_wuq.inspection._comparison import compare
 from sklearn_wuq.inspection._predictions import measured_by, plain_probabilities
 from sklearn_wuq.inspection._promises import tally_promises
-from sklearn_wuq.inspection._split import aleatoric_bounds, spread_ratio
+from sklearn_wuq.inspection._votes import aleatoric_bounds, spread_ratio
 from sklearn_wuq.metrics._calibration import EDGES, Levels, sum_by_level
 
 if TYPE_CHECKING:

@@ -9,46 +9,48 @@ from typing import Any
 import numpy as np
 from sklearn.linear_model import Ridge
 
-from sklearn_wuq._fitting._splitting import shuffled_clusters
+from sklearn_wuq._fitting._splitting import N_FOLDS, shuffled_clusters
 
 # The number of scores for a column does not grow past this with the number of classes.
 MOST_SCORES = 8
-N_FOLDS = 5
 # A level starts as if it had this many rows with the overall class shares, so that a pure level of
 # one row scores lower than a pure level of fifty.
 PRIOR_ROWS = 2.0
 
 
-class CrossFitting:
-    """The targets, weights and folds that all the columns of one table share.
+def fit_label_scores(
+    columns: list[Any],
+    y: np.ndarray,
+    weights: np.ndarray,
+    clusters: np.ndarray,
+    rng: np.random.RandomState,
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Return each column's coefficients for new rows, and its cross-fitted scores for these.
 
     Rows with the same number in `clusters` share a fold.
     """
+    classes, labels = np.unique(y, return_inverse=True)
+    if len(classes) > MOST_SCORES:  # Random points keep many classes apart in few dimensions.
+        points = rng.normal(size=(len(classes), MOST_SCORES))
+    else:
+        points = np.eye(len(classes))[:, -1:] if len(classes) == 2 else np.eye(len(classes))
+    targets = points[labels] - np.average(points[labels], axis=0, weights=weights)
+    weights = weights / weights[weights > 0].mean()
+    folds = shuffled_clusters(np.unique(clusters, return_inverse=True)[1], rng) % N_FOLDS
+    return [_cross_fit(features, targets, weights, folds) for features in columns]
 
-    def __init__(
-        self, y: np.ndarray, weights: np.ndarray, clusters: np.ndarray, rng: np.random.RandomState
-    ) -> None:
-        classes, labels = np.unique(y, return_inverse=True)
-        if len(classes) > MOST_SCORES:  # Random points keep many classes apart in few dimensions.
-            points = rng.normal(size=(len(classes), MOST_SCORES))
-        else:
-            points = np.eye(len(classes))[:, -1:] if len(classes) == 2 else np.eye(len(classes))
-        self.targets = points[labels] - np.average(points[labels], axis=0, weights=weights)
-        self.weights = weights / weights[weights > 0].mean()
-        clusters = np.unique(clusters, return_inverse=True)[1]
-        self.folds = shuffled_clusters(clusters, rng) % N_FOLDS
 
-    def fit(self, features: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Return coefficients for new rows, and scores for these that ignore their own labels."""
-        coefficients = np.zeros((features.shape[1], self.targets.shape[1]))
-        scores = np.zeros_like(self.targets)
-        ridge = Ridge(PRIOR_ROWS, fit_intercept=False, solver="lsqr", tol=1e-6, max_iter=100)
-        folds = np.unique(self.folds)
-        for fold in folds:
-            held = self.folds == fold
-            if (rest := ~held & (self.weights > 0)).any():
-                ridge.fit(features[rest], self.targets[rest], self.weights[rest])
-                fitted = ridge.coef_.T.reshape(coefficients.shape)
-                scores[held] = features[held] @ fitted
-                coefficients += fitted / len(folds)
-        return coefficients.astype(np.float32), scores
+def _cross_fit(
+    features: Any, targets: np.ndarray, weights: np.ndarray, folds: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    coefficients = np.zeros((features.shape[1], targets.shape[1]))
+    scores, distinct = np.zeros_like(targets), np.unique(folds)
+    ridge = Ridge(PRIOR_ROWS, fit_intercept=False, solver="lsqr", tol=1e-6, max_iter=100)
+    for fold in distinct:
+        held = folds == fold
+        if (rest := ~held & (weights > 0)).any():
+            ridge.fit(features[rest], targets[rest], weights[rest])
+            fitted = ridge.coef_.T.reshape(coefficients.shape)
+            scores[held] = features[held] @ fitted
+            coefficients += fitted / len(distinct)
+    return coefficients.astype(np.float32), scores

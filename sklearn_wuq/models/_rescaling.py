@@ -1,5 +1,6 @@
 """Moving numbers into the range where scikit-learn's trees can tell them apart."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,29 +16,21 @@ N_SAMPLED = 1000
 FEWEST_STEPS = 2**12
 
 
+@dataclass
 class Rescaling:
     """A shift and a factor for the columns that need them. Splits depend on neither.
 
     Sparse trees take no NaN, so after a fit on sparse rows it becomes a value below all others.
     """
 
-    def __init__(self, values: Any) -> None:
-        self.offsets = np.zeros(values.shape[1])
-        sample = values[:: -(-values.shape[0] // N_SAMPLED)]
-        filled = np.arange(values.shape[1])
-        if sparse.issparse(values):  # Shifting the other columns would fill them in.
-            filled = np.flatnonzero(np.bincount(sample.indices) > sample.shape[0] / 2)
-            sample = sample[:, filled].toarray()
-        self.offsets[filled] = _far_centres(sample)
-        largest = _largest(self._shift(values))
-        is_fine = (largest == 0) | ((largest >= SMALL) & (largest <= LARGE))
-        self.factors = np.ldexp(1.0, np.where(is_fine, 0, -np.frexp(largest)[1].clip(-1000, 1000)))
-        self.limit = LARGE * 2**10
-        self.fills = -4 * largest * self.factors - 1 if sparse.issparse(values) else None
+    offsets: np.ndarray
+    factors: np.ndarray
+    limit: float
+    fills: np.ndarray | None
 
     def apply(self, values: Any) -> Any:
         """Return finite values or NaN as float32, clipping those that are far too large."""
-        values = self._shift(values)
+        values = _shift(values, self.offsets)
         if sparse.issparse(values) and self.fills is None and np.isnan(values.data).any():
             values = values.toarray()  # The trees know where NaN goes, but only in dense rows.
         cells, columns = (values.data, values.indices) if sparse.issparse(values) else (values, ...)
@@ -54,13 +47,28 @@ class Rescaling:
         indices, starts = values.indices.astype(np.int32), values.indptr.astype(np.int32)
         return type(values)((cells, indices, starts), shape=values.shape)
 
-    def _shift(self, values: Any) -> Any:
-        if not self.offsets.any():
-            return values
-        if not sparse.issparse(values):
-            return values - self.offsets
-        ones = type(values)(np.ones((values.shape[0], 1)))
-        return values - ones @ type(values)(self.offsets[None])
+
+def fit_rescaling(values: Any) -> Rescaling:
+    """Centre the columns that are far from zero, and scale the very small and the very large."""
+    offsets, filled = np.zeros(values.shape[1]), np.arange(values.shape[1])
+    sample = values[:: -(-values.shape[0] // N_SAMPLED)]
+    if sparse.issparse(values):  # Shifting the other columns would fill them in.
+        filled = np.flatnonzero(np.bincount(sample.indices) > sample.shape[0] / 2)
+        sample = sample[:, filled].toarray()
+    offsets[filled] = _far_centres(sample)
+    largest = _largest(_shift(values, offsets))
+    is_fine = (largest == 0) | ((largest >= SMALL) & (largest <= LARGE))
+    factors = np.ldexp(1.0, np.where(is_fine, 0, -np.frexp(largest)[1].clip(-1000, 1000)))
+    fills = -4 * largest * factors - 1 if sparse.issparse(values) else None
+    return Rescaling(offsets, factors, LARGE * 2**10, fills)
+
+
+def _shift(values: Any, offsets: np.ndarray) -> Any:
+    if not offsets.any():
+        return values
+    if not sparse.issparse(values):
+        return values - offsets
+    return values - type(values)(np.ones((values.shape[0], 1))) @ type(values)(offsets[None])
 
 
 def find_origins(values: Any, is_time: np.ndarray) -> list[tuple[int, int]]:

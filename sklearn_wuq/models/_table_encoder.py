@@ -22,8 +22,8 @@ from sklearn_wuq._tables._frames import (
 from sklearn_wuq._tables._rows import check_weights
 from sklearn_wuq._tables._schema import UNSEEN, Cells, Schema
 from sklearn_wuq._tables._values import count_from, map_cells, to_number, to_text
-from sklearn_wuq.models._label_scores import CrossFitting
-from sklearn_wuq.models._rescaling import Rescaling, find_origins
+from sklearn_wuq.models._label_scores import fit_label_scores
+from sklearn_wuq.models._rescaling import find_origins, fit_rescaling
 from sklearn_wuq.models._table_checks import check_finite, check_markers, check_text
 
 # With more indicators than this, a forest seldom draws the one that it needs.
@@ -69,16 +69,14 @@ class TableEncoder(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
         is_time = np.isin(self.schema_.numeric, self.schema_.temporal)
         self.origins_ = find_origins(cells.numbers, is_time)
         numbers = self._gather_numbers(X, cells)
-        self.rescaling_ = Rescaling(numbers)
-        self.coefficients_, scores = [], []
+        self.rescaling_ = fit_rescaling(numbers)
+        self.coefficients_: list[np.ndarray] = []
+        scores: list[np.ndarray] = []
         if wide := self._wide_features(X, cells):
             rng = check_random_state(self.random_state)
             clusters = np.arange(len(weights)) if groups is None else groups
-            fitting = CrossFitting(np.ravel(y), weights, clusters, rng)
-            for features in wide:
-                coefficients, held_out = fitting.fit(features)
-                self.coefficients_.append(coefficients)
-                scores.append(held_out)
+            fits = fit_label_scores(wide, np.ravel(y), weights, clusters, rng)
+            self.coefficients_, scores = map(list, zip(*fits, strict=True))
         return self._assemble(numbers, cells.codes, scores)
 
     def transform(self, X: Any) -> Any:

@@ -16,7 +16,7 @@ from sklearn_wuq.rejection._advice import (
     advise_on_failures,
     advise_on_neglect,
 )
-from sklearn_wuq.rejection._calibration_rows import Split, independent_rows, recurs
+from sklearn_wuq.rejection._calibration_rows import RowSplit, independent_rows, recurs
 from sklearn_wuq.rejection._certificate import Certificate, describe
 from sklearn_wuq.rejection._certification import certify
 from sklearn_wuq.rejection._promises import Promise, Rows
@@ -38,7 +38,7 @@ class Calibration:
     """The calibration rows, as the model sees them."""
 
     sample: Sample
-    split: Split
+    split: RowSplit
     #: The held rows, their assessment, and the position of each one's segment.
     X: Any
     assessment: Assessment

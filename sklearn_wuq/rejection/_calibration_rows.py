@@ -27,7 +27,7 @@ FEW_DISTINCT, NEARLY_ALL = 1000, 0.9
 
 
 @dataclass
-class Split:
+class RowSplit:
     """Positions in a sample: the rows that fit the model, and those that calibrate it."""
 
     fitted: np.ndarray
@@ -37,7 +37,9 @@ class Split:
     samples: np.ndarray | None = None
 
 
-def split_rows(model: Any, sample: Sample, share: float, shuffle: bool, to_promise: bool) -> Split:
+def split_rows(
+    model: Any, sample: Sample, share: float, shuffle: bool, to_promise: bool
+) -> RowSplit:
     """Divide the rows between an unfitted model, or a frozen one's audit, and the thresholds."""
     if needs_no_rows(model):
         return hold_all(sample, to_promise)
@@ -51,7 +53,7 @@ def split_rows(model: Any, sample: Sample, share: float, shuffle: bool, to_promi
             "sample_weight is zero for every calibration row. Drop the rows of weight zero."
         )
     if not _has_repeats(sample):
-        return Split(fitted, held)
+        return RowSplit(fitted, held)
 
     kinds, is_held = sample.repeats, np.isin(np.arange(len(sample.y)), held)
     n_fitted = np.bincount(kinds[fitted], minlength=kinds.max() + 1)
@@ -65,7 +67,7 @@ def split_rows(model: Any, sample: Sample, share: float, shuffle: bool, to_promi
             is_hidden, is_tested = _hide_repeats(np.bincount(kinds), n_fitted, share, sample.rng)
     samples = np.c_[is_held, _representatives(sample, shuffle) & is_tested[kinds]]
     held = np.flatnonzero(samples.any(axis=1))
-    return Split(fitted[~is_hidden[kinds[fitted]]], held, samples[held])
+    return RowSplit(fitted[~is_hidden[kinds[fitted]]], held, samples[held])
 
 
 def _hide_repeats(
@@ -88,14 +90,14 @@ def _hide_repeats(
     return is_hidden, is_hidden & is_kept
 
 
-def hold_all(sample: Sample, to_promise: bool) -> Split:
+def hold_all(sample: Sample, to_promise: bool) -> RowSplit:
     """Return the split in which every row calibrates."""
     rows = np.arange(len(sample.y))
     if to_promise:
         _check_groups(sample, FEWEST_GROUPS_TO_PROMISE)
     if to_promise and _has_repeats(sample):
-        return Split(rows[:0], rows, np.c_[rows >= 0, _representatives(sample, True)])
-    return Split(rows[:0], rows)
+        return RowSplit(rows[:0], rows, np.c_[rows >= 0, _representatives(sample, True)])
+    return RowSplit(rows[:0], rows)
 
 
 def _has_repeats(sample: Sample) -> bool:

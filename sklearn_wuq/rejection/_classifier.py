@@ -40,7 +40,7 @@ from sklearn_wuq.measures._quantify import MeasureLike
 from sklearn_wuq.measures._uncertainty import KINDS, Uncertainty, check_kind
 from sklearn_wuq.rejection._calibration import Calibration, rule_for_coverage, rule_for_promises
 from sklearn_wuq.rejection._calibration_rows import (
-    Split,
+    RowSplit,
     check_label_probability,
     hold_all,
     split_rows,
@@ -383,7 +383,7 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     def _calibrate(
         self,
         sample: Sample,
-        split: Split,
+        split: RowSplit,
         segments: Segments | None,
         segment: np.ndarray,
         labels: list[Any],

@@ -21,7 +21,7 @@ from sklearn_wuq._tables._rows import take_params, take_rows
 from sklearn_wuq.estimators._checks import needs_no_rows
 from sklearn_wuq.estimators._classifier import UncertaintyClassifier
 from sklearn_wuq.estimators._samples import given_sample, votes_for
-from sklearn_wuq.rejection._calibration_rows import Split
+from sklearn_wuq.rejection._calibration_rows import RowSplit
 
 
 @dataclass
@@ -40,10 +40,8 @@ def draw_votes(model: Any, X: Any, y: Any, votes: Any, rng: Any) -> tuple[Votes,
     counts, classes = votes_for(frozen, X, y, votes)
     ends = counts.cumsum(axis=1)
     drawn = (rng.uniform(size=(len(ends), 1)) * ends[:, -1:] >= ends).sum(axis=1)
-    commonest = classes[counts.argmax(axis=1)]
-    return Votes(counts if column_names(votes) is None else votes, classes, commonest), classes[
-        drawn
-    ]
+    given = counts if column_names(votes) is None else votes
+    return Votes(given, classes, classes[counts.argmax(axis=1)]), classes[drawn]
 
 
 def fit_model(
@@ -58,11 +56,8 @@ def fit_model(
         sample.fit(model, rows)
         return
     rows = np.arange(len(sample.y)) if rows is None else rows
-    X, y, params = (
-        sample.take(rows, rows),
-        sample.y[rows],
-        take_params(sample.params, len(sample.y), rows),
-    )
+    X, y = sample.take(rows, rows), sample.y[rows]
+    params = take_params(sample.params, len(sample.y), rows)
     extra = {}
     if training is not None and isinstance(model, UncertaintyClassifier):
         extra = {"X_train": training.X, "y_train": training.y}
@@ -83,7 +78,7 @@ def fit_model(
 def fit_before_calibrating(
     model: Any,
     sample: Sample,
-    split: Split,
+    split: RowSplit,
     votes: Votes | None,
     training: Sample | None,
     seen: bool | str,

@@ -16,9 +16,8 @@ from sklearn_wuq.rejection._bounds import Tests, fewest_rows, most_errors, p_val
 # pass most easily, and how much of it. The early starts serve a model that is too sure of itself,
 # and the late one an unlucky first test.
 STARTS = {0.15: 0.02, 0.5: 0.04, 1.0: 0.87, 1.6: 0.02}
-# The rest is spread evenly over all rows, for errors that come where the model expects none. On
-# simulated risk curves, one start alone kept about 0.01 more coverage where the model was right,
-# and 0.3 less where its errors came in a clump.
+# The rest is spread evenly over all rows, for errors that come where the model expects none. That
+# costs a little coverage where the model is right, and saves much where its errors come in a clump.
 N_EVEN_STARTS = 10
 # While fewer errors than this are allowed, each one moves the p-value so far that testing after
 # every row ends the sequence early. There the tests are spaced by half an allowed error.

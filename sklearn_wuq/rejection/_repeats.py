@@ -11,7 +11,7 @@ import numpy as np
 from sklearn_wuq._fitting._splitting import Sample
 from sklearn_wuq.rejection._advice import NOTABLE
 from sklearn_wuq.rejection._bounds import fewest_rows
-from sklearn_wuq.rejection._calibration_rows import Split, recurs
+from sklearn_wuq.rejection._calibration_rows import RowSplit, recurs
 from sklearn_wuq.rejection._certification import Segment
 from sklearn_wuq.rejection._promises import Rows
 
@@ -74,7 +74,7 @@ def advise_on_readings(
 
 
 def advise_on_copies(
-    coverage: float, answered: np.ndarray, sample: Sample, split: Split
+    coverage: float, answered: np.ndarray, sample: Sample, split: RowSplit
 ) -> list[str]:
     """Warn if a coverage rests on calibration rows that repeat those that fitted the model."""
     seen = np.isin(sample.repeats[split.held], sample.repeats[split.fitted]).mean()

@@ -12,7 +12,7 @@ from sklearn_wuq._fitting._nesting import defined_in, last_step, unwrap
 from sklearn_wuq.distributions import Empirical
 from sklearn_wuq.sources._base import Source
 from sklearn_wuq.sources._ensemble import EnsembleSource
-from sklearn_wuq.sources._nodes import Nodes, class_columns
+from sklearn_wuq.sources._nodes import class_columns, shrunk_fractions
 
 # Leaves looked up at once: few enough to stay in cache, enough to hide SciPy's checks.
 BLOCK_LEAVES = 2**17
@@ -71,7 +71,7 @@ class TreesSource(Source):
 
     @lazy
     def _node_table(self) -> np.ndarray:
-        return Nodes(self._trees(), len(self.classes)).shrunk(self.shrinkage)
+        return shrunk_fractions(self._trees(), len(self.classes), self.shrinkage)
 
     @lazy
     def _leaf_table(self) -> tuple[np.ndarray, np.ndarray]:
