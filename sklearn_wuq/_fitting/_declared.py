@@ -12,7 +12,14 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
 from sklearn.utils import _safe_indexing
 
 from sklearn_wuq._fitting._nesting import score_columns, unwrap
-from sklearn_wuq._tables._frames import as_table, column_at, column_names, count_columns, is_table
+from sklearn_wuq._tables._frames import (
+    as_table,
+    column_at,
+    column_names,
+    count_columns,
+    is_table,
+    listed_levels,
+)
 from sklearn_wuq._tables._values import factorize, to_text
 
 #: How the user's rows reach a step: fitted transformers, and keys that select columns.
@@ -80,9 +87,17 @@ def vectorizers(model: Any, X: Any) -> dict[int | None, tuple[Path, Any]]:
     return found
 
 
-def declared_levels(model: Any, X: Any) -> dict[int, np.ndarray]:
-    """Return, by position, the levels of the columns that the model takes for categories."""
-    table, levels = as_table(X), {}
+def declared_levels(model: Any, X: Any, is_complete: bool) -> dict[int, np.ndarray]:
+    """Return, by position, the levels of the columns that the model takes for categories.
+
+    Unless `X` holds all the rows that it was trained on, it may know any level that a dtype lists.
+    """
+    table, (preprocessing, last) = as_table(X), unwrap(model)
+    levels = {} if is_complete else listed_levels(table)
+    if not preprocessing:
+        own = getattr(getattr(last, "booster_", None), "pandas_categorical", None)  # LightGBM
+        levels |= dict(zip(levels, map(np.array, own or ()), strict=False))
+        levels = {int(column): np.empty(0) for column in native_categories(last)} | levels
     for path, step in walk(model):
         if not isinstance(step, OneHotEncoder | OrdinalEncoder | TargetEncoder):
             continue
@@ -92,9 +107,6 @@ def declared_levels(model: Any, X: Any) -> dict[int, np.ndarray]:
             given = set(map(to_text, factorize(column_at(table, column))[0]))
             if 2 * len(given.intersection(map(to_text, known))) > len(given):
                 levels[column] = known
-    preprocessing, last = unwrap(model)
-    for column in () if preprocessing else native_categories(last):
-        levels[int(column)] = np.empty(0)
     return levels
 
 

@@ -141,6 +141,12 @@ def is_categorical(table: Any, position: int) -> bool:
     return is_frame and series_at(table, position).dtype in (nw.Categorical, nw.Enum)
 
 
+def listed_levels(table: Any) -> dict[int, np.ndarray]:
+    """Return, by position, the levels that the categorical dtypes of a frame list."""
+    positions = (j for j in range(table.shape[1]) if is_categorical(table, j))
+    return {j: series_at(table, j).cat.get_categories().to_numpy() for j in positions}
+
+
 def to_objects(frame: Any) -> np.ndarray:
     """Return the cells of a narwhals frame as objects: the quickest way to read a few rows."""
     if frame.implementation.is_pandas_like():

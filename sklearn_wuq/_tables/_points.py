@@ -61,7 +61,10 @@ def fit_points(profile: Profile, cells: Cells, targets: np.ndarray | None = None
         columns += [column] * (len(codes) - len(columns))
     # Two deviations then count about as much as another level does.
     factor = 0.5 / np.where(spread > 0, spread, np.inf)
-    low, high = (np.where(spread > 0, fence, centre) for fence in (profile.low, profile.high))
+    # A column that keeps growing has no upper fence, and counts as at its latest.
+    latest = np.fmax.reduce(cells.numbers, axis=0, initial=-np.inf)
+    fences = profile.low, np.where(np.isinf(profile.high), latest, profile.high)
+    low, high = (np.where(spread > 0, fence, centre) for fence in fences)
     places = np.array([columns, codes], dtype=np.intp)
     weights = np.ones(len(centre) + len(codes))
     points = Points(low, high, centre, factor, places[0], places[1], weights)

@@ -37,6 +37,8 @@ class Profile:
     may_be_new: np.ndarray
     #: In a row with more gaps than this, none of them is.
     most_gaps: float
+    #: Shape (2, class, numeric column): wider fences, for the rows that a model puts in each class.
+    class_fences: np.ndarray | None = None
 
     def read(self, X: Any) -> Cells:
         """Return the cells of some rows."""
@@ -45,9 +47,12 @@ class Profile:
             return _without_marker(Cells(X, np.empty((len(X), 0), np.intp), []), self.marker)
         return _without_marker(self.schema.read(X), self.marker)
 
-    def odd_cells(self, cells: Cells) -> np.ndarray:
+    def odd_cells(self, cells: Cells, guesses: np.ndarray) -> np.ndarray:
         """Return a mask of the cells that are not ordinary: the numbers, then the categories."""
         is_odd = (cells.numbers < self.low) | (cells.numbers > self.high)
+        if self.class_fences is not None and is_odd.any():
+            low, high = self.class_fences[:, guesses]
+            is_odd &= (cells.numbers < low) | (cells.numbers > high)
         if cells.codes.shape[1]:
             is_odd = np.hstack([is_odd, (cells.codes == UNSEEN) & ~self.may_be_new])
         if (is_gap := _gaps(cells)).any():
@@ -81,6 +86,7 @@ def fit_profile(
     is_open = np.isnan(low) | ((low == high) & (not is_complete))
     # The margin lets the same values pass in float32.
     low = np.where(is_open, -np.inf, low - 1e-6 * np.abs(low))
+    is_open |= np.isin(schema.numeric, schema.temporal) | _are_growing(cells.numbers)
     high = np.where(is_open, np.inf, high + 1e-6 * np.abs(high))
     is_gap, counts = _gaps(cells), np.ones(len(cells.codes)) if counts is None else counts
     most_gaps = (is_gap.sum(axis=1).max() + is_gap.shape[1]) / 2
@@ -88,9 +94,29 @@ def fit_profile(
     fewest = min(FEW_CELLS, max(len(cells.codes) / 100, 1)) if is_complete else 1
     is_known = is_complete | np.isin(schema.categorical, [p for p in levels if len(levels[p])])
     new_rates = np.array([_new_rate(codes, counts) for codes in cells.codes.T])
-    may_be_new = new_rates > OFTEN_NEW * is_known
+    may_be_new = (new_rates > OFTEN_NEW) | ~is_known
     may_be_missing = counts @ is_gap >= fewest
     return Profile(schema, bag, marker, low, high, may_be_missing, may_be_new, most_gaps), cells
+
+
+def fences_by_class(
+    profile: Profile, numbers: np.ndarray, labels: np.ndarray, n_classes: int
+) -> np.ndarray:
+    """Widen the fences for each class, the more so the fewer its rows and the further out they lie.
+
+    A model that was trained on other rows knows more of a rare class than these few show.
+    """
+    fences = np.tile(np.array([profile.low, profile.high])[:, None], (1, n_classes, 1))
+    for place in np.flatnonzero(np.isfinite(profile.low)):
+        is_finite = np.isfinite(numbers[:, place])
+        values, own = numbers[is_finite, place], labels[is_finite]
+        middle, sizes = np.median(values), np.bincount(own, minlength=n_classes)
+        deviations = np.abs(values - middle)
+        spreads = np.bincount(own, deviations / (deviations.mean() or 1), n_classes)
+        widening = FEW_CELLS * (spreads + 1) / (sizes + 1) / (sizes + 0.5)
+        with np.errstate(over="ignore"):
+            fences[:, :, place] += widening * (fences[:, :, place] - middle)
+    return fences
 
 
 def filled_cells(bag: Schema, X: Any) -> sparse.csr_array:
@@ -152,6 +178,12 @@ def _reach(deviations: np.ndarray) -> float:
         return 0.0
     median, last = np.log(deviations[[len(deviations) // 2, -1]])
     return float(np.exp(min(last + (last - median) ** 2 / 3 + FEW_CELLS / len(deviations), 700)))
+
+
+def _are_growing(numbers: np.ndarray) -> np.ndarray:
+    """Tell which columns rise from row to row, as years and serial numbers do."""
+    rises, falls = (numbers[1:] > numbers[:-1]).sum(0), (numbers[1:] < numbers[:-1]).sum(0)
+    return np.asarray(rises > 1 + FEW_CELLS * falls)
 
 
 def _new_rate(codes: np.ndarray, counts: np.ndarray) -> float:

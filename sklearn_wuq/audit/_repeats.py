@@ -50,10 +50,14 @@ def fit_repeats(sample: Sample, labels: Labels, proba: np.ndarray) -> Repeats | 
     hashes = hash_rows(sample.take(labels.rows), 0)
     rows = np.flatnonzero(labels.counts > 1)
     rows = rows[hashes[rows].argsort()]
-    counts, prior = labels.shares[rows].T * labels.counts[rows], proba[rows].T
+    # Where some classes were thinned out and weighted up, a light label says little of the others.
+    weights = np.bincount(sample.units, sample.weights)[sample.units[labels.rows[rows]]]
+    sizes = weights / np.average(sample.weights, weights=sample.weights)
+    sizes = np.minimum(sizes, labels.counts[rows])
+    counts, prior = labels.shares[rows].T * sizes, proba[rows].T
     correlations = expit(np.arange(-9, 7, 0.5))
     likelihoods = [log_likelihood(counts, prior, each).sum() for each in correlations]
     strength = 1 / (softmax(likelihoods) @ correlations) - 1
-    posterior = (strength * prior + counts) / (strength + labels.counts[rows])
-    information = labels.counts[rows] * (1 - (posterior**2).sum(axis=0)) / 2
+    posterior = (strength * prior + counts) / (strength + sizes)
+    information = sizes * (1 - (posterior**2).sum(axis=0)) / 2
     return Repeats(column_names(sample.X), hashes[rows], posterior.T, information)

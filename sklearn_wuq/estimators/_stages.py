@@ -77,10 +77,10 @@ class Stages:
         source = self.model.source
         codes = source.encode(features)
         own = source.proba(features, codes)
-        signs, is_odd = self.reader.read(rows, features)
+        signs, is_odd = self.reader.read(rows, features, guesses := own.argmax(axis=1))
         remoteness = surprise = np.zeros(len(is_odd))
         if self.remoteness is not None:
-            remoteness = self.remoteness(signs, own.argmax(axis=1))
+            remoteness = self.remoteness(signs, guesses)
             surprise = self.remoteness.tail(remoteness)
         part, proba = Part.of(source, codes), own
         if self.audit is not None:

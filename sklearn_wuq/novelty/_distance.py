@@ -68,11 +68,17 @@ def fit_centroids(
     share, size = VARIANCE_FLOOR + len(covariance) / len(points), len(covariance)
     covariance += share * max(np.trace(covariance), VARIANCE_FLOOR) / size * np.eye(size)
     whitening = np.linalg.inv(np.linalg.cholesky(covariance)).T
-    centroids, owners = find_centroids(points @ whitening, labels, most_each)
+    centroids, owners = find_centroids(points := points @ whitening, labels, most_each)
+    # A class that is more spread out than the others is measured in its own units.
+    spreads = np.array([_variance(points[labels == label]) for label in range(n_classes)])
+    scales = np.maximum(spreads / (spreads[labels].mean() + NEAR), 1)
+    terms = distance_terms(centroids) / scales[owners, None]
     starts = owners.searchsorted(np.arange(n_classes + 1))
-    return Centroids(
-        whitening if axes is None else axes @ whitening, distance_terms(centroids), starts
-    )
+    return Centroids(whitening if axes is None else axes @ whitening, terms, starts)
+
+
+def _variance(points: np.ndarray) -> float:
+    return float(points.var(axis=0, ddof=1).sum()) if len(points) > 1 else 0.0
 
 
 def _nearest(terms: np.ndarray, points: np.ndarray) -> np.ndarray:

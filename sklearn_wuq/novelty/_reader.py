@@ -16,7 +16,7 @@ from sklearn_wuq._fitting._nesting import unwrap
 from sklearn_wuq._fitting._splitting import is_pairwise
 from sklearn_wuq._tables._frames import is_table
 from sklearn_wuq._tables._points import Points, fit_points
-from sklearn_wuq._tables._profile import Profile, fit_profile
+from sklearn_wuq._tables._profile import Profile, fences_by_class, fit_profile
 from sklearn_wuq._tables._rows import count_rows, take_rows
 from sklearn_wuq._tables._schema import Cells
 from sklearn_wuq.novelty._swaps import Swaps, fit_swaps
@@ -54,7 +54,7 @@ class Reader:
     vocabularies: list[Vocabulary]
     swaps: Swaps | None
 
-    def read(self, X: Any, features: Any) -> tuple[Signs, np.ndarray]:
+    def read(self, X: Any, features: Any, guesses: np.ndarray) -> tuple[Signs, np.ndarray]:
         """Return what there is to judge the rows by, and a (row, column) mask of odd cells."""
         table = _table(self.place, X, features)
         cells, is_odd = self.profile.read(table), []
@@ -66,7 +66,7 @@ class Reader:
         def block(rows: range) -> list[np.ndarray]:
             part = slice(rows.start, rows.stop)
             some = Cells(cells.numbers[part], cells.codes[part], [])
-            return [self.points(some), self.profile.odd_cells(some)]
+            return [self.points(some), self.profile.odd_cells(some, guesses[part])]
 
         width = 2 * len(self.points.weights)
         points, mask = map_blocks(block, range(len(cells.codes)), values_per_row=width)
@@ -130,10 +130,13 @@ def fit_reader(
         declared |= {
             "text": [column for column in vectorizers if column is not None],
             "ignored": _declared.unread_columns(model, X),
-            "levels": _declared.declared_levels(model, X),
+            "levels": _declared.declared_levels(model, X, known.is_complete),
             "marker": _declared.missing_marker(model),
         }
     profile, cells = fit_profile(table, **declared)
+    if not known.is_complete:
+        labels, n_classes = known.labels[rows], proba.shape[1]
+        profile.class_fences = fences_by_class(profile, cells.numbers, labels, n_classes)
     texts = dict.fromkeys(profile.schema.text.tolist() if place == "rows" else []) | vectorizers
     words = [fit_vocabulary(X, reader, column, known.were_seen) for column, reader in texts.items()]
     if profile.bag is not None:
@@ -143,7 +146,7 @@ def fit_reader(
         fit_swaps(X, profile.schema, cells, known.labels[rows], rng) if place == "rows" else None
     )
     reader = Reader(place, profile, points, [vocabulary for vocabulary, _ in words], swaps)
-    signs, _ = reader.read(known.X, features)
+    signs, _ = reader.read(known.X, features, known.labels)
     signs.known[:, rows] = np.reshape([shares for _, shares in words], (len(words), len(rows)))
     return reader, signs
 

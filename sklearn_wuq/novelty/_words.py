@@ -11,7 +11,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 from sklearn_wuq._fitting._declared import Path, follow
 from sklearn_wuq._tables._frames import as_table, column_at
-from sklearn_wuq._tables._profile import OFTEN_NEW, filled_cells
+from sklearn_wuq._tables._profile import FEW_CELLS, OFTEN_NEW, filled_cells
 from sklearn_wuq._tables._schema import Schema
 from sklearn_wuq._tables._values import to_text
 
@@ -80,8 +80,12 @@ def fit_vocabulary(
         # Without its one row, a word of the training rows would be unknown.
         others = {word for word, count in counts.items() if count > 1 and word in own}
         shares = _shares(documents, others if were_seen else own)
-    vocabulary.may_be_empty = bool(np.isnan(shares).mean() > OFTEN_NEW / 5)
-    vocabulary.may_be_unknown = bool(np.mean(shares == 0) > OFTEN_NEW * (own is not None))
+    # Of a bag that a frozen model reads, rows with a single cell show that some will have none.
+    is_open = vocabulary.is_bag and not were_seen
+    n_empty = sum(len(words) <= is_open for words in documents)
+    vocabulary.may_be_empty = n_empty >= (min(FEW_CELLS, len(shares) / 100) if were_seen else 1)
+    is_often_unknown = np.mean(shares == 0) > OFTEN_NEW * (own is not None)
+    vocabulary.may_be_unknown = bool(is_open or is_often_unknown)
     return vocabulary, shares
 
 

@@ -58,3 +58,13 @@ def test_groups_are_the_whole_truth():
     model.fit(X, y, groups=np.arange(1000) // 5)
     assert model.predict_uncertainty(X).total.mean() > 0.3
     assert model.audit_.n_repeated == 0
+
+
+def test_a_class_that_was_thinned_out_and_weighted_up_keeps_its_rate():
+    rng = np.random.default_rng(0)
+    X = rng.integers(0, 4, (40_000, 4))
+    y = rng.random(len(X)) < 1 / (1 + np.exp(7 - X @ [1, 0.5, 0.5, 0]))
+    kept = y | (rng.random(len(y)) < 0.02)
+    model = UncertaintyClassifier(LogisticRegression(), random_state=0)
+    model.fit(X[kept], y[kept], sample_weight=np.where(y[kept], 1, 50))
+    assert model.predict_proba(X)[:, 1].mean() == pytest.approx(y.mean(), rel=0.15)
