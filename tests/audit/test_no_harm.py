@@ -58,7 +58,8 @@ def test_a_badly_calibrated_model_gets_the_full_weight(factor, shift):
 def test_a_model_is_never_reversed():
     scores, y = logistic(2000, 0)
     frame = pd.DataFrame({"score": expit(-2 * scores[:, 0])})
-    model = UncertaintyClassifier(PrecomputedClassifier("score", [False, True])).fit(frame, y)
+    with pytest.warns(UserWarning, match="another order"):
+        model = UncertaintyClassifier(PrecomputedClassifier("score", [False, True])).fit(frame, y)
     proba = model.predict_proba(frame.sort_values("score"))[:, 1]
     assert np.diff(proba).min() > -1e-9
     assert np.ptp(proba) < 0.1
