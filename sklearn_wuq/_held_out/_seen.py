@@ -13,14 +13,22 @@ from sklearn_wuq._fitting._nesting import (
     unwrap,
 )
 from sklearn_wuq._held_out._memorised import has_memorised
+from sklearn_wuq._held_out._record import record_rows
 
 
-def has_seen(model: Any, X: Any, y: np.ndarray, rng: np.random.RandomState) -> bool | None:
+def has_seen(
+    model: Any, X: Any, y: np.ndarray, rng: np.random.RandomState, X_train: Any = None
+) -> bool | None:
     """Tell whether a fitted model, or a frozen one inside it, was fitted on some of these rows.
 
     False means that a record of its rows shows these to be new, and None that no sign was found.
+    `X_train` holds the frozen model's own training rows, if the user gave them.
     """
     preprocessing, last = unwrap(model)
+    if X_train is not None:
+        # One of our own models has also seen the rows that it was audited on.
+        was_audited = is_wrapper(last) and has_seen(model, X, y, rng)
+        return was_audited or record_rows(X_train, most=None).holds(X)
     if not is_wrapper(last):
         can_predict = hasattr(last, "predict_proba") or hasattr(last, "decision_function")
         # Stored scores are no answer to a made-up row.

@@ -25,7 +25,7 @@ from sklearn_wuq.rejection._repeats import (
     advise_on_readings,
     certify_with_repeats,
 )
-from sklearn_wuq.rejection._rule import IgnoranceGuard, KnownRows, Rule, Scoring
+from sklearn_wuq.rejection._rule import IgnoranceGuard, RowHashes, Rule, Scoring
 from sklearn_wuq.rejection._segments import Segments
 
 # A few trees can disagree evenly on many ordinary rows, which then look wholly unfamiliar. If
@@ -123,7 +123,7 @@ def rule_for_promises(
         masks = [is_known[part] for part in parts]
         results, is_known_only = certify_with_repeats(run, samples, masks, confidence)
         if is_known_only:
-            known = KnownRows(np.unique(hash_rows(sample.X, 0)), column_names(sample.X))
+            known = RowHashes(np.unique(hash_rows(sample.X, 0)), column_names(sample.X))
         advice = advise_on_readings(run, samples, confidence, results, sample, is_known_only)
 
     lines = [

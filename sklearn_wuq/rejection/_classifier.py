@@ -41,10 +41,8 @@ from sklearn_wuq.measures._uncertainty import KINDS, Uncertainty, check_kind
 from sklearn_wuq.rejection._calibration import Calibration, rule_for_coverage, rule_for_promises
 from sklearn_wuq.rejection._calibration_rows import (
     RowSplit,
-    check_label_probability,
     hold_all,
     split_rows,
-    thin,
 )
 from sklearn_wuq.rejection._certificate import Certificate
 from sklearn_wuq.rejection._decision import (
@@ -54,6 +52,7 @@ from sklearn_wuq.rejection._decision import (
     mark_rejected,
 )
 from sklearn_wuq.rejection._hidden_columns import ColumnHider, hide_unknown_columns
+from sklearn_wuq.rejection._label_probability import check_label_probability, thin
 from sklearn_wuq.rejection._model_access import ModelAccess, TrainingColumns
 from sklearn_wuq.rejection._model_fitting import (
     check_unseen,

@@ -8,13 +8,11 @@ import numpy as np
 from sklearn_wuq._fitting._nesting import (
     is_frozen,
     is_frozen_classifier,
-    is_wrapper,
     last_step,
     parts,
 )
 from sklearn_wuq._fitting._routing import route
 from sklearn_wuq._fitting._splitting import Sample
-from sklearn_wuq._held_out._record import record_rows
 from sklearn_wuq._held_out._seen import has_seen, is_prefitted
 from sklearn_wuq._tables._frames import column_names
 from sklearn_wuq._tables._rows import take_params, take_rows
@@ -109,13 +107,8 @@ def check_unseen(
     """Refuse rows that a model has seen. Return False if there is merely no sign that it has."""
     found: bool | None = bool(seen)
     if isinstance(seen, str):
-        if training is None:
-            found = has_seen(model, sample.X, sample.y, sample.rng)
-        else:
-            # One of our own models has also seen the rows that it was audited on.
-            is_ours = is_wrapper(last_step(model))
-            found = is_ours and has_seen(model, sample.X, sample.y, sample.rng)
-            found = found or record_rows(training.X, most=None).holds(sample.X)
+        X_train = None if training is None else training.X
+        found = has_seen(model, sample.X, sample.y, sample.rng, X_train)
     if found:
         raise ValueError(
             "These include rows that the model was trained on or audited on, where it looks "

@@ -12,8 +12,8 @@ from sklearn_wuq._tables._printing import format_html, format_share, format_tabl
 from sklearn_wuq._tables._rates import rate_interval
 from sklearn_wuq._tables._rows import count_rows
 from sklearn_wuq.estimators._functions import unwrap_to
-from sklearn_wuq.rejection._calibration_rows import check_label_probability
 from sklearn_wuq.rejection._certificate import promise_frame, promise_table
+from sklearn_wuq.rejection._label_probability import check_label_probability
 from sklearn_wuq.rejection._watch import Watch
 
 if TYPE_CHECKING:

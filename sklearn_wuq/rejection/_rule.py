@@ -63,7 +63,7 @@ class IgnoranceGuard:
 
 
 @dataclass
-class KnownRows:
+class RowHashes:
     """Hashes of the distinct rows that were given, for a rule that answers no others."""
 
     hashes: np.ndarray
@@ -91,7 +91,7 @@ class Rule:
     #: The user's own `threshold`, as it was given.
     given: Any = None
     decimals: int = Scoring.decimals
-    known: KnownRows | None = None
+    known: RowHashes | None = None
     #: The user's own threshold on the novelty score.
     most_novel: float | None = None
 

@@ -219,3 +219,14 @@ def test_training_rows_are_refused():
 def test_mistakes_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         validation_report(Stated(), np.ones((3, 2)), **{"seen": False} | options)
+
+
+def test_a_rejector_s_segment_columns_are_read_in_a_batch_of_as_few_rows():
+    rng = np.random.RandomState(0)
+    X = np.c_[rng.normal(size=4000), rng.randint(2, size=(4000, 2))]
+    y = X[:, 0] > 0
+    model = RejectionClassifier(LogisticRegression(), risk=0.1, by=[1, 2], random_state=0).fit(X, y)
+    rows = np.array([[1.0, 0, 1], [-1.0, 0, 1]])
+    assert model.accept(rows).all()
+    lines = validation_report(model, rows, [True, False]).promises
+    assert {line["segment"]: line["rows"] for line in lines if line["rows"]} == {(0, 1): 2}
