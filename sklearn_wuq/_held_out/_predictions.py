@@ -17,7 +17,7 @@ from sklearn_wuq.sources._base import Options, Source
 from sklearn_wuq.sources._labels import carries_rule
 
 # Three folds cost about two more fits. Few rows are cheap, and losing a third of them hurts more.
-N_FOLDS, N_FOLDS_IF_FEW, FEW_ROWS = 3, 5, 300
+N_COPIES, N_COPIES_IF_FEW, FEW_ROWS = 3, 5, 300
 # The mean of fewer out-of-bag members than this is much noisier than the whole ensemble's.
 FEWEST_OUT_OF_BAG = 7
 # Out of bag, about this share of the members judge a row. So a fold's copy of an ensemble needs no
@@ -90,7 +90,7 @@ def cross_fitted(
     verbose: int,
 ) -> HeldOut:
     """Judge each row by a copy of the unfitted `template` that was fitted on the other folds."""
-    n_folds = N_FOLDS if len(sample.y) > FEW_ROWS else N_FOLDS_IF_FEW
+    n_folds = N_COPIES if len(sample.y) > FEW_ROWS else N_COPIES_IF_FEW
     folds = sample.folds(min(n_folds, sample.clusters.max() + 1), shuffle=True)
     seed, label = sample.rng.randint(2**31 - 1), "Cross-fitting" if verbose else None
 

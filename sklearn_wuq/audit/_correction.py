@@ -22,8 +22,7 @@ from sklearn_wuq.audit._smoother import Kernel, Smoother, fit_smoother
 PER_PROBABILITY = 4.0
 # The prior deviations of the offsets, among which the evidence chooses.
 OFFSET_SCALES = (0.1, 0.4, 2.0)
-# The log likelihood that the full weight must earn. At 2, a lucky sample of 250 rows could still
-# raise a booster's log loss by 7%; at 4, by 1%, for under 1% of the mean gain.
+# The log likelihood that the full weight must earn. A few hundred rows reach half of it by luck.
 PRICE = 4.0
 # A model that rules the true class out pays as if it had given it this probability.
 LEAST_PROBABILITY = 1e-12
@@ -69,7 +68,8 @@ def curves(proba: np.ndarray, surprise: np.ndarray) -> np.ndarray:
     """Return the (term, class, row) rising functions that a curve is a sum of.
 
     The first alone gives the model back. Others act on confident and on even odds, on probabilities
-    as small as 1e-100, and on familiar rows more than on remote ones.
+    as small as 1e-100, and on familiar rows more than on remote ones. The last is halved for about
+    the remotest twentieth.
     """
     terms = np.empty((5, *proba.shape))
     np.log(proba + 1e-6, out=terms[0])
@@ -97,7 +97,8 @@ def fit_correction(
     (own, total), shares = _among(proba, labelled), labels.shares[:, labelled]
     clusters = np.unique(labels.clusters, return_inverse=True)[1]
     folds = shuffled_clusters(clusters, rng) % N_FOLDS
-    # The smoother looks at the labels afresh, and at the model's mistakes.
+    # The smoother looks at the labels afresh, and at the model's mistakes. It is needed most where
+    # the model is in doubt, but a little everywhere.
     targets, need = np.array([shares, shares - own.T]), 1.2 - (own * own).sum(axis=0)
     by_folds = folds if clusters.max() + 1 < len(clusters) else None
     smoother = fit_smoother(points, targets, weights, need, by_folds, rng)

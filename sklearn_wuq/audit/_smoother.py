@@ -16,7 +16,7 @@ from sklearn_wuq._tables._rows import some_rows
 
 # The choices: kernel precisions for points of total variance 1, and ridges in units of one row.
 PRECISIONS, RIDGES = (0.125, 0.5, 2.0), np.array([1e-3, 1e-2, 0.1, 1.0, 10.0])
-# Prediction time grows with these. More centroids than 40 a class gained little.
+# Prediction time grows with these.
 CENTROIDS_EACH, MOST_CENTROIDS, MOST_AXES = 40, 192, 64
 
 

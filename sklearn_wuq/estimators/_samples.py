@@ -9,7 +9,7 @@ from sklearn_wuq._fitting._contract import check_groups
 from sklearn_wuq._fitting._nesting import ignores_fit, is_frozen, last_step
 from sklearn_wuq._fitting._routing import row_weights
 from sklearn_wuq._fitting._splitting import Sample
-from sklearn_wuq._held_out._predictions import N_FOLDS, source_proba
+from sklearn_wuq._held_out._predictions import source_proba
 from sklearn_wuq._held_out._record import RowRecord, record_rows
 from sklearn_wuq._held_out._seen import has_seen, is_prefitted
 from sklearn_wuq._tables._frames import (
@@ -87,9 +87,9 @@ def labelled_sample(
     """Return the sample to learn from. Novelty alone can make do with the model's predictions."""
     if sample is not None:
         check_not_empty(sample.y)
-        # So few groups cannot be dealt out to folds.
-        has_few = sample.groups is not None and sample.clusters.max() + 1 < N_FOLDS
-        return replace(sample, rng=rng, groups=sample.voted_rows if has_few else sample.groups)
+        # A single group cannot be dealt out to folds, and tells nothing of its rows.
+        is_one = sample.groups is not None and not sample.clusters.max()
+        return replace(sample, rng=rng, groups=sample.voted_rows if is_one else sample.groups)
     if X is None:
         raise ValueError(
             "The audit and novelty are fitted on rows. Call fit(X, y), best with rows that the "
@@ -105,9 +105,8 @@ def were_seen(seen: bool | str, estimator: Any, sample: Sample, training: Sample
     """Tell whether a frozen model was trained on the sample: as stated, exactly, or by a test."""
     if not isinstance(seen, str):
         return bool(seen)
-    if training is not None:
-        return bool(record_rows(training.X, most=None).holds(sample.X))
-    return bool(has_seen(estimator, sample.X, sample.y, sample.rng))
+    X_train = None if training is None else training.X
+    return bool(has_seen(estimator, sample.X, sample.y, sample.rng, X_train))
 
 
 def record_of(sample: Sample, training: Sample | None) -> RowRecord:

@@ -18,7 +18,7 @@ LARGEST_SHARE = 0.999
 SLIGHT = 0.01
 # Without out-of-scope labels, ignorance adds at most this share to ordinary rows' chance of error.
 MOST_ADDED = 0.04
-# The weight of doubt beside remoteness, each standardised. From 0.5 to 1 ranked about equally well.
+# The weight of doubt beside remoteness, each standardised. Doubt alone also marks noise.
 DOUBT_WEIGHT = 2 / 3
 
 
@@ -107,4 +107,5 @@ def _within(shares: np.ndarray) -> np.ndarray:
 
 
 def _doubt(proba: np.ndarray) -> np.ndarray:
+    """Return the log entropy, with a floor so that all sure rows count alike."""
     return np.asarray(np.log(0.1 + entr(proba).sum(axis=1)))

@@ -69,3 +69,9 @@ def test_a_class_that_was_thinned_out_and_weighted_up_keeps_its_rate():
     model = UncertaintyClassifier(LogisticRegression(), random_state=0)
     model.fit(X[kept], y[kept], sample_weight=np.where(y[kept], 1, 50))
     assert model.predict_proba(X)[:, 1].mean() == pytest.approx(y.mean(), rel=0.15)
+
+
+def test_even_two_groups_are_kept_apart():
+    X = np.random.default_rng(0).normal(size=(400, 2))
+    model = UncertaintyClassifier(LogisticRegression()).fit(X, X[:, 0] > 0, groups=X[:, 1] > 0)
+    assert model.audit_.held_out == "cross-fitted in 2 folds"

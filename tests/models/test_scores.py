@@ -192,3 +192,9 @@ def test_training_rows_are_read_by_the_columns_of_the_others():
 
 def trees_of_frame(X):
     return trees(np.asarray(X))
+
+
+def test_training_rows_do_not_hide_the_rows_of_an_earlier_audit():
+    inner = UncertaintyClassifier(FrozenEstimator(LINEAR)).fit(X[HELD], y[HELD])
+    outer = UncertaintyClassifier(FrozenEstimator(inner), smoothing=None)
+    assert outer.fit(X[HELD], y[HELD], X_train=X[:600], y_train=y[:600]).seen_
