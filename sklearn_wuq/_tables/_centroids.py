@@ -31,13 +31,18 @@ def find_centroids(
             return centroids, labels[rows[starts]]
         centred -= centroids[part]
         # One step of the power method, from the farthest point.
-        farthest = np.lexsort([-np.einsum("rd,rd->r", centred, centred), part])[starts]
+        farthest = _order_within(part, -np.einsum("rd,rd->r", centred, centred))[starts]
         along = np.einsum("rd,rd->r", centred, centred[farthest[part]])
         widest = np.add.reduceat(centred * along[:, None], starts)
-        rows = rows[np.lexsort([np.einsum("rd,rd->r", centred, widest[part]), part])]
+        rows = rows[_order_within(part, np.einsum("rd,rd->r", centred, widest[part]))]
         first = sizes * (counts // 2) // counts
         sizes, counts = np.c_[first, sizes - first], np.c_[counts // 2, counts - counts // 2]
         sizes, counts = sizes[counts > 0], counts[counts > 0]
+
+
+def _order_within(parts: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Discrete rows tie, and rounding errors must not decide between them."""
+    return np.lexsort([keys.round(8), parts])
 
 
 def distance_terms(centroids: np.ndarray) -> np.ndarray:

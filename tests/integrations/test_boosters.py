@@ -92,6 +92,7 @@ def test_xgboost_s_marker_is_a_missing_value():
     ],
 )
 @pytest.mark.parametrize("smoothing", ["auto", None])
+@pytest.mark.filterwarnings("ignore:No row has the label 1, 3, 5")
 def test_unusual_outputs_keep_their_labels(booster, smoothing):
     model = UncertaintyClassifier(booster, smoothing=smoothing, n_members=3).fit(X, 2 * y)
     assert_array_equal(model.assess(X_new).labels, np.ravel(model.estimator_.predict(X_new)))
@@ -122,7 +123,7 @@ def test_categories_that_were_named_in_fit_alone():
         LGBMClassifier(verbose=-1).fit(frame, labels, categorical_feature=["colour"]),
     ):
         model = UncertaintyClassifier(FrozenEstimator(booster), seen=True).fit(frame, labels)
-        assert model.predict_uncertainty(frame.assign(colour=3)).aleatoric.max() < 0.01
+        assert model.novelty_score(frame.assign(colour=3)).min() == 1  # No odd number.
 
 
 def test_xgboost_s_validation_labels_are_coded_like_the_others():

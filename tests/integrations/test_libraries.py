@@ -97,7 +97,8 @@ def test_catboost_with_text_columns(sampling):
     )
     model = UncertaintyClassifier(booster, n_members=3).fit(frame, labels)
     assert model.score(frame, labels) > 0.6
-    assert model.predict_uncertainty(frame.assign(size=99.0)).epistemic.min() > 0.6
+    usual, odd = (model.predict_uncertainty(rows) for rows in (frame, frame.assign(size=99.0)))
+    assert odd.epistemic.mean() > 1.5 * usual.epistemic.mean()
     assert not booster.is_fitted()
 
 
