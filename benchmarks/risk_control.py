@@ -87,7 +87,7 @@ def trials(seed: int, n_trees: int) -> Iterator[list[float]]:
 def run() -> None:
     header = ["risk", "best possible coverage", "ours", "MAPIE, Holm", "MAPIE, sequence"]
     header += ["broken: ours", "Holm", "sequence"]
-    for n_trees in (30, 100):
+    for n_trees in (100, 30):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)  # Both warn if nothing can be certified.
             results = np.array([row for seed in range(N_MODELS) for row in trials(seed, n_trees)])

@@ -15,7 +15,7 @@ from scipy.optimize import brentq
 from sklearn_wuq._fitting._splitting import N_FOLDS, shuffled_clusters
 from sklearn_wuq.audit._labels import Labels
 from sklearn_wuq.audit._regression import Problem, posterior_mode, predict, softmax
-from sklearn_wuq.audit._smoother import Kernel, Smoother, fit_smoother
+from sklearn_wuq.audit._smoother import Kernel, fit_smoother
 
 # The prior deviation of the slope of a term on the scale of logits is 1. This is that of a term on
 # the scale of probabilities: near even odds, logits change four times as fast.
@@ -26,6 +26,8 @@ OFFSET_SCALES = (0.1, 0.4, 2.0)
 PRICE = 4.0
 # A model that rules the true class out pays as if it had given it this probability.
 LEAST_PROBABILITY = 1e-12
+# A regression cannot tell probabilities below about this one apart.
+RESOLUTION = 0.02
 
 
 @dataclass
@@ -37,8 +39,12 @@ class Correction:
     #: A slope for each of `curves`, and an offset for each class.
     slopes: np.ndarray
     offsets: np.ndarray
+    #: It gives a score for each class, and then the smoother's probabilities less `base`.
     kernel: Kernel | None
     weight: float
+    base: np.ndarray
+    #: The slope of the logarithm of those probabilities.
+    log_slope: float
 
     def __call__(self, proba: np.ndarray, points: np.ndarray, surprise: np.ndarray) -> np.ndarray:
         """Take and return (class, row) probabilities."""
@@ -50,7 +56,8 @@ class Correction:
         )
         logits += self.offsets[:, None]
         if self.kernel is not None:
-            logits += self.kernel(points)
+            scores, smooth = self.kernel(points).reshape(2, *own.shape)
+            logits += scores + self.log_slope * _log_smooth(smooth + self.base)
         return _mix(proba, self.labelled, softmax(logits) * total, self.weight)
 
 
@@ -112,10 +119,11 @@ def fit_correction(
     terms = curves(own, surprise) - pivot
     terms[-1] *= reads_columns
     # Where nearly all rows are of one class, a small change in probability is a large one in odds.
-    impurity = 1 - np.square(weights @ shares / weights.sum()).sum()
-    scale = PER_PROBABILITY / np.clip(2 * impurity, 1 / (weights.sum() + 1), 1)
+    rates = (weights @ shares / weights.sum())[:, None]
+    scale = PER_PROBABILITY / np.clip(2 - 2 * np.square(rates).sum(), 1 / (weights.sum() + 1), 1)
     if smoother is not None:
-        terms = np.concatenate([terms, scale * smoother.held_out])
+        logs = _log_smooth(smoother.held_out[:1] + rates) - _log_smooth(rates)
+        terms = np.concatenate([terms, scale * smoother.held_out, logs])
     start = np.r_[np.eye(len(terms))[0], pivot[0, :, 0]]
     # Half an error more, as in Jeffreys' prior, keeps a lucky sample from making the curve steep.
     counts = shares.T * weights
@@ -125,10 +133,17 @@ def fit_correction(
 
     slopes, smooth, offsets = np.split(coef, [len(pivot), len(terms)])
     slopes[-1] *= reads_columns
-    kernel, shift = _combine(smoother, scale * smooth * bool(weight))
-    correction = Correction(
-        labelled, slopes, offsets - slopes @ pivot[..., 0] - shift, kernel, weight
-    )
+    offsets = offsets - slopes @ pivot[..., 0]
+    correction = Correction(labelled, slopes, offsets, None, weight, rates, 0.0)
+    if smoother is not None and weight and smooth.any():
+        coef, linear, log_slope = smoother.kernel.coef, scale * smooth[:-1], float(smooth[-1])
+        correction = replace(
+            correction,
+            offsets=offsets - linear @ smoother.means - log_slope * _log_smooth(rates[:, 0]),
+            kernel=replace(smoother.kernel, coef=np.r_[np.tensordot(linear, coef, 1), coef[0]]),
+            base=rates - smoother.means[0, :, None],
+            log_slope=log_slope,
+        )
     return Fit(correction, _mix(proba, labelled, checked * total, weight), freedom)
 
 
@@ -167,12 +182,12 @@ def _earned_weight(own: np.ndarray, checked: np.ndarray, counts: np.ndarray) -> 
     return best(PRICE / max(1, counts @ np.log1p(best(0) * gains) / (2 * PRICE)))
 
 
-def _combine(smoother: Smoother | None, slopes: np.ndarray) -> tuple[Kernel | None, np.ndarray]:
-    """Return one kernel for the smoother's weighted opinions, and its mean scores."""
-    if smoother is None or not slopes.any():
-        return None, np.zeros(1)
-    coef = np.tensordot(slopes, smoother.kernel.coef, 1)
-    return replace(smoother.kernel, coef=coef), slopes @ smoother.means
+def _log_smooth(proba: np.ndarray) -> np.ndarray:
+    """Return the logarithm of a regression's probabilities, which may be below zero.
+
+    The probabilities alone would leave the surest rows no surer than the others.
+    """
+    return np.asarray(np.log(proba + np.sqrt(proba * proba + RESOLUTION**2)))
 
 
 def _among(proba: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:

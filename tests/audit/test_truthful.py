@@ -155,3 +155,12 @@ def test_the_scale_of_weights_does_not_matter(family, scale):
     expected = np.mean(model.fit(X, y).predict_uncertainty(X_new), axis=1)
     found = model.fit(X, y, sample_weight=np.full(900, scale)).predict_uncertainty(X_new)
     assert_allclose(np.mean(found, axis=1), expected, atol=0.015)
+
+
+def test_the_surest_rows_are_sure_where_the_columns_overrule_the_model():
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=14_000)
+    X = rng.normal(size=(14_000, 2)) + np.outer(2 * y - 1, [1, 0])
+    model = UncertaintyClassifier(forest(30), random_state=0).fit(X[:4000], y[:4000])
+    far = X[4000:][np.abs(X[4000:, 0]) > 2]  # The Bayes error of these is 0.007.
+    assert model.predict_uncertainty(far).total.mean() < 0.025

@@ -62,6 +62,8 @@ def objects():
         "categorical": (bare(naive_bayes.CategoricalNB(min_categories=9), n_members=4), "levels"),
         "repeats": (wrap(small_default()), "repeats"),
         "repeats, promised": (reject(linear, risk=0.5, calibration_size=0.6), "repeats"),
+        "known rows only": (reject(linear, risk=0.2), "few_rows"),
+        "polars swaps": (wrap(small_default()), "polars_gaps"),
         "unknown label": (wrap(frozen), "out_of_scope"),
         "unknown label, promised": (reject(frozen, recall={-1: 0.3}), "out_of_scope"),
         "novelty threshold": (reject(linear, threshold={"novelty": 0.9}), "numbers"),

@@ -157,6 +157,11 @@ def repeats(values, y, rng):
     return values[drawn], np.where(rng.rand(len(y)) < 0.8, y[drawn], y), {"far": _far(values)}
 
 
+def few_rows(values, y, rng):
+    drawn = rng.randint(9, size=len(y))
+    return values[drawn], y[drawn], {"far": _far(values)}
+
+
 def out_of_scope(values, y, rng):
     is_outside = np.arange(len(y)) % 6 == 0
     values[is_outside, 3] += 4
@@ -222,6 +227,16 @@ def typed(values, y, rng):
     )
     odd = {"far": X[-3:].with_columns(noise=10**6), "new": X[-3:].with_columns(colour=pl.lit("x"))}
     return X, y, odd | {"many": X[:120]}
+
+
+def polars_gaps(values, y, rng):
+    import polars as pl
+
+    colour = np.array(["red", "green", "blue"])[(y + rng.randint(2, size=len(y))) % 3]
+    X = _polars(pd.DataFrame(values)[[0, 1]].add_prefix("x"))
+    X = X.with_columns(colour=pl.Series(colour).cast(pl.Categorical))
+    new = X[-3:].with_columns(colour=pl.lit("x").cast(pl.Categorical))
+    return X, y, {"new": new, "null": X[-3:].with_columns(x0=None)}
 
 
 def _polars(frame):
