@@ -14,6 +14,13 @@ class PlainSource(Source):
 
     n_members = 1
 
+    @property
+    def code_size(self) -> int:
+        """A Gaussian process holds a kernel value for each of its training rows."""
+        inner = getattr(self.model, "base_estimator_", None)
+        first = getattr(inner, "estimators_", [inner])[0]
+        return max(self.block_width, len(getattr(first, "X_train_", ())))
+
     def encode(self, X: Any) -> np.ndarray:
         return probabilities(self.model, X)
 
