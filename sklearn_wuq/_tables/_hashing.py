@@ -85,6 +85,16 @@ def hash_cells(cells: np.ndarray) -> np.ndarray:
     return hashes[position]
 
 
+def find_rows(
+    known: np.ndarray, X: Any, names: Sequence[Any] | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Tell which rows of `X` have one of these sorted hashes, and where those are among them."""
+    hashes = hash_rows(X, 0, names=names)
+    places = known[:-1].searchsorted(hashes)
+    is_known = known[places] == hashes
+    return is_known, places[is_known]
+
+
 def tally_hashes(hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the distinct hashes, where each first is, and their counts without any tiling."""
     distinct, first, counts = np.unique(hashes, return_index=True, return_counts=True)

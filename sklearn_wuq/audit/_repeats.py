@@ -12,7 +12,7 @@ from scipy.special import expit, softmax
 
 from sklearn_wuq._fitting._splitting import Sample
 from sklearn_wuq._tables._frames import column_names
-from sklearn_wuq._tables._hashing import hash_rows
+from sklearn_wuq._tables._hashing import find_rows, hash_rows
 from sklearn_wuq.audit._labels import Labels
 from sklearn_wuq.audit._spread import log_likelihood
 
@@ -30,13 +30,9 @@ class Repeats:
 
     def update(self, X: Any, codes: np.ndarray) -> np.ndarray:
         """Put these beliefs into an audit's codes. Return a mask of the rows that have one."""
-        hashes = hash_rows(X, 0, names=self.names)
-        places = np.minimum(self.hashes.searchsorted(hashes), len(self.hashes) - 1)
-        is_known = np.asarray(self.hashes[places] == hashes)
-        codes[is_known, :-1] = self.proba[places[is_known]]
-        codes[is_known, -1] = (
-            codes[is_known, -1] ** -2 + self.information[places[is_known]]
-        ) ** -0.5
+        is_known, places = find_rows(self.hashes, X, self.names)
+        codes[is_known, :-1] = self.proba[places]
+        codes[is_known, -1] = (codes[is_known, -1] ** -2 + self.information[places]) ** -0.5
         return is_known
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_wuq._tables._hashing import hash_rows
+from sklearn_wuq._tables._hashing import find_rows, hash_rows
 from sklearn_wuq._tables._rows import positions_in, take_rows
 from sklearn_wuq.measures._assessment import Assessment
 from sklearn_wuq.measures._uncertainty import Uncertainty
@@ -71,8 +71,7 @@ class RowHashes:
 
     def holds(self, X: Any) -> np.ndarray:
         """Tell which rows are equal to one of them."""
-        hashes = hash_rows(X, 0, names=self.columns)
-        return np.asarray(self.hashes[self.hashes[:-1].searchsorted(hashes)] == hashes)
+        return find_rows(self.hashes, X, self.columns)[0]
 
 
 @dataclass
