@@ -3,7 +3,7 @@
 import math
 import os
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -57,6 +57,19 @@ def map_blocks(
         for whole, part in zip(joined, parts, strict=True):
             whole[index * size : (index + 1) * size] = part
     return joined
+
+
+def by_halves(
+    attempt: Callable[[np.ndarray], T | None], rows: np.ndarray
+) -> Iterator[tuple[np.ndarray, T | None]]:
+    """Halve the rows until `attempt` gives a result for each part, or None for a single row."""
+    pending = [rows]
+    while pending:
+        result = attempt(part := pending.pop())
+        if result is None and len(part) > 1:
+            pending += np.array_split(part, 2)
+        else:
+            yield part, result
 
 
 def map_fits(

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.ensemble import BaggingClassifier, ExtraTreesClassifier, RandomForestClassifier
 from sklearn.utils import get_tags
 
-from sklearn_wuq._fitting._blocks import BATCH_VALUES, map_blocks, map_fits
+from sklearn_wuq._fitting._blocks import BATCH_VALUES, by_halves, map_blocks, map_fits
 from sklearn_wuq._fitting._bootstrap import Bootstrap
 from sklearn_wuq._fitting._cloning import unfitted_copy
 from sklearn_wuq._fitting._nesting import last_step, parts, transform, unwrap
@@ -143,18 +143,18 @@ def _predict_fold(
     preprocessing, last = unwrap(model)
     source = find_source(last, Options(None, np.random.RandomState(seed), is_audited=True))
 
-    def predict(rows: np.ndarray) -> list[tuple[np.ndarray, ...]]:
-        """Leave out the rows that it refuses, as it may one with a category of its own."""
+    def predict(rows: np.ndarray) -> np.ndarray | None:
+        """Return None if it refuses a row, as it may one with a category of its own."""
         try:
-            return [(rows, source_proba(preprocessing, source, sample.take(rows, train)))]
+            return source_proba(preprocessing, source, sample.take(rows, train))
         except (ValueError, IndexError):
             if rows is test:  # If it refuses its own rows too, the fault is elsewhere.
                 source_proba(preprocessing, source, sample.take(train[:1], train))
-            halves = np.array_split(rows, 2) if len(rows) > 1 else []
-            return [found for half in halves for found in predict(half)]
+            return None
 
     nothing = test[:0], np.empty((0, len(source.classes)))
-    rows, own = map(np.concatenate, zip(nothing, *predict(test), strict=True))
+    answered = [(rows, own) for rows, own in by_halves(predict, test) if own is not None]
+    rows, own = map(np.concatenate, zip(nothing, *answered, strict=True))
     # A fold may lack a class. A copy of a frozen model may also learn one that the model lacks.
     columns = positions_in(classes, fitted_classes(model, sample.y[train]))
     proba = np.full((len(rows), len(classes)), 1e-300)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sklearn_wuq._fitting._blocks import by_halves
 from sklearn_wuq._tables._rows import take_rows
 from sklearn_wuq.audit._model import Audit
 from sklearn_wuq.audit._repeats import Repeats
@@ -102,13 +103,15 @@ class Stages:
         places = np.flatnonzero(~odd.is_blank & np.any([*odd.masks.values()], axis=0))
         # The copies of a block are about as many rows as the batch has.
         size = max(len(opinion.proba) // N_SWAPS, 128)
+        swapped = partial(self._swapped, rows, odd, same_members=same_members)
         for start in range(0, len(places), size):
-            parts += self._swapped(rows, odd, places[start : start + size], same_members)
+            for _, found in by_halves(swapped, places[start : start + size]):
+                parts += found or []  # A row whose copies are refused keeps its first answer.
         return parts
 
     def _swapped(
         self, rows: Any, odd: OddCells, places: np.ndarray, same_members: bool
-    ) -> list[Part]:
+    ) -> list[Part] | None:
         """Return the beliefs about some of the odd rows, with their odd cells taken as unknown."""
         assert self.reader is not None
         assert self.reader.swaps is not None
@@ -117,11 +120,8 @@ class Stages:
         copies = self.reader.swaps.copies(take_rows(rows, odd.rows[places]), masks)
         try:
             opinion = self._opinion(*self.model.read(copies))
-        except Exception:  # The model refuses some made-up row. That one keeps its first answer.
-            halves = np.array_split(places, 2) if len(places) > 1 else []
-            return [
-                part for half in halves for part in self._swapped(rows, odd, half, same_members)
-            ]
+        except Exception:  # The model refuses some made-up row.
+            return None
         # A swap can make a row strange that is not, so the likeliest copy speaks for it.
         found = self.novelty.ignorance(opinion.surprise, opinion.proba)
         shares, kept = (each.reshape(-1, N_SWAPS) for each in found)

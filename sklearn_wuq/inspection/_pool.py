@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.pipeline import Pipeline
 
+from sklearn_wuq._fitting._blocks import by_halves
 from sklearn_wuq._fitting._nesting import is_precomputed, parts, score_columns
 from sklearn_wuq._tables._frames import (
     column_names,
@@ -106,14 +107,18 @@ def without_refused(
             pool_rows(take_rows(reference, slice(1)), take_rows(X, rows)), slice(1, None)
         )
 
-    taken: list[int] = []
-    pending, n_refused = [rng.permutation(count_rows(X))], 0
-    while pending and n_refused < MOST_REFUSED:
+    def answer(rows: np.ndarray) -> Any:
         try:
-            ask(held_like_reference(rows := pending.pop()))
-            taken.extend(rows)
+            return ask(held_like_reference(rows))
         except Exception:  # Libraries have errors of their own for a cell that they cannot read.
-            pending += np.array_split(rows, 2) if len(rows) > 1 else []
-            n_refused += len(rows) == 1
+            return None
+
+    taken: list[int] = []
+    n_refused = 0
+    for rows, found in by_halves(answer, rng.permutation(count_rows(X))):
+        if found is not None:
+            taken.extend(rows)
+        elif (n_refused := n_refused + 1) == MOST_REFUSED:
+            break
     kept = held_like_reference(np.sort(taken)) if taken else None
     return kept, n_refused / (n_refused + len(taken))
