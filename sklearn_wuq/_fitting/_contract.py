@@ -111,3 +111,9 @@ def inherit_tags(tags: Tags, estimator: Any) -> Tags:
         tags.classifier_tags.poor_score = inner.classifier_tags.poor_score
         tags.classifier_tags.multi_class = inner.classifier_tags.multi_class
     return tags
+
+
+def check_seen(seen: Any) -> None:
+    """Refuse anything but True, False and "auto"."""
+    if not (isinstance(seen, bool | np.bool_) or (isinstance(seen, str) and seen == "auto")):
+        raise ValueError(f"seen must be True, False or 'auto', got {seen!r}.")

@@ -1,17 +1,13 @@
 """What a fitted model's own steps declare about the user's columns."""
 
-from collections.abc import Iterator
 from numbers import Real
 from typing import Any
 
 import numpy as np
-from sklearn.compose import ColumnTransformer
 from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
-from sklearn.pipeline import FeatureUnion
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
-from sklearn.utils import _safe_indexing
 
-from sklearn_wuq._fitting._nesting import score_columns, unwrap
+from sklearn_wuq._fitting._nesting import StepPath, score_columns, unwrap, walk
 from sklearn_wuq._tables._frames import (
     as_table,
     column_at,
@@ -22,41 +18,8 @@ from sklearn_wuq._tables._frames import (
 )
 from sklearn_wuq._tables._values import factorize, to_text
 
-#: How the user's rows reach a step: fitted transformers, and keys that select columns.
-Path = tuple[Any, ...]
 
-
-def walk(step: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    """Yield each innermost step of a fitted model, with the path that leads to it."""
-    preprocessing, last = unwrap(step)
-    for place, each in enumerate(preprocessing):
-        yield from walk(each, (*path, *preprocessing[:place]))
-    path, state = (*path, *preprocessing), getattr(last, "__dict__", {})
-    if isinstance(last, ColumnTransformer):
-        inner = [(part, (*path, key)) for _, part, key in last.transformers_ if np.size(key)]
-    elif isinstance(last, FeatureUnion):
-        inner = [(part, path) for _, part in last.transformer_list]
-    else:
-        models = [fold.estimator for fold in state.get("calibrated_classifiers_", [])[:1]]
-        models += state.get("named_estimators_", {}).values()
-        if "estimator_" in state and "estimators_" not in state:  # Else it is an unfitted template.
-            models.append(last.estimator_)
-        inner = [(model, path) for model in models]
-    if not inner:
-        yield path, last
-    for part, onward in inner:
-        if not (isinstance(part, str) and part == "drop"):
-            yield from walk(part, onward)
-
-
-def follow(path: Path, X: Any) -> Any:
-    """Return the rows as the step at the end of a path gets them."""
-    for step in path:
-        X = step.transform(X) if hasattr(step, "transform") else _safe_indexing(X, step, axis=1)
-    return X
-
-
-def columns_read(path: Path, X: Any) -> np.ndarray:
+def columns_read(path: StepPath, X: Any) -> np.ndarray:
     """Return the positions of the columns of a table that a path starts from."""
     positions = np.arange(count_columns(X))
     if not path or hasattr(path[0], "transform") or isinstance(path[0], slice):
@@ -74,9 +37,9 @@ def unread_columns(model: Any, X: Any) -> np.ndarray:
     return np.union1d(np.setdiff1d(range(count_columns(X)), read), scores)
 
 
-def vectorizers(model: Any, X: Any) -> dict[int | None, tuple[Path, Any]]:
+def vectorizers(model: Any, X: Any) -> dict[int | None, tuple[StepPath, Any]]:
     """Return a vectorizer and its path for each column of text; under None, if that is unclear."""
-    found: dict[int | None, tuple[Path, Any]] = {}
+    found: dict[int | None, tuple[StepPath, Any]] = {}
     for path, step in walk(model):
         if isinstance(step, CountVectorizer | HashingVectorizer) and step.input == "content":
             columns = columns_read(path, X).tolist() if is_table(X) else []

@@ -1,16 +1,20 @@
-"""The one place that looks through pipelines, searches and frozen estimators."""
+"""The one place that looks inside pipelines, searches, frozen estimators and ensembles."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.compose import ColumnTransformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
+from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_is_fitted
 
 #: A classifier needs one of these methods.
 OUTPUTS = ("predict_proba", "decision_function", "predict_distribution")
+#: How the user's rows reach a step: fitted transformers, and keys that select columns.
+StepPath = tuple[Any, ...]
 
 
 def layers(model: Any) -> Iterator[Any]:
@@ -46,6 +50,11 @@ def _refuse_bare(model: Any) -> None:
 def last_step(model: Any) -> Any:
     """Return the innermost model."""
     return list(layers(model))[-1]
+
+
+def classes_of(model: Any) -> np.ndarray:
+    """Return the classes of a fitted model's last step."""
+    return np.asarray(last_step(model).classes_)
 
 
 def is_frozen(model: Any) -> bool:
@@ -87,6 +96,11 @@ def is_frozen_classifier(model: Any) -> bool:
     )
 
 
+def is_prefitted(model: Any) -> bool:
+    """Tell whether a frozen classifier is at the heart of a model, so that `fit` leaves it be."""
+    return any(map(is_frozen_classifier, parts(model)))
+
+
 def unwrap(model: Any) -> tuple[list[Any], Any]:
     """Split a fitted model into its preprocessing steps and its last step."""
     preprocessing = []
@@ -102,10 +116,16 @@ def unwrap(model: Any) -> tuple[list[Any], Any]:
     return preprocessing, layer
 
 
-def transform(preprocessing: Sequence[Any], X: Any) -> Any:
-    """Return the features that the last step sees."""
-    for step in preprocessing:
-        X = step.transform(X)
+def reach(model: Any, X: Any) -> tuple[Any, Any]:
+    """Return a fitted model's last step, and the rows as that step gets them."""
+    preprocessing, last = unwrap(model)
+    return last, transform(preprocessing, X)
+
+
+def transform(path: Sequence[Any], X: Any) -> Any:
+    """Return the rows as they come out of these steps."""
+    for step in path:
+        X = step.transform(X) if hasattr(step, "transform") else _safe_indexing(X, step, axis=1)
     if sparse.issparse(X) and X.format == "csr" and X.indices.dtype != np.int32:
         # Trees refuse 64-bit indices, which DictVectorizer gives. The older class narrows them.
         X = type(X)(sparse.csr_matrix((X.data, X.indices, X.indptr), X.shape))
@@ -126,17 +146,38 @@ def parts(model: Any, *, fitted: bool = False) -> Iterator[Any]:
         yield from parts(model.estimator, fitted=True) if fitted else ()
     elif hasattr(model, "get_params") and not isinstance(model, type):
         yield model
-        inner = model.get_params(deep=False)
-        yield from parts(_fitted_copies(model) or inner if fitted else inner, fitted=fitted)
+        copies = [copy for _, copy in _fitted_copies(model)] if fitted else []
+        yield from parts(copies or model.get_params(deep=False), fitted=fitted)
     elif hasattr(model, "get_n_splits"):
         yield model
 
 
-def _fitted_copies(model: Any) -> list[Any]:
-    state = vars(model)
-    names = ("best_estimator_", "estimator_", "transformers_", "named_estimators_")
-    calibrated = state.get("calibrated_classifiers_", [])[:1]
-    return [state[name] for name in names if name in state] + [c.estimator for c in calibrated]
+def walk(model: Any, path: StepPath = ()) -> Iterator[tuple[StepPath, Any]]:
+    """Yield each innermost step of a fitted model, with the path that leads to it."""
+    preprocessing, last = unwrap(model)
+    for place, step in enumerate(preprocessing):
+        yield from walk(step, (*path, *preprocessing[:place]))
+    if not (copies := _fitted_copies(last)):
+        yield (*path, *preprocessing), last
+    for keys, copy in copies:
+        if not (isinstance(copy, str) and copy == "drop"):
+            yield from walk(copy, (*path, *preprocessing, *keys))
+
+
+def _fitted_copies(model: Any) -> list[tuple[StepPath, Any]]:
+    """Return the models that a meta-estimator has fitted, each with the key of its columns.
+
+    One fold of a calibrator stands for all. The members of a forest or a bag are left out.
+    """
+    state = getattr(model, "__dict__", {})
+    if isinstance(model, ColumnTransformer):
+        return [((key,), part) for _, part, key in state.get("transformers_", []) if np.size(key)]
+    copies = [part for _, part in state.get("transformer_list", [])]
+    copies += [fold.estimator for fold in state.get("calibrated_classifiers_", [])[:1]]
+    copies += state.get("named_estimators_", {}).values()
+    if "estimators_" not in state:  # Beside those, `estimator_` is an unfitted template.
+        copies += [state[name] for name in ("best_estimator_", "estimator_") if name in state]
+    return [((), copy) for copy in copies]
 
 
 def is_search(model: Any) -> bool:
@@ -150,10 +191,19 @@ def is_wrapper(model: Any) -> bool:
     return hasattr(model, "assess") and hasattr(model, "estimator_")
 
 
-def has_several_outputs(model: Any) -> bool:
-    """Tell whether a fitted classifier has one set of classes for each of several outputs."""
-    classes = getattr(model, "classes_", None)
-    return isinstance(classes, list) and np.ndim(classes[0]) > 0
+def wrappers(model: Any) -> Iterator[Any]:
+    """Yield our own fitted meta-estimators in a model, from the outside in."""
+    while is_wrapper(last := last_step(model)):
+        yield last
+        model = last.estimator_
+
+
+def measure_of(model: Any) -> Any:
+    """Return the measure in which a fitted model gives its uncertainty."""
+    last = last_step(model)
+    if hasattr(last, "decide"):  # A rejector's own option may be None, for its model's.
+        return measure_of(last.estimator_)
+    return getattr(last, "measure", "wasserstein")
 
 
 def defined_in(model: Any, method: str) -> str:

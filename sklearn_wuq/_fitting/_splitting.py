@@ -10,7 +10,13 @@ from sklearn.utils import get_tags
 
 from sklearn_wuq._fitting._contract import check_groups, check_labels
 from sklearn_wuq._fitting._lazy import lazy
-from sklearn_wuq._fitting._nesting import is_frozen, is_frozen_classifier, last_step, parts
+from sklearn_wuq._fitting._nesting import (
+    classes_of,
+    is_frozen,
+    is_frozen_classifier,
+    last_step,
+    parts,
+)
 from sklearn_wuq._fitting._routing import route, row_weights
 from sklearn_wuq._tables._hashing import hash_rows
 from sklearn_wuq._tables._rows import positions_in, take_params, take_rows
@@ -162,7 +168,7 @@ def fitted_classes(model: Any, y: np.ndarray | None) -> np.ndarray:
     """Return the label of each column of probabilities, after `Sample.fit` on the labels `y`."""
     if y is not None and _needs_codes(model):
         return np.unique(y)
-    return np.asarray(last_step(model).classes_)
+    return classes_of(model)
 
 
 def _needs_codes(model: Any) -> bool:

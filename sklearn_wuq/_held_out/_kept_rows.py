@@ -4,7 +4,6 @@ Nearest neighbours and support vector machines have no peak at a training row. N
 features are discrete and the rows close by are training rows too.
 """
 
-from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from scipy import sparse
 from scipy.stats import poisson
 from sklearn.neighbors import NearestNeighbors
 
-from sklearn_wuq._fitting._nesting import transform, unwrap
+from sklearn_wuq._fitting._nesting import StepPath, transform, unwrap
 from sklearn_wuq._tables._rows import count_rows, take_rows
 
 # This bounds the cost of the checks that need every row.
@@ -23,21 +22,7 @@ LOG_CHANCE = np.log(1e-4)
 MOST_STAGES = 30
 
 
-def predictors(model: Any, steps: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
-    """Yield the models that a model votes, stacks or calibrates, or itself, each with its steps."""
-    preprocessing, last = unwrap(model)
-    steps = (*steps, *preprocessing)
-    inner = [fold.estimator for fold in getattr(last, "calibrated_classifiers_", [])[:1]]
-    inner += getattr(last, "named_estimators_", {}).values()
-    if hasattr(last, "response_method") and hasattr(last, "estimator_"):  # It sets a threshold.
-        inner.append(last.estimator_)
-    if not inner:
-        yield steps, last
-    for part in inner:
-        yield from predictors(part, steps)
-
-
-def keeps_rows(preprocessing: Sequence[Any], last: Any, X: Any) -> bool:
+def keeps_rows(path: StepPath, last: Any, X: Any) -> bool:
     """Tell whether a model keeps more of these rows than chance explains.
 
     Rows recur by chance when features are discrete. But however common a new row is, the chance
@@ -52,7 +37,7 @@ def keeps_rows(preprocessing: Sequence[Any], last: Any, X: Any) -> bool:
         return False
     if index.n_samples_fit_ < 2:
         return False
-    nearest, second = index.kneighbors(transform(preprocessing, X), n_neighbors=2)[0].T
+    nearest, second = index.kneighbors(transform(path, X), n_neighbors=2)[0].T
     # Distances come with rounding errors, so zero is judged against the usual distance.
     zero = 1e-3 * second.mean()
     is_kept_once = (nearest <= zero) & (second > zero)
@@ -62,7 +47,7 @@ def keeps_rows(preprocessing: Sequence[Any], last: Any, X: Any) -> bool:
     return bool(is_kept_once.mean() > chance + 2.5 * np.sqrt(chance * (1 - chance) / n_rows))
 
 
-def fills_leaves(preprocessing: Sequence[Any], last: Any, X: Any) -> bool:
+def fills_leaves(path: StepPath, last: Any, X: Any) -> bool:
     """Tell whether the rows bring every leaf of the first trees as many as it was grown from.
 
     The training rows do, in any order and among others. New rows do only if they are many times as
@@ -80,7 +65,7 @@ def fills_leaves(preprocessing: Sequence[Any], last: Any, X: Any) -> bool:
     log_chance = poisson.logsf(sizes - 1, n_rows * sizes / grown[0].sum()).sum()
     if n_rows < grown[0].sum() or log_chance > LOG_CHANCE:
         return False
-    features = transform(preprocessing, X)
+    features = transform(path, X)
     # A forest may encode columns for its trees, so it is asked itself.
     leaves = (
         m.apply(features).reshape(n_rows, -1)[:, 0] for m in (trees if is_booster else [last])

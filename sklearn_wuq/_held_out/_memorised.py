@@ -15,20 +15,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from sklearn_wuq._fitting._nesting import transform, unwrap
+from sklearn_wuq._fitting._nesting import reach, walk
+from sklearn_wuq._fitting._outputs import probabilities
 from sklearn_wuq._held_out._kept_rows import (
     fills_leaves,
     fills_vocabulary,
     is_own_kernel,
     keeps_rows,
-    predictors,
 )
 from sklearn_wuq._held_out._nearby_rows import NearbyRows
 from sklearn_wuq._held_out._rare_words import knows_rare_columns, knows_rare_words
 from sklearn_wuq._tables._frames import is_table, is_texts
 from sklearn_wuq._tables._hashing import hash_rows, tally_hashes
 from sklearn_wuq._tables._rows import positions_in, take_rows
-from sklearn_wuq.sources._plain import probabilities
 
 MOST_ROWS = 1000
 # With fewer rows than this, no evidence could reach the bar.
@@ -59,7 +58,7 @@ def has_memorised(model: Any, X: Any, y: Any, rng: np.random.RandomState) -> boo
         return False
     # Whatever the model has to say about made-up rows does not concern the user.
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        inner, some = list(predictors(model)), take_rows(X, distinct)
+        inner, some = list(walk(model)), take_rows(X, distinct)
         if _shows(fills_vocabulary, model, X) or any(
             _shows(keeps_rows, *each, some) or _shows(fills_leaves, *each, X) for each in inner
         ):
@@ -95,8 +94,7 @@ def _recurrence(counts: np.ndarray) -> float:
 
 def _prefers_real_rows(model: Any, X: Any, y: np.ndarray, rng: np.random.RandomState) -> bool:
     """Ask the model about made-up rows or, if it takes none, its last step about features."""
-    preprocessing, last = unwrap(model)
-    features = transform(preprocessing, X)
+    last, features = reach(model, X)
     if is_texts(X) and _shows(knows_rare_words, model, X, y, rng):
         return True
     if sparse.issparse(features) and _shows(knows_rare_columns, last, features, y, rng):
@@ -104,7 +102,7 @@ def _prefers_real_rows(model: Any, X: Any, y: np.ndarray, rng: np.random.RandomS
     if is_table(X):
         with suppress(Exception):
             return _favours_rows(model, X, y, rng)
-    return bool(preprocessing) and is_table(features) and _favours_rows(last, features, y, rng)
+    return features is not X and is_table(features) and _favours_rows(last, features, y, rng)
 
 
 def _balanced_sample(y: np.ndarray, rng: np.random.RandomState) -> np.ndarray:

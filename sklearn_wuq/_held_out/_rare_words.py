@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer
 
-from sklearn_wuq.sources._plain import probabilities
+from sklearn_wuq._fitting._outputs import probabilities
 
 MOST_WORDS = 2000
 # The share of rare words, among those that move the model, that point to their text's label. In a

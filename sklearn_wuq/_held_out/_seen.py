@@ -5,15 +5,23 @@ from typing import Any
 import numpy as np
 
 from sklearn_wuq._fitting._nesting import (
-    is_frozen_classifier,
     is_precomputed,
+    is_prefitted,
     is_wrapper,
     parts,
     transform,
     unwrap,
 )
+from sklearn_wuq._fitting._splitting import Sample
 from sklearn_wuq._held_out._memorised import has_memorised
 from sklearn_wuq._held_out._record import record_rows
+
+
+def were_seen(seen: bool | str, model: Any, sample: Sample, training: Sample | None) -> bool | None:
+    """Tell whether a model was trained on the sample: as stated, or as `has_seen` finds."""
+    if not isinstance(seen, str):
+        return bool(seen)
+    return has_seen(model, sample.X, sample.y, sample.rng, None if training is None else training.X)
 
 
 def has_seen(
@@ -45,8 +53,3 @@ def has_seen(
         return found
     inner = has_seen(last.estimator_, features, y, rng)
     return found if inner is False else inner
-
-
-def is_prefitted(model: Any) -> bool:
-    """Tell whether a frozen classifier is at the heart of a model, so that `fit` leaves it be."""
-    return any(map(is_frozen_classifier, parts(model)))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_wuq._fitting._nesting import transform, unwrap
+from sklearn_wuq._fitting._nesting import reach
 from sklearn_wuq._stored._format1_tables import fingerprints
 from sklearn_wuq._tables._rows import take_rows
 from sklearn_wuq.estimators._functions import assess
@@ -23,11 +23,11 @@ class Format1Access(ModelAccess):
     """Format 1 gives the likeliest class, also where a user's own model would say another."""
 
     def assess(self, model: Any, X: Any, kinds: Collection[str]) -> Assessment:
-        preprocessing, last = unwrap(model)
+        last, features = reach(model, X)
         if not hasattr(last, "assess"):
             names = ("classes_", "predict_distribution", "predict_uncertainty")
             last = SimpleNamespace(**{n: getattr(last, n) for n in names if hasattr(last, n)})
-        return assess(last, transform(preprocessing, X), kinds)
+        return assess(last, features, kinds)
 
 
 @dataclass

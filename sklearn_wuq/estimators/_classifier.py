@@ -14,18 +14,16 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_wuq._fitting._contract import (
     all_or_nothing,
     check_count,
+    check_seen,
     copy_input_description,
     inherit_tags,
 )
+from sklearn_wuq._fitting._nesting import is_prefitted
+from sklearn_wuq._fitting._outputs import check_classifier
 from sklearn_wuq._fitting._routing import check_params, router_to
-from sklearn_wuq._held_out._seen import is_prefitted
+from sklearn_wuq._held_out._seen import were_seen
 from sklearn_wuq._tables._rows import take_rows
-from sklearn_wuq.estimators._checks import (
-    check_classifier,
-    check_novelty,
-    check_seen,
-    needs_no_rows,
-)
+from sklearn_wuq.estimators._checks import check_novelty, needs_no_rows
 from sklearn_wuq.estimators._learning import learn_stages
 from sklearn_wuq.estimators._model import fit_model, seeded_template
 from sklearn_wuq.estimators._samples import (
@@ -33,7 +31,6 @@ from sklearn_wuq.estimators._samples import (
     labelled_sample,
     record_of,
     training_sample,
-    were_seen,
 )
 from sklearn_wuq.estimators._stages import Stages
 from sklearn_wuq.measures._assessment import label_costs
@@ -229,7 +226,7 @@ class UncertaintyClassifier(MetaEstimatorMixin, DistributionClassifier):
             rng = np.random.RandomState(0) if self.random_state is None else rng
             labelled = labelled_sample(fitted.model, X, sample, self.smoothing == "auto", rng)
             if not self.seen_ and sample is not None:
-                self.seen_ = were_seen(self.seen, fitted.estimator, labelled, training)
+                self.seen_ = bool(were_seen(self.seen, fitted.estimator, labelled, training))
             self._stages, self.audit_ = learn_stages(self, fitted, labelled, self.seen_, training)
         is_shaped = self.seen_ or is_learning
         self._row_record = record_of(sample, training) if sample and is_shaped else None

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_wuq._fitting._nesting import is_frozen, last_step
+from sklearn_wuq._fitting._nesting import classes_of, is_frozen, is_prefitted, last_step
 from sklearn_wuq._fitting._out_of_fold import out_of_fold
 from sklearn_wuq._fitting._splitting import Sample, Split
-from sklearn_wuq._held_out._seen import is_prefitted
 from sklearn_wuq.estimators._functions import assess, has_seen, novelty_score
 from sklearn_wuq.estimators._samples import votes_for
 from sklearn_wuq.estimators._wrapping import with_uncertainty
@@ -95,7 +94,7 @@ def uncertainty_columns(
     model: Any, X: Any, classes: np.ndarray | None, with_novelty: bool
 ) -> np.ndarray:
     """Return the three kinds, then on request the novelty score and each class's probability."""
-    found, known = assess(model, X), np.asarray(last_step(model).classes_)
+    found, known = assess(model, X), classes_of(model)
     novelty = [novelty_score(model, X)] if with_novelty else []
     proba = [] if classes is None else [found.proba @ (known[:, None] == classes)]
     return np.column_stack([*found.uncertainty, *novelty, *proba])

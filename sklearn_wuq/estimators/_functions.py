@@ -10,14 +10,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklearn_wuq._fitting._blocks import BATCH_VALUES, map_blocks
 from sklearn_wuq._fitting._contract import check_labels
-from sklearn_wuq._fitting._nesting import (
-    has_several_outputs,
-    transform,
-    unwrap,
-)
+from sklearn_wuq._fitting._nesting import reach
+from sklearn_wuq._fitting._outputs import reach_method
 from sklearn_wuq._held_out import _seen
 from sklearn_wuq.distributions import Distribution
-from sklearn_wuq.estimators._checks import MULTI_OUTPUT
 from sklearn_wuq.measures._assessment import Assessment, assessment
 from sklearn_wuq.measures._quantify import quantify
 from sklearn_wuq.measures._uncertainty import KINDS, Uncertainty
@@ -59,14 +55,13 @@ def predict_uncertainty(model: Any, X: Any) -> Any:
     >>> predict_uncertainty(pipeline.fit(X, y), X).total.shape
     (150,)
     """
-    preprocessing, last = unwrap(model)
+    last, features = reach(model, X)
     if isinstance(last, MultiOutputClassifier):
         check_is_fitted(last)
-        features = transform(preprocessing, X)
         return [predict_uncertainty(each, features) for each in last.estimators_]
     if not hasattr(last, "predict_uncertainty"):
-        return assess(model, X).uncertainty
-    return Uncertainty(*last.predict_uncertainty(transform(preprocessing, X)))
+        return assess(last, features).uncertainty
+    return Uncertainty(*last.predict_uncertainty(features))
 
 
 def predict_distribution(model: Any, X: Any) -> Distribution:
@@ -85,8 +80,7 @@ def predict_distribution(model: Any, X: Any) -> Distribution:
     Empirical or Dirichlet
         One row per row of X.
     """
-    preprocessing, last = unwrap_to(model, "predict_distribution", "UncertaintyClassifier")
-    return own_distribution(last, transform(preprocessing, X))
+    return own_distribution(*reach_method(model, X, "predict_distribution"))
 
 
 def novelty_score(model: Any, X: Any) -> np.ndarray:
@@ -105,8 +99,8 @@ def novelty_score(model: Any, X: Any) -> np.ndarray:
     ndarray of shape (n_samples,)
         From 0 to 1. About one ordinary row in a hundred scores above 0.99.
     """
-    preprocessing, last = unwrap_to(model, "novelty_score", "UncertaintyClassifier")
-    return np.asarray(last.novelty_score(transform(preprocessing, X)))
+    last, features = reach_method(model, X, "novelty_score")
+    return np.asarray(last.novelty_score(features))
 
 
 def assess(model: Any, X: Any, kinds: Collection[str] = KINDS) -> Assessment:
@@ -128,8 +122,7 @@ def assess(model: Any, X: Any, kinds: Collection[str] = KINDS) -> Assessment:
     Assessment
         A named tuple with `labels` (before any rejection), `proba`, `uncertainty` and `doubt`.
     """
-    preprocessing, last = unwrap_to(model, "predict_distribution", "UncertaintyClassifier")
-    features = transform(preprocessing, X)
+    last, features = reach_method(model, X, "predict_distribution")
     if hasattr(last, "assess"):
         return last.assess(features, kinds)
 
@@ -169,22 +162,3 @@ def has_seen(model: Any, X: Any, y: Any, *, random_state: Any = 0) -> bool | Non
         sign was found, which does not prove them new.
     """
     return _seen.has_seen(model, X, check_labels(X, y), check_random_state(random_state))
-
-
-def unwrap_to(model: Any, method: str, wrapper: str) -> tuple[list[Any], Any]:
-    """Return a model's transformers and last step, which must have `method`."""
-    preprocessing, last = unwrap(model)
-    if not hasattr(last, method):
-        if has_several_outputs(last):
-            is_wrapped = hasattr(getattr(last, "estimator", None), method)
-            advice = "Pass one output's model, such as estimators_[0]."
-            raise TypeError(
-                f"{type(last).__name__} has several outputs and no {method}. "
-                f"{advice if is_wrapped else MULTI_OUTPUT}"
-            )
-        raise TypeError(
-            f"The model ends in {type(last).__name__}, which has no {method}. Wrap it: "
-            f"{wrapper}(model).fit(X, y), or {wrapper}(FrozenEstimator(model)).fit(X, y) to keep "
-            "it as it is. With several outputs, wrap the model inside MultiOutputClassifier."
-        )
-    return preprocessing, last

@@ -11,11 +11,10 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import StackingClassifier
 
 from sklearn_wuq._fitting._cloning import refittable_copy, seed
-from sklearn_wuq._fitting._nesting import is_frozen, last_step, transform
+from sklearn_wuq._fitting._nesting import is_frozen, is_prefitted, last_step, transform
 from sklearn_wuq._fitting._routing import usable_params
 from sklearn_wuq._fitting._splitting import Sample, is_pairwise
 from sklearn_wuq._held_out._predictions import HeldOut, cross_fitted, out_of_bag, source_proba
-from sklearn_wuq._held_out._seen import is_prefitted
 from sklearn_wuq._tables._frames import stack_rows
 from sklearn_wuq._tables._rows import positions_in, some_rows
 from sklearn_wuq.audit._labels import MOST_ROWS, Labels, gather_labels

@@ -8,12 +8,19 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklearn_wuq._fitting._bootstrap import Bootstrap
 from sklearn_wuq._fitting._cloning import seed, settled_copy, unfitted_copy, with_last_step
-from sklearn_wuq._fitting._nesting import is_wrapper, last_step, transform, unwrap
+from sklearn_wuq._fitting._contract import check_several_classes
+from sklearn_wuq._fitting._nesting import (
+    classes_of,
+    is_prefitted,
+    is_wrapper,
+    last_step,
+    transform,
+    unwrap,
+)
+from sklearn_wuq._fitting._outputs import check_fitted_step
 from sklearn_wuq._fitting._splitting import Sample, fitted_classes, is_pairwise
-from sklearn_wuq._held_out._seen import is_prefitted
 from sklearn_wuq._tables._frames import column_names, select_columns
 from sklearn_wuq._tables._rows import take_rows
-from sklearn_wuq.estimators._checks import check_fitted_step
 from sklearn_wuq.measures._assessment import label_costs
 from sklearn_wuq.sources import find_source, has_members
 from sklearn_wuq.sources._base import Options, Source
@@ -99,6 +106,7 @@ def fit_model(
         _fit(estimator, sample)
     preprocessing, last = unwrap(estimator)
     check_fitted_step(last)
+    check_several_classes(classes_of(last))
     classes = fitted_classes(estimator, None if sample is None else sample.y)
 
     shrinkage = 0.0 if wrapper.smoothing in ("auto", None) else float(wrapper.smoothing)

@@ -6,12 +6,16 @@ from typing import Any
 import numpy as np
 
 from sklearn_wuq._fitting._contract import check_groups
-from sklearn_wuq._fitting._nesting import ignores_fit, is_frozen, last_step
+from sklearn_wuq._fitting._nesting import (
+    classes_of,
+    ignores_fit,
+    is_frozen,
+    is_prefitted,
+)
 from sklearn_wuq._fitting._routing import row_weights
 from sklearn_wuq._fitting._splitting import Sample
 from sklearn_wuq._held_out._predictions import source_proba
 from sklearn_wuq._held_out._record import RowRecord, record_rows
-from sklearn_wuq._held_out._seen import has_seen, is_prefitted
 from sklearn_wuq._tables._frames import (
     column_names,
     count_columns,
@@ -49,7 +53,7 @@ def given_sample(
 
 def votes_for(model: Any, X: Any, y: Any, votes: Any) -> tuple[np.ndarray, np.ndarray]:
     """Return the counts and their classes: a frozen model's, a frame's, or else those of `y`."""
-    classes = np.asarray(last_step(model).classes_) if is_frozen(model) else None
+    classes = classes_of(model) if is_frozen(model) else None
     if classes is None and y is not None and not hasattr(votes, "columns"):
         classes = np.unique(y) if np.unique(y).shape == np.shape(votes)[1:] else None
     return read_votes(votes, count_rows(X), classes)
@@ -99,14 +103,6 @@ def labelled_sample(
         raise ValueError("smoothing='auto' needs labels. Call fit(X, y), or set a number.")
     proba = source_proba(model.preprocessing, model.source, X)
     return Sample(X, model.source.classes[proba.argmax(axis=1)], np.ones(len(proba)), None, rng)
-
-
-def were_seen(seen: bool | str, estimator: Any, sample: Sample, training: Sample | None) -> bool:
-    """Tell whether a frozen model was trained on the sample: as stated, exactly, or by a test."""
-    if not isinstance(seen, str):
-        return bool(seen)
-    X_train = None if training is None else training.X
-    return bool(has_seen(estimator, sample.X, sample.y, sample.rng, X_train))
 
 
 def record_of(sample: Sample, training: Sample | None) -> RowRecord:

@@ -13,11 +13,11 @@ from sklearn_wuq._fitting._contract import (
     copy_input_description,
     inherit_tags,
 )
-from sklearn_wuq._fitting._nesting import last_step
+from sklearn_wuq._fitting._nesting import classes_of, measure_of
 from sklearn_wuq._fitting._routing import check_params, router_to
 from sklearn_wuq._fitting._splitting import Sample
 from sklearn_wuq.estimators._cross_fitting import cross_fit, uncertainty_columns
-from sklearn_wuq.estimators._wrapping import measure_of, ready_to_fit, with_uncertainty
+from sklearn_wuq.estimators._wrapping import ready_to_fit, with_uncertainty
 from sklearn_wuq.measures._ignorance import quantify_ignorance
 from sklearn_wuq.measures._quantify import MeasureLike
 from sklearn_wuq.measures._uncertainty import Uncertainty
@@ -117,7 +117,7 @@ class UncertaintyTransformer(MetaEstimatorMixin, TransformerMixin, BaseEstimator
         model = ready_to_fit(self.estimator, self.measure, self.random_state)
         check_params(self, params)
         self._sample(model, X, y, params).fit(model)
-        self.estimator_, self.classes_ = model, np.asarray(last_step(model).classes_)
+        self.estimator_, self.classes_ = model, classes_of(model)
         copy_input_description(self, model)
         return self
 

@@ -5,7 +5,7 @@ from typing import Any
 from sklearn.utils import check_random_state
 
 from sklearn_wuq._fitting._cloning import seed, unfitted_copy
-from sklearn_wuq._fitting._nesting import gives_uncertainty, last_step
+from sklearn_wuq._fitting._nesting import gives_uncertainty
 from sklearn_wuq.estimators._classifier import UncertaintyClassifier
 from sklearn_wuq.measures._quantify import MeasureLike
 
@@ -28,11 +28,3 @@ def ready_to_fit(
     """Return an unfitted, seeded copy of `with_uncertainty(estimator)`."""
     model = unfitted_copy(with_uncertainty(estimator, measure, seen))
     return model if random_state is None else seed(model, check_random_state(random_state))
-
-
-def measure_of(model: Any) -> MeasureLike:
-    """Return the measure in which a fitted model gives its uncertainty."""
-    last = last_step(model)
-    if hasattr(last, "decide"):  # A rejector's own option may be None, for its model's.
-        return measure_of(last.estimator_)
-    return getattr(last, "measure", "wasserstein")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from sklearn.utils import check_random_state
 
-from sklearn_wuq._fitting._nesting import last_step, transform, unwrap
+from sklearn_wuq._fitting._nesting import classes_of, last_step, transform, unwrap
 from sklearn_wuq._tables._printing import (
     Section,
     first_lines,
@@ -192,7 +192,7 @@ def drift_report(model: Any, X: Any, reference: Any, *, random_state: Any = 0) -
         if X is None:
             raise
         found, (tested, columns) = ask(X), _pool(X, reference, rng)
-    classes = np.asarray(last_step(model).classes_)
+    classes = classes_of(model)
     whole = Predictions(found.proba, positions_in(classes, found.labels))
     usual_rows = take_rows(columns.pool, slice(len(tested), None))
     usual = predictions_of(model, usual_rows)

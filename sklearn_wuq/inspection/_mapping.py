@@ -1,18 +1,21 @@
 """Quantile mapping: what a model would say of a batch whose columns had not drifted."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.metrics import pairwise_distances_argmin
 
+from sklearn_wuq._fitting._nesting import reach
 from sklearn_wuq._tables._frames import is_table
 from sklearn_wuq._tables._points import fit_points
 from sklearn_wuq._tables._profile import fit_profile
 from sklearn_wuq._tables._rows import some_rows, take_rows
+from sklearn_wuq.estimators._functions import assess
 from sklearn_wuq.inspection._column_tests import DETACHED, Change
 from sklearn_wuq.inspection._columns import PooledColumns
 from sklearn_wuq.inspection._pool import swap_cells
-from sklearn_wuq.inspection._predictions import accepts, novelty_of, predictions_of
+from sklearn_wuq.inspection._predictions import novelty_of, predictions_of
 
 # Reference rows among which a row's nearest neighbour is sought.
 MOST_NEIGHBOURS = 1000
@@ -92,9 +95,14 @@ def measure_harm(model: Any, mapping: QuantileMapping) -> dict[int, float]:
 
 def _reaches(model: Any, mapping: QuantileMapping, columns: list[int]) -> bool:
     """Tell whether the model says anything else once these columns hold other rows' cells."""
+
+    def answers(rows: Any) -> Iterator[np.ndarray]:
+        last, features = reach(model, rows)
+        yield (found := assess(last, features, ())).proba
+        yield novelty_of(last, features)[0]
+        if hasattr(last, "decide"):
+            yield last.accept(features, found)
+
     swapped = mapping._replace(donors=dict.fromkeys(columns, mapping.neighbours))
-    before, after = (
-        np.c_[predictions_of(model, rows).proba, novelty_of(model, rows)[0], accepts(model, rows)]
-        for rows in (mapping.apply([]), swapped.apply(columns))
-    )
-    return not np.allclose(before, after, rtol=0, atol=1e-9)
+    pairs = zip(answers(mapping.apply([])), answers(swapped.apply(columns)), strict=True)
+    return not all(np.allclose(before, after, rtol=0, atol=1e-9) for before, after in pairs)

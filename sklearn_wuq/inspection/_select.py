@@ -69,6 +69,8 @@ def select_to_label(model: Any, X: Any, n: int, *, random_state: Any = 0) -> np.
     check_count(n, "n", 1)
     if n > count_rows(X):
         raise ValueError(f"Cannot choose n={n} of {count_rows(X)} rows. Ask for at most that many.")
+    if model is None:
+        raise TypeError("With no model yet, label some rows at random, and fit one on those.")
     proba = plain_probabilities(model, X)
     ordered = np.sort(np.c_[np.zeros(len(proba)), proba])
     margins = (ordered[:, -1] - ordered[:, -2]).round(9)

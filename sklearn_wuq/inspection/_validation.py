@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from sklearn_wuq._fitting._contract import check_choice, check_labels
-from sklearn_wuq._fitting._nesting import is_wrapper, transform, unwrap
+from sklearn_wuq._fitting._contract import check_choice, check_labels, check_seen
+from sklearn_wuq._fitting._nesting import is_wrapper, reach, transform, unwrap
 from sklearn_wuq._tables._frames import are_column_keys
 from sklearn_wuq._tables._labels import find_errors
 from sklearn_wuq._tables._printing import (
@@ -217,10 +217,8 @@ def validation_report(
     """
     if not count_rows(X) or (y is None and votes is None):
         raise ValueError("Give rows with their labels as y, or with counts of labels as votes.")
-    if seen not in (True, False):
-        check_choice(seen, "seen, unless it is True or False,", ("auto",))
-    preprocessing, last = unwrap(model)
-    features = transform(preprocessing, X)
+    check_seen(seen)
+    last, features = reach(model, X)
     found = assess(last, features, ("total",))
     classes = np.asarray(last.classes_)
     if votes is None:

@@ -10,7 +10,12 @@ from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from sklearn_wuq._fitting._contract import check_choice, check_share
-from sklearn_wuq._fitting._nesting import gives_uncertainty, last_step, transform, unwrap
+from sklearn_wuq._fitting._nesting import (
+    classes_of,
+    gives_uncertainty,
+    measure_of,
+    reach,
+)
 from sklearn_wuq._fitting._out_of_fold import out_of_fold
 from sklearn_wuq._fitting._splitting import Sample
 from sklearn_wuq._tables._labels import find_errors, label_pair
@@ -153,8 +158,7 @@ class UncertaintyScorer:
     ) -> dict[str, float]:
         kinds = {MEANS.get(name, self.kind) for name in names}
         if gives_uncertainty(model):
-            preprocessing, model = unwrap(model)
-            X = transform(preprocessing, X)
+            model, X = reach(model, X)
             result = assess(model, X, kinds)
         else:
             result = _assess_plain(model, X, y, kinds)
@@ -176,7 +180,7 @@ class UncertaintyScorer:
                 is_defined = 0 < mean(wrong) < 1
                 return error_auroc(*ranking, sample_weight=weights) if is_defined else mean(~wrong)
             if name == "neg_calibration_error":
-                said = positions_in(np.asarray(last_step(model).classes_), result.labels)
+                said = positions_in(classes_of(model), result.labels)
                 stated = chance_of_error(result.proba, said)
                 return -calibration_error(*ranking[:2], stated, sample_weight=weights)
             if name == "neg_rejection_cost":
@@ -187,7 +191,7 @@ class UncertaintyScorer:
 
     def _costs(self, model: Any, X: Any, y: Any, result: Assessment) -> np.ndarray:
         """Return what each row costs, answered or rejected."""
-        classes, given = np.asarray(last_step(model).classes_), self.params.get("cost_matrix")
+        classes, given = classes_of(model), self.params.get("cost_matrix")
         matrix = _cost_matrix(model, given, classes)
         losses, doubt = find_errors(y, result.labels), result.ranking(self.kind)
         if matrix is not None:
@@ -222,10 +226,7 @@ class UncertaintyScorer:
 
 def _cost_matrix(model: Any, given: Any, classes: np.ndarray) -> np.ndarray | None:
     """Return the cost of each (truth, label): as given, or else by the measure of the model."""
-    last = last_step(model)
-    if hasattr(last, "decide"):  # A rejector's own option may be None, for its model's.
-        return _cost_matrix(last.estimator_, given, classes)
-    measure = getattr(last, "measure", None) if given is None else Wasserstein(cost=given)
+    measure = measure_of(model) if given is None else Wasserstein(cost=given)
     return measure.costs(classes) if isinstance(measure, Measure) else None
 
 
@@ -243,7 +244,7 @@ def _assess_plain(model: Any, X: Any, y: Any, kinds: set[str]) -> Assessment:
         parts = audited[:, :2].T
     proba = model.predict_proba(X) if has_proba else audited[:, 2:]
     proba = proba / proba.sum(axis=1, keepdims=True)
-    total = chance_of_error(proba, positions_in(np.asarray(last_step(model).classes_), labels))
+    total = chance_of_error(proba, positions_in(classes_of(model), labels))
     return Assessment(labels, proba, Uncertainty(total, *parts), total)
 
 

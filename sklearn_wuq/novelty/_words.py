@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.feature_extraction.text import CountVectorizer
 
-from sklearn_wuq._fitting._declared import Path, follow
+from sklearn_wuq._fitting._nesting import StepPath, transform
 from sklearn_wuq._tables._frames import as_table, column_at
 from sklearn_wuq._tables._profile import FEW_CELLS, OFTEN_NEW, filled_cells
 from sklearn_wuq._tables._schema import Schema
@@ -24,7 +24,7 @@ class Vocabulary:
     """The known words of one column of text, or the known columns of a bag."""
 
     #: A bag's schema, or else a vectorizer with the path by which it gets its texts.
-    reader: Schema | tuple[Path, Any]
+    reader: Schema | tuple[StepPath, Any]
     known: Any
     #: The position of the column, if the texts come from just one.
     column: int | None = None
@@ -56,12 +56,12 @@ class Vocabulary:
         path, vectorizer = self.reader
         analyse: Callable[[Any], list[str]] = vectorizer.build_analyzer()
         if path or self.column is None:
-            return [analyse(text) for text in follow(path, X)]
+            return [analyse(text) for text in transform(path, X)]
         return [analyse(to_text(cell)) for cell in column_at(as_table(X), self.column)]
 
 
 def fit_vocabulary(
-    X: Any, reader: Schema | tuple[Path, Any] | None, column: int | None, were_seen: bool
+    X: Any, reader: Schema | tuple[StepPath, Any] | None, column: int | None, were_seen: bool
 ) -> tuple[Vocabulary, np.ndarray]:
     """Return the vocabulary, and the shares of known words that these rows would have if new.
 

@@ -5,7 +5,7 @@ from typing import Any, Self, cast
 import numpy as np
 from scipy import stats
 
-from sklearn_wuq._fitting._nesting import transform, unwrap
+from sklearn_wuq._fitting._nesting import reach
 from sklearn_wuq._tables._rows import take_rows
 from sklearn_wuq.distributions import Dirichlet, Distribution, Empirical
 from sklearn_wuq.estimators._functions import predict_distribution
@@ -63,10 +63,9 @@ class DistributionDisplay:
 
         `prior=True` adds the prior of a model that has `predict_prior_distribution`.
         """
-        preprocessing, last = unwrap(estimator)
+        last, features = reach(estimator, take_rows(X, np.array([row])))
         if prior and not hasattr(last, "predict_prior_distribution"):
             raise ValueError(f"{type(last).__name__} has no prior to show; set prior=False.")
-        features = transform(preprocessing, take_rows(X, np.array([row])))
         before = last.predict_prior_distribution(features) if prior else None
         return cls(predict_distribution(last, features), prior=before, level=level).plot(ax=ax)
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklearn_wuq._fitting._nesting import last_step
+from sklearn_wuq._fitting._nesting import classes_of
 from sklearn_wuq._tables._rates import CONFIDENCE, chance_of_error
 from sklearn_wuq._tables._rows import positions_in
 from sklearn_wuq.estimators._functions import assess
@@ -67,7 +67,7 @@ class ReliabilityDisplay:
     ) -> Self:
         """Plot a fitted model's chance of an error on held-out rows `X` with labels `y`."""
         labels, proba, *_ = assess(estimator, X, ("total",))
-        classes = np.asarray(last_step(estimator).classes_)
+        classes = classes_of(estimator)
         stated = chance_of_error(proba, positions_in(classes, labels))
         return cls.from_predictions(
             y, labels, stated, sample_weight=sample_weight, name=name, ax=ax

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sklearn_wuq._fitting._contract import check_choice
-from sklearn_wuq._fitting._nesting import transform, unwrap
+from sklearn_wuq._fitting._nesting import reach
 from sklearn_wuq._tables._labels import find_errors
 from sklearn_wuq.estimators._functions import assess
 from sklearn_wuq.measures._uncertainty import Uncertainty
@@ -61,8 +61,7 @@ class UncertaintyScatterDisplay:
 
         Its region is shaded only if one threshold holds for all labels and segments.
         """
-        preprocessing, last = unwrap(estimator)
-        X = transform(preprocessing, X)
+        last, X = reach(estimator, X)
         result, thresholds, accepted = assess(last, X), None, None
         if hasattr(last, "accept"):
             accepted = last.accept(X, result)

@@ -16,17 +16,18 @@ from sklearn_wuq._fitting._contract import (
     all_or_nothing,
     check_groups,
     check_labels,
+    check_seen,
     check_share,
     copy_input_description,
     inherit_tags,
 )
-from sklearn_wuq._fitting._nesting import last_step
+from sklearn_wuq._fitting._nesting import classes_of, measure_of
 from sklearn_wuq._fitting._routing import check_params, router_to
 from sklearn_wuq._fitting._splitting import Sample
 from sklearn_wuq._tables._labels import find_errors
 from sklearn_wuq._tables._rows import check_weights, count_rows, take_rows
 from sklearn_wuq.distributions import Distribution
-from sklearn_wuq.estimators._checks import check_not_empty, check_seen
+from sklearn_wuq.estimators._checks import check_not_empty
 from sklearn_wuq.estimators._functions import (
     assess,
     novelty_score,
@@ -34,7 +35,7 @@ from sklearn_wuq.estimators._functions import (
     predict_uncertainty,
 )
 from sklearn_wuq.estimators._samples import training_sample
-from sklearn_wuq.estimators._wrapping import measure_of, ready_to_fit, with_uncertainty
+from sklearn_wuq.estimators._wrapping import ready_to_fit, with_uncertainty
 from sklearn_wuq.measures._assessment import Assessment, label_costs
 from sklearn_wuq.measures._quantify import MeasureLike
 from sklearn_wuq.measures._uncertainty import KINDS, Uncertainty, check_kind
@@ -362,7 +363,7 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     def _adopt(self, model: Any, X: Any, hider: ColumnHider | None) -> None:
         """Make a fitted model ours."""
         self.estimator_ = model if hider is None else make_pipeline(hider, model)
-        self.classes_, measure = np.asarray(last_step(model).classes_), measure_of(model)
+        self.classes_, measure = classes_of(model), measure_of(model)
         self.reject_label_ = choose_reject_label(self.reject_label, self.classes_)
         copy_input_description(self, self.estimator_)
         if self.stakes is None:

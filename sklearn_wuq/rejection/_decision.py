@@ -4,10 +4,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from sklearn_wuq._fitting._nesting import transform
+from sklearn_wuq._fitting._outputs import reach_method
 from sklearn_wuq._tables._rates import shortfall_of
 from sklearn_wuq._tables._rows import positions_in
-from sklearn_wuq.estimators._functions import unwrap_to
 from sklearn_wuq.measures._assessment import Assessment
 from sklearn_wuq.measures._uncertainty import Uncertainty
 
@@ -69,8 +68,8 @@ def decide(model: Any, X: Any) -> Decision:
     RejectionClassifier : Fit the rule that accepts or rejects a row.
     sklearn_wuq.metrics.rejection_report : Coverage and error by class and segment.
     """
-    preprocessing, last = unwrap_to(model, "decide", "RejectionClassifier")
-    return last.decide(transform(preprocessing, X))
+    last, features = reach_method(model, X, "decide", "RejectionClassifier")
+    return last.decide(features)
 
 
 def find_reasons(

@@ -8,12 +8,13 @@ import numpy as np
 from sklearn_wuq._fitting._nesting import (
     is_frozen,
     is_frozen_classifier,
+    is_prefitted,
     last_step,
     parts,
 )
 from sklearn_wuq._fitting._routing import route
 from sklearn_wuq._fitting._splitting import Sample
-from sklearn_wuq._held_out._seen import has_seen, is_prefitted
+from sklearn_wuq._held_out._seen import were_seen
 from sklearn_wuq._tables._frames import column_names
 from sklearn_wuq._tables._rows import take_params, take_rows
 from sklearn_wuq.estimators._checks import needs_no_rows
@@ -105,11 +106,7 @@ def check_unseen(
     model: Any, sample: Sample, seen: bool | str, training: Sample | None = None
 ) -> bool:
     """Refuse rows that a model has seen. Return False if there is merely no sign that it has."""
-    found: bool | None = bool(seen)
-    if isinstance(seen, str):
-        X_train = None if training is None else training.X
-        found = has_seen(model, sample.X, sample.y, sample.rng, X_train)
-    if found:
+    if found := were_seen(seen, model, sample, training):
         raise ValueError(
             "These include rows that the model was trained on or audited on, where it looks "
             "better than it is, so they cannot set a threshold. Give held-out rows only, or fit "

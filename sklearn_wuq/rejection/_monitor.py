@@ -6,12 +6,12 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_wuq._fitting._contract import check_labels
-from sklearn_wuq._fitting._nesting import transform
+from sklearn_wuq._fitting._nesting import last_step, reach
+from sklearn_wuq._fitting._outputs import check_method
 from sklearn_wuq._tables._labels import find_errors
 from sklearn_wuq._tables._printing import format_html, format_share, format_table
 from sklearn_wuq._tables._rates import rate_interval
 from sklearn_wuq._tables._rows import count_rows
-from sklearn_wuq.estimators._functions import unwrap_to
 from sklearn_wuq.rejection._certificate import promise_frame, promise_table
 from sklearn_wuq.rejection._label_probability import check_label_probability
 from sklearn_wuq.rejection._watch import Watch
@@ -56,7 +56,7 @@ class PromiseMonitor:
 
     def __init__(self, rejector: Any) -> None:
         self.rejector = rejector
-        _, last = unwrap_to(rejector, "recertify", "RejectionClassifier")
+        check_method(last := last_step(rejector), "recertify", "RejectionClassifier")
         check_is_fitted(last)
         if last.certificate_ is None:
             raise ValueError(
@@ -84,8 +84,7 @@ class PromiseMonitor:
         self : PromiseMonitor
             The same monitor.
         """
-        preprocessing, last = unwrap_to(self.rejector, "recertify", "RejectionClassifier")
-        if last.certificate_ is not self._certificate:
+        if last_step(self.rejector).certificate_ is not self._certificate:
             raise ValueError(
                 "The rejector has new thresholds, and this monitor's evidence is about the old "
                 "ones. Start a new PromiseMonitor(rejector)."
@@ -94,7 +93,7 @@ class PromiseMonitor:
             return self
         y = check_labels(X, y)
         chances = check_label_probability(label_probability, len(y))
-        X = transform(preprocessing, X)
+        last, X = reach(self.rejector, X)
         found = last.assess(X, ())
         wrong, accepted = find_errors(y, found.labels), last.accept(X, found)
         segments = last._rule.segments

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from sklearn_wuq._fitting._bootstrap import Bootstrap
+from sklearn_wuq._fitting._outputs import probabilities
 from sklearn_wuq.sources._ensemble import EnsembleSource
-from sklearn_wuq.sources._plain import probabilities
 
 
 class BootstrapSource(EnsembleSource):

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from scipy.special import log_expit
 
+from sklearn_wuq._fitting._outputs import probabilities
 from sklearn_wuq.distributions import Empirical
 from sklearn_wuq.sources._base import Options, Source, from_logits
-from sklearn_wuq.sources._plain import probabilities
 
 
 class CatBoostSource(Source):

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from sklearn_wuq._fitting._outputs import probabilities
 from sklearn_wuq.distributions import Dirichlet, Distribution, Empirical
 from sklearn_wuq.sources._base import Source
-from sklearn_wuq.sources._plain import probabilities
 
 # Mixed into every member, since Bayes' rule cannot raise a probability of 0.
 FLOOR = 1e-12

@@ -14,12 +14,11 @@ from sklearn_wuq._tables._frames import (
     count_columns,
     gather_cells,
     get_column,
-    is_missing,
     is_table,
     is_texts,
     stack_rows,
 )
-from sklearn_wuq._tables._values import to_numbers
+from sklearn_wuq._tables._values import is_missing, to_numbers
 
 ARRAY = np.array([[0.0, 1, 2], [3, 0, 5], [6, 7, 0]])
 NAMES = ["a", "b", "c"]
