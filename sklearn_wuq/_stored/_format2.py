@@ -10,6 +10,8 @@ from sklearn_wuq._stored._format2_stages import _audit, _chain, _columns, _novel
 from sklearn_wuq._tables._schema import Schema
 from sklearn_wuq.estimators._classifier import UncertaintyClassifier
 from sklearn_wuq.rejection._classifier import RejectionClassifier
+from sklearn_wuq.sources._counts import NeighborsSource, SingleTreeSource
+from sklearn_wuq.sources._ensemble import EnsembleSource
 
 State = dict[str, Any]
 
@@ -29,6 +31,12 @@ PATHS: dict[str, type] = {
     **_format2_rejector.PATHS,
     "_data._bootstrap.Bootstrap": Bootstrap,
     "_data._schema.Schema": Schema,
+    "sources._bagging.BaggingSource": EnsembleSource,
+    "sources._bootstrap.BootstrapSource": EnsembleSource,
+    "sources._calibrated.CalibratedSource": EnsembleSource,
+    "sources._voting.VotingSource": EnsembleSource,
+    "sources._neighbors.NeighborsSource": NeighborsSource,
+    "sources._single_tree.SingleTreeSource": SingleTreeSource,
     "audit._seen.RowRecord": UncountedRecord,
     "audit._audit.Audit": _audit.Audit,
     "audit._columns.Columns": _columns.Columns,

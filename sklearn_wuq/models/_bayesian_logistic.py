@@ -27,7 +27,7 @@ from sklearn_wuq.models._few_draws import (
     normal_draws,
     normal_points,
 )
-from sklearn_wuq.models._logistic import LogisticSource, NormalLogitSource
+from sklearn_wuq.models._logistic import LogisticSource, normal_logits
 from sklearn_wuq.models._logistic_design import Scaling, design_matrix, off_scale, to_original
 from sklearn_wuq.models._logistic_draws import Inference, infer
 from sklearn_wuq.models._logistic_posterior import LogisticPosterior
@@ -202,7 +202,7 @@ class BayesianLogisticRegression(DistributionClassifier):
         else:
             n_points = max(NORMAL_POINTS, POINTS_PER_DIMENSION * (n_classes - 1))
             points = normal_points(n_points, n_classes - 1, rng)
-            return NormalLogitSource(self._outline(), scaling, found.mean, found.covariance, points)
+            return normal_logits(self._outline(), scaling, found.mean, found.covariance, points)
         if found.draws is None:
             draws = normal_points(n_draws, size, rng) @ covariance_root(found.covariance)
         else:
@@ -212,7 +212,8 @@ class BayesianLogisticRegression(DistributionClassifier):
 
     def _from_draws(self, draws: np.ndarray, scaling: Scaling) -> LogisticSource:
         vectors = draws.reshape(-1, self.n_features_in_ + 1) @ to_original(*scaling).T
-        return LogisticSource(self._outline(), vectors.reshape(draws.shape))
+        vectors = vectors.reshape(len(draws), -1, self.n_features_in_ + 1).T
+        return LogisticSource.from_draws(self._outline(), vectors[:-1], vectors[-1].copy())
 
     def _outline(self) -> "BayesianLogisticRegression":
         """Return a model with only the classes and features, for a source to check rows against.

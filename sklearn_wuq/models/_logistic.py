@@ -1,5 +1,6 @@
 """Bayesian logistic regression's members, on the user's own features."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,17 +15,13 @@ from sklearn_wuq.sources._linear import LinearSource
 
 
 class LogisticSource(LinearSource):
-    """Draws from the prior or the posterior, each a vector per class with its intercept last."""
-
-    def __init__(self, model: Any, points: np.ndarray) -> None:
-        self.model, self.classes = model, model.classes_
-        draws = points.reshape(len(points), -1, model.n_features_in_ + 1).T
-        self.set_draws(draws[:-1], draws[-1].copy())
+    """Draws of the coefficients, from the prior or the posterior."""
 
     def encode(self, X: Any) -> Any:
         return _validated(self.model, X)
 
 
+@dataclass
 class NormalLogitSource(Source):
     """Each row's log-odds as a normal distribution, with the posterior's mean and covariance.
 
@@ -32,25 +29,14 @@ class NormalLogitSource(Source):
     A hundred well-placed points cover those better than a thousand draws of all coefficients.
     """
 
-    def __init__(
-        self,
-        model: Any,
-        scaling: Scaling,
-        mean: np.ndarray,
-        covariance: np.ndarray,
-        points: np.ndarray,
-    ) -> None:
-        """Keep moments of the scaled features' coefficients, and standard normal points."""
-        self.model, self.classes, self.n_members = model, model.classes_, len(points)
-        self.centre, self.scale = scaling
-        self.points = np.vstack([points.T, np.ones(len(points))])
-        self.mean = mean.reshape(points.shape[1], -1).T
-        width, n_vectors = self.mean.shape
-        first, second = np.tril_indices(n_vectors)
-        pairs = covariance.reshape(n_vectors, width, n_vectors, width)[first, :, second]
-        # Rounding must not make a row's covariance indefinite.
-        pairs[first == second] *= 1 + 1e-12 * np.eye(width)
-        self.pairs = np.ascontiguousarray(pairs.transpose(1, 0, 2)).reshape(width, -1)
+    #: The scaling of the features, whose coefficients have the moments below.
+    centre: np.ndarray
+    scale: np.ndarray
+    #: Shapes (feature, vector), and (feature, pair of vectors * feature) for the covariance.
+    mean: np.ndarray
+    pairs: np.ndarray
+    #: Standard normal points as (vector, member), followed by a row of ones.
+    points: np.ndarray
 
     @property
     def code_size(self) -> int:
@@ -79,6 +65,23 @@ class NormalLogitSource(Source):
     def expand(self, codes: np.ndarray) -> Empirical:
         logits = codes.transpose(1, 0, 2).reshape(-1, len(self.points)) @ self.points
         return from_logits(logits.reshape(-1, len(codes), self.n_members), self.classes)
+
+
+def normal_logits(
+    model: Any, scaling: Scaling, mean: np.ndarray, covariance: np.ndarray, points: np.ndarray
+) -> NormalLogitSource:
+    """Lay out the posterior's moments, and (member, vector) standard normal points."""
+    mean = mean.reshape(points.shape[1], -1).T
+    width, n_vectors = mean.shape
+    first, second = np.tril_indices(n_vectors)
+    pairs = covariance.reshape(n_vectors, width, n_vectors, width)[first, :, second]
+    # Rounding must not make a row's covariance indefinite.
+    pairs[first == second] *= 1 + 1e-12 * np.eye(width)
+    pairs = np.ascontiguousarray(pairs.transpose(1, 0, 2)).reshape(width, -1)
+    points = np.vstack([points.T, np.ones(len(points))])
+    return NormalLogitSource(
+        model, model.classes_, *scaling, mean, pairs, points, n_members=points.shape[1]
+    )
 
 
 def _validated(model: Any, X: Any) -> Any:

@@ -1,35 +1,29 @@
-"""Sources turn a fitted model into second-order distributions, one module per family."""
+"""Sources turn a fitted model into second-order distributions."""
 
 from typing import Any
 
+import numpy as np
+
 from sklearn_wuq._fitting._nesting import defined_in
-from sklearn_wuq.sources._bagging import BaggingSource
 from sklearn_wuq.sources._base import Options, Source
-from sklearn_wuq.sources._bootstrap import BootstrapSource
-from sklearn_wuq.sources._calibrated import CalibratedSource
 from sklearn_wuq.sources._catboost import CatBoostSource
+from sklearn_wuq.sources._counts import NeighborsSource, SingleTreeSource
 from sklearn_wuq.sources._ensemble import EnsembleSource
 from sklearn_wuq.sources._forest import ForestSource
 from sklearn_wuq.sources._gaussian_process import GaussianProcessSource
 from sklearn_wuq.sources._naive_bayes import NaiveBayesSource
-from sklearn_wuq.sources._neighbors import NeighborsSource
 from sklearn_wuq.sources._own import OwnSource
 from sklearn_wuq.sources._plain import PlainSource
 from sklearn_wuq.sources._recentred import RecentredSource
 from sklearn_wuq.sources._scores import ScoresSource
-from sklearn_wuq.sources._single_tree import SingleTreeSource
-from sklearn_wuq.sources._trees import TreesSource, is_made_of_trees
-from sklearn_wuq.sources._voting import VotingSource
+from sklearn_wuq.sources._trees import as_trees
 
 # The first family that accepts a model gets it.
 FAMILIES: tuple[type[Source], ...] = (
     ScoresSource,
     OwnSource,
     ForestSource,
-    BaggingSource,
-    VotingSource,
-    CalibratedSource,
-    BootstrapSource,
+    EnsembleSource,
     GaussianProcessSource,
     NaiveBayesSource,
     NeighborsSource,
@@ -51,11 +45,13 @@ def find_source(model: Any, options: Options) -> Source:
     family = _family(model)
     is_overridden = _is_overridden(model, family)
     if options.is_audited and (is_overridden or family.is_drawn):
-        return PlainSource(model, options)
-    source = family(model, options)
-    if isinstance(source, EnsembleSource) and is_made_of_trees(source):
-        source = TreesSource(source, options.shrinkage)
-    return RecentredSource(source) if is_overridden else source
+        return PlainSource(model, np.asarray(model.classes_), family.working_size(model))
+    source = family.fit(model, options)
+    if isinstance(source, EnsembleSource):
+        source = as_trees(source, options.shrinkage) or source
+    if is_overridden:
+        return RecentredSource(model, source.classes, source)
+    return source
 
 
 def _family(model: Any) -> type[Source]:

@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -46,6 +47,7 @@ class Batch(NamedTuple):
     chosen: np.ndarray | None = None
 
 
+@dataclass
 class Source(ABC):
     """A fitted model as a source of distributions, in two stages.
 
@@ -53,21 +55,28 @@ class Source(ABC):
     turns a cache-sized slice of that into a distribution, so members never exist for all rows.
     """
 
-    # Whether the likeliest class in `proba` is that of the model's own `predict_proba`.
-    keeps_likeliest = True
-    # Whether the members are drawn, and not the parts that make up `predict_proba`.
-    is_drawn = False
-    # Sets the size of blocks. A Dirichlet row counts as two members.
-    n_members = 2
+    model: Any
+    classes: np.ndarray
+    #: Sets the size of blocks. A Dirichlet row counts as two members.
+    n_members: int = field(default=2, kw_only=True)
 
-    def __init__(self, model: Any, options: Options) -> None:
-        self.model = model
-        self.classes = np.asarray(model.classes_)
+    #: Whether the members are drawn, and not the parts that make up `predict_proba`.
+    is_drawn: ClassVar = False
+
+    @classmethod
+    def fit(cls, model: Any, options: Options) -> Self:
+        """Return the source of a model that this family accepts, with any draws made."""
+        return cls(model, np.asarray(model.classes_))
 
     @staticmethod
     def accepts(model: Any) -> bool:
         """Tell whether a fitted model belongs to this family, if it is a registered one."""
         return False
+
+    @staticmethod
+    def working_size(model: Any) -> int:
+        """Return the values that the model itself holds for each row, if they can be many."""
+        return 0
 
     @abstractmethod
     def encode(self, X: Any) -> Any:
@@ -98,7 +107,8 @@ class Source(ABC):
     @property
     def batch_width(self) -> int:
         """Values that one row takes up in a batch. Very wide features are usually sparse."""
-        return max(self.code_size, min(getattr(self.model, "n_features_in_", 1), 1000))
+        n_features = min(getattr(self.model, "n_features_in_", 1), 1000)
+        return max(self.code_size, self.working_size(self.model), n_features)
 
 
 def from_logits(logits: np.ndarray, classes: np.ndarray) -> Empirical:

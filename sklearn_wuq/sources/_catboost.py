@@ -1,6 +1,7 @@
 """CatBoost's virtual ensembles. CatBoost itself is never imported."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import log_expit
@@ -10,21 +11,24 @@ from sklearn_wuq.distributions import Empirical
 from sklearn_wuq.sources._base import Options, Source, from_logits
 
 
+@dataclass
 class CatBoostSource(Source):
     """Truncations of one model, which are posterior draws only under posterior_sampling=True."""
 
+    is_one_vs_all: bool
     is_drawn = True
 
-    def __init__(self, model: Any, options: Options) -> None:
-        super().__init__(model, options)
+    @classmethod
+    def fit(cls, model: Any, options: Options) -> Self:
         # Each member needs two trees, and a model that stopped early may have few.
-        self.n_members = options.n_members or min(10, (model.tree_count_ - 1) // 2)
-        self.is_one_vs_all = model.get_all_params()["loss_function"] == "MultiClassOneVsAll"
-        if model.tree_count_ <= 2 * self.n_members:
+        n_members = options.n_members or min(10, (model.tree_count_ - 1) // 2)
+        if model.tree_count_ <= 2 * n_members:
             raise ValueError(
-                f"{self.n_members} virtual members need more than {2 * self.n_members} trees, and "
+                f"{n_members} virtual members need more than {2 * n_members} trees, and "
                 f"the model has {model.tree_count_}. Train more iterations or lower n_members."
             )
+        is_one_vs_all = model.get_all_params()["loss_function"] == "MultiClassOneVsAll"
+        return cls(model, np.asarray(model.classes_), is_one_vs_all, n_members=n_members)
 
     @staticmethod
     def accepts(model: Any) -> bool:

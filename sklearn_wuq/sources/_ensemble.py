@@ -1,39 +1,67 @@
-"""What ensembles of fitted classifiers share."""
+"""Bagging, soft voting, the folds of a calibrator, and our own refits on resampled rows."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from itertools import repeat
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.ensemble import BaggingClassifier, VotingClassifier
+from sklearn.utils.validation import validate_data
 
+from sklearn_wuq._fitting._bootstrap import Bootstrap
 from sklearn_wuq._fitting._nesting import unwrap
+from sklearn_wuq._fitting._outputs import probabilities
 from sklearn_wuq._tables._rows import count_rows
 from sklearn_wuq.distributions import Empirical
-from sklearn_wuq.sources._base import Source
+from sklearn_wuq.sources._base import Options, Source
 
 
+@dataclass
 class EnsembleSource(Source):
-    """Each member's own `predict_proba`, as it is."""
+    """Each member's own probabilities, as they are."""
 
     weights: np.ndarray | None = None
 
+    @staticmethod
+    def accepts(model: Any) -> bool:
+        if isinstance(model, VotingClassifier | CalibratedClassifierCV):
+            return len(_members_of(model)) > 1
+        return isinstance(model, BaggingClassifier | Bootstrap)
+
+    @classmethod
+    def fit(cls, model: Any, options: Options) -> Self:
+        weights = None
+        if isinstance(model, VotingClassifier) and model.weights is not None:
+            # The weights still list the voters that were dropped.
+            kept = [voter != "drop" for _, voter in model.estimators]
+            weights = np.asarray(model.weights, dtype=np.float64)[kept]
+        return cls(model, np.asarray(model.classes_), weights)
+
     @property
     def members(self) -> list[Any]:
-        return list(self.model.estimators_)
+        return _members_of(self.model)
 
     @property
-    def n_members(self) -> int:  # type: ignore[override]
-        return len(self.members)
+    def block_width(self) -> int:
+        return len(self.members) * len(self.classes)
 
     def inputs(self, X: Any) -> Iterable[Any]:
-        """Return what each member should be shown of `X`."""
-        return repeat(X)
+        """Return what each member is shown of `X`. In bagging, it has its own columns."""
+        if not isinstance(self.model, BaggingClassifier):
+            return repeat(X)
+        options = {"dtype": None, "accept_sparse": ["csr", "csc"], "ensure_all_finite": False}
+        X = validate_data(self.model, X, reset=False, **options)
+        return (X[:, columns] for columns in self.model.estimators_features_)
 
     def encode(self, X: Any) -> np.ndarray:
-        n_classes = len(self.classes)
-        stacked = np.zeros((self.n_members, count_rows(X), n_classes))
-        for out, member, features in zip(stacked, self.members, self.inputs(X), strict=False):
-            if not hasattr(member, "predict_proba"):
+        members, n_classes = self.members, len(self.classes)
+        stacked = np.zeros((len(members), count_rows(X), n_classes))
+        for out, member, features in zip(stacked, members, self.inputs(X), strict=False):
+            if isinstance(self.model, Bootstrap):  # Each has every class, and may give only scores.
+                out[:] = probabilities(member, features)
+            elif not hasattr(member, "predict_proba"):
                 out[np.arange(len(out)), member.predict(features)] = 1
             elif (proba := np.asarray(member.predict_proba(features))).shape[1] == n_classes:
                 out[:] = proba
@@ -52,3 +80,7 @@ class EnsembleSource(Source):
         """If the members are trees, return the leaf of each row in each, as (row, tree)."""
         pairs = zip(self.members, self.inputs(X), strict=False)
         return np.array([unwrap(member)[1].apply(features) for member, features in pairs]).T
+
+
+def _members_of(model: Any) -> list[Any]:
+    return list(getattr(model, "calibrated_classifiers_", None) or model.estimators_)

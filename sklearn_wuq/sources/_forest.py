@@ -1,6 +1,7 @@
 """Random forests and extra trees."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -12,12 +13,15 @@ from sklearn_wuq.sources._base import Options
 from sklearn_wuq.sources._ensemble import EnsembleSource
 
 
+@dataclass
 class ForestSource(EnsembleSource):
     """The trees of a forest, walked after one validation for all of them."""
 
-    def __init__(self, model: Any, options: Options) -> None:
-        super().__init__(model, options)
-        self.allows_nan = get_tags(model).input_tags.allow_nan
+    allows_nan: bool = False
+
+    @classmethod
+    def fit(cls, model: Any, options: Options) -> Self:
+        return cls(model, model.classes_, allows_nan=get_tags(model).input_tags.allow_nan)
 
     @staticmethod
     def accepts(model: Any) -> bool:

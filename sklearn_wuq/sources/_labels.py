@@ -8,6 +8,7 @@ from sklearn.ensemble import StackingClassifier
 from sklearn_wuq._fitting._nesting import defined_in, parts
 from sklearn_wuq._tables._rows import positions_in, take_rows
 from sklearn_wuq.sources._base import Source
+from sklearn_wuq.sources._own import OwnSource
 
 # The parameters, across scikit-learn, CatBoost, LightGBM and XGBoost, by which users tilt a model.
 RULES = (
@@ -70,7 +71,7 @@ def predicts_likeliest(source: Source) -> bool:
     """Tell whether a model's labels can be read off its source's mean, which saves a call."""
     model = source.model
     return (
-        source.keeps_likeliest
+        not isinstance(source, OwnSource)
         and not isinstance(model, StackingClassifier)  # Its final estimator decides.
         and getattr(model, "outlier_label", None) is None
         and all(defined_in(model, m).startswith(LIKELIEST) for m in ("predict", "predict_proba"))

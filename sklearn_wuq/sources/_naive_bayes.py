@@ -1,6 +1,6 @@
 """Naive Bayes, from the conjugate posteriors over its parameters."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -24,18 +24,18 @@ class NaiveBayesSource(LinearSource):
 
     is_drawn = True
 
-    def __init__(self, model: Any, options: Options) -> None:
-        super().__init__(model, options)
+    @classmethod
+    def fit(cls, model: Any, options: Options) -> Self:
         rng = np.random.default_rng(options.rng.randint(2**31))
         draw = next(draw for family, draw in DRAWS.items() if isinstance(model, family))
         first, _ = draw(model, rng)
         n_members = _affordable(options.n_members, first.nbytes)
         coef = np.empty((*first.T.shape, n_members))
-        intercept = np.empty((len(self.classes), n_members))
+        intercept = np.empty((len(model.classes_), n_members))
         for member in range(n_members):
             slopes, offsets = draw(model, rng)
             coef[..., member], intercept[:, member] = slopes.T, offsets + _log_prior(model, rng)
-        self.set_draws(coef, intercept)
+        return cls.from_draws(model, coef, intercept)
 
     @staticmethod
     def accepts(model: Any) -> bool:

@@ -1,7 +1,7 @@
 """Models that bring their own `predict_distribution`."""
 
 import copy
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,11 +13,10 @@ from sklearn_wuq.sources._base import Options, Source
 class OwnSource(Source):
     """The model's distribution, as it is."""
 
-    keeps_likeliest = False
-
-    def __init__(self, model: Any, options: Options) -> None:
-        super().__init__(model, options)
-        self.n_members = getattr(model, "n_members", None) or 64  # A guess, for block sizes.
+    @classmethod
+    def fit(cls, model: Any, options: Options) -> Self:
+        n_members = getattr(model, "n_members", None) or 64  # A guess, for block sizes.
+        return cls(model, np.asarray(model.classes_), n_members=n_members)
 
     @staticmethod
     def accepts(model: Any) -> bool:

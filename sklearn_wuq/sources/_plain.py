@@ -1,5 +1,6 @@
 """Models that have no members: boosters, linear models, SVMs, networks and all the rest."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,17 +10,16 @@ from sklearn_wuq.distributions import Empirical
 from sklearn_wuq.sources._base import Source
 
 
+@dataclass
 class PlainSource(Source):
     """The model as its own only member. It takes an audit or refits to give that any spread."""
 
-    n_members = 1
+    #: What the model's own family gives as its `working_size`.
+    model_size: int = 0
 
     @property
     def code_size(self) -> int:
-        """A Gaussian process holds a kernel value for each of its training rows."""
-        inner = getattr(self.model, "base_estimator_", None)
-        first = getattr(inner, "estimators_", [inner])[0]
-        return max(self.block_width, len(getattr(first, "X_train_", ())))
+        return max(len(self.classes), self.model_size)
 
     def encode(self, X: Any) -> np.ndarray:
         return probabilities(self.model, X)

@@ -1,21 +1,24 @@
 """Subclasses that replace their parent's `predict_proba`."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from sklearn_wuq._fitting._outputs import probabilities
 from sklearn_wuq.distributions import Dirichlet, Distribution, Empirical
 from sklearn_wuq.sources._base import Source
 
-# Mixed into every member, since Bayes' rule cannot raise a probability of 0.
-FLOOR = 1e-12
 
-
+@dataclass
 class RecentredSource(Source):
     """The parent's members, moved by Bayes' rule until their mean is the subclass's answer."""
 
-    def __init__(self, parent: Source) -> None:
-        self.parent, self.model, self.floor = parent, parent.model, FLOOR
-        self.classes, self.n_members = parent.classes, parent.n_members
+    parent: Source
+    #: Mixed into every member, since Bayes' rule cannot raise a probability of 0.
+    floor: float = 1e-12
+
+    @property
+    def block_width(self) -> int:
+        return self.parent.block_width
 
     def encode(self, X: Any) -> Distribution:
         members, proba = self.parent.expand(self.parent.encode(X)), probabilities(self.model, X)

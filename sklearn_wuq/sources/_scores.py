@@ -12,8 +12,11 @@ from sklearn_wuq.sources._base import Source
 class ScoresSource(Source):
     """Only the scores themselves show whether there are members."""
 
-    n_members = 8  # A guess, for block sizes.
     accepts = staticmethod(is_trained_elsewhere)
+
+    @property
+    def block_width(self) -> int:
+        return 8 * len(self.classes)  # The number of members is a guess.
 
     def encode(self, X: Any) -> np.ndarray:
         return np.asarray(self.model._members(X))

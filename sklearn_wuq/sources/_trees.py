@@ -1,5 +1,6 @@
 """Ensembles of trees, by looking up each row's leaves in tables."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,17 +19,17 @@ from sklearn_wuq.sources._nodes import class_columns, shrunk_fractions
 BLOCK_LEAVES = 2**17
 
 
+@dataclass
 class TreesSource(Source):
     """Each tree's leaf fractions, shrunk towards its root if `shrinkage` is positive.
 
     The tables can be as large as the trees, so they are built on first use and never stored.
     """
 
-    def __init__(self, ensemble: EnsembleSource, shrinkage: float) -> None:
-        self.ensemble, self.model, self.shrinkage = ensemble, ensemble.model, shrinkage
-        self.classes, self.n_members = ensemble.classes, ensemble.n_members
-        counts = [tree.tree_.node_count for tree in self._trees()]
-        self.roots = np.cumsum([0, *counts[:-1]], dtype=np.int32)
+    ensemble: EnsembleSource
+    shrinkage: float
+    #: Where each tree's nodes start, when they are numbered across the trees.
+    roots: np.ndarray
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.endswith("_table")}
@@ -97,11 +98,18 @@ class TreesSource(Source):
         return [last_step(member) for member in self.ensemble.members]
 
 
-def is_made_of_trees(ensemble: EnsembleSource) -> bool:
-    """Tell whether the members are equally weighted trees with no transformers before them."""
-    return ensemble.weights is None and all(
+def as_trees(ensemble: EnsembleSource, shrinkage: float) -> TreesSource | None:
+    """Return None unless the members are equally weighted trees with no steps before them."""
+    unwrapped = list(map(unwrap, ensemble.members))
+    if ensemble.weights is not None or not all(
         not preprocessing
         and isinstance(last, DecisionTreeClassifier)
         and defined_in(last, "predict_proba").startswith("sklearn.")
-        for preprocessing, last in map(unwrap, ensemble.members)
+        for preprocessing, last in unwrapped
+    ):
+        return None
+    counts = [tree.tree_.node_count for _, tree in unwrapped]
+    roots = np.cumsum([0, *counts[:-1]], dtype=np.int32)
+    return TreesSource(
+        ensemble.model, ensemble.classes, ensemble, shrinkage, roots, n_members=len(roots)
     )
