@@ -87,13 +87,15 @@ def observe(index: int) -> Iterator[dict[str, Any]]:
         model = FrozenEstimator(clone(model).fit(X[:n_trained], y[:n_trained]))
         rows = slice(n_trained, n)
     wrapper = UncertaintyClassifier(model, seen=False, random_state=index).fit(X[rows], y[rows])
-    stages = wrapper._stages
-    opinion = stages._opinion(*stages.model.read(X[n:]))
+    stages = wrapper._predictor
+    outputs = stages.outputs(*stages.read(X[n:]))
     is_new = np.ones(N_TESTED, dtype=bool)
-    if stages.repeats is not None:  # A row that repeats labelled ones is not left to the rule.
-        is_new = ~stages.repeats.update(X[n:], opinion.part.codes.copy())
+    if (
+        stages.audit.repeats is not None
+    ):  # A row that repeats labelled ones is not left to the rule.
+        is_new = ~stages.audit.repeats.update(X[n:], outputs.part.codes.copy())
     if is_new.mean() > 0.5:
-        found = opinion.proba, opinion.surprise, votes, truth[n:]
+        found = outputs.proba, outputs.surprise, votes, truth[n:]
         yield {"world": World(name, stages.audit, *(each[is_new].T for each in found))}
 
 

@@ -25,14 +25,13 @@ State = dict[str, Any]
 def _classifier(state: State) -> State:
     """Format 1 has no audit, and always answers with the likeliest class."""
     if "_source" in state:
-        chain = state["_chain"] = Format1Chain()
-        vars(chain).update(preprocessing=state.pop("_front"), source=state.pop("_source"))
+        chain = state["_chain"] = Format1Chain(state.pop("_front"), state.pop("_source"))
         chain.old_novelty = state.pop("_novelty")
         state |= {"_row_record": None, "seen_": True}
     elif _fitted_itself_on_first_use(state):
         options = {name: value for name, value in state.items() if not name.startswith("_")}
         state |= vars(UncertaintyClassifier(**options).fit())
-        state["_stages"].model.label_model = None
+        state["_predictor"].label_model = None
     return state
 
 

@@ -6,9 +6,10 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 
 from sklearn_wuq._fitting._nesting import transform
+from sklearn_wuq._prediction._predictor import Batch
 from sklearn_wuq._stored._format1_tables import as_table, numbers
 from sklearn_wuq._stored._format2_stages._chain import Chain, two_shares
-from sklearn_wuq.sources._base import Batch, Part
+from sklearn_wuq.sources._base import Part
 
 # Format 1 does not hold this, so it can never change.
 LARGEST_SHARE = 0.999
@@ -64,9 +65,7 @@ class Format1Chain(Chain):
 
     old_novelty: DistanceNovelty | DetectorNovelty | None = None
 
-    label_model, labels_are_likeliest, names = None, False, None
-
-    def batch(self, rows: Any, *, with_labels: bool, same_members: bool) -> Batch:
+    def batch(self, rows: Any, *, with_labels: bool = False, same_members: bool = False) -> Batch:
         features = transform(self.preprocessing, rows)
         part = Part.of(self.source, self.source.encode(features))
         shares = None if self.old_novelty is None else self.old_novelty.shares(features)

@@ -4,11 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 from sklearn_wuq._fitting._bootstrap import Bootstrap
+from sklearn_wuq._prediction._predictor import Predictor
 from sklearn_wuq._stored import _format2_rejector
 from sklearn_wuq._stored._format2_record import UncountedRecord
 from sklearn_wuq._stored._format2_stages import _audit, _chain, _columns, _novelty, _view
 from sklearn_wuq._tables._schema import Schema
 from sklearn_wuq.estimators._classifier import UncertaintyClassifier
+from sklearn_wuq.models._bayesian_logistic import BayesianLogisticRegression
 from sklearn_wuq.rejection._classifier import RejectionClassifier
 from sklearn_wuq.sources._counts import NeighborsSource, SingleTreeSource
 from sklearn_wuq.sources._ensemble import EnsembleSource
@@ -18,12 +20,19 @@ State = dict[str, Any]
 
 def _classifier(state: State) -> State:
     if "_chain" in state:
-        state |= {"_stages": state.pop("_chain"), "audit_": _chain.NoReport()}
+        state |= {"_predictor": state.pop("_chain"), "audit_": _chain.NoReport()}
+    return state
+
+
+def _logistic(state: State) -> State:
+    if "_source" in state:
+        state["_predictor"] = Predictor([], state.pop("_source"))
     return state
 
 
 MIGRATIONS: dict[type, Callable[[State], State]] = {
     UncertaintyClassifier: _classifier,
+    BayesianLogisticRegression: _logistic,
     RejectionClassifier: _format2_rejector.migrate,
 }
 

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from sklearn_wuq._fitting._blocks import map_blocks
+from sklearn_wuq._fitting._splitting import Sample
 from sklearn_wuq._tables._points import ENOUGH_ROWS
 from sklearn_wuq._tables._rows import some_rows
 from sklearn_wuq.audit._correction import Correction, fit_correction
 from sklearn_wuq.audit._labels import Labels
 from sklearn_wuq.audit._members import SpreadMembers, draw_ranks
+from sklearn_wuq.audit._repeats import Repeats, fit_repeats
 from sklearn_wuq.audit._spread import SpreadRule, by_rule, learn_from_votes
 from sklearn_wuq.distributions._deferred import Deferred
 from sklearn_wuq.sources._base import Options
@@ -24,6 +26,7 @@ class Audit:
     spread: SpreadRule
     #: Which normal quantile each (class, member) gets.
     ranks: np.ndarray
+    repeats: Repeats | None = None
 
     def encode(self, proba: np.ndarray, points: np.ndarray, surprise: np.ndarray) -> np.ndarray:
         """Return each row's probabilities, followed by the spread of its logits."""
@@ -51,10 +54,9 @@ def fit_audit(
     points: np.ndarray,
     surprise: np.ndarray,
     labels: Labels,
+    sample: Sample,
     classes: np.ndarray,
     options: Options,
-    *,
-    has_votes: bool,
     reads_columns: bool,
 ) -> tuple[Audit, np.ndarray]:
     """Return the audit, and its probabilities for these rows from fits that left each one out."""
@@ -62,8 +64,9 @@ def fit_audit(
     fit = fit_correction(proba, points, surprise, labels, weights, reads_columns, options.rng)
     spread = by_rule(float(weights.sum()), fit.freedom, points.shape[1])
     ranks = draw_ranks(len(classes), options.n_members, options.rng)
-    if has_votes and len(rows := np.flatnonzero(labels.counts > 1)):
+    if sample.votes is not None and len(rows := np.flatnonzero(labels.counts > 1)):
         rows = rows[some_rows(len(rows), 4 * ENOUGH_ROWS // len(classes), options.rng)]
         proba, votes = fit.held_out[:, rows], labels.shares[rows].T * labels.counts[rows]
         spread = learn_from_votes(spread, proba, surprise[rows], votes, ranks)
-    return Audit(classes, fit.correction, spread, ranks), fit.held_out.T
+    repeats = fit_repeats(sample, labels, fit.held_out.T)
+    return Audit(classes, fit.correction, spread, ranks, repeats), fit.held_out.T

@@ -1,10 +1,12 @@
 """What fitting found and did, in words that a reviewer can read."""
 
+import warnings
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from sklearn_wuq._fitting._splitting import Sample
 from sklearn_wuq._held_out._predictions import HeldOut
@@ -96,6 +98,35 @@ def report_audit(
         },
         n_out_of_scope=int(np.count_nonzero(labels.shares[:, -1])),
     )
+
+
+def warn_of_absent_classes(classes: np.ndarray, labels: Labels) -> None:
+    """Say so if the audit could not check some classes at all."""
+    if len(absent := classes[~labels.shares[:, :-1].any(axis=0)]):
+        warnings.warn(
+            f"No row has the label {', '.join(map(repr, absent[:5].tolist()))}"
+            f"{f' or {len(absent) - 5} others' if len(absent) > 5 else ''}, so the model's "
+            "probability for it is kept unchecked. Give some rows of every class.",
+            UserWarning,
+            stacklevel=5,
+        )
+
+
+def warn_of_swapped_classes(classes: np.ndarray, labels: Labels, proba: np.ndarray) -> None:
+    """Say so if the model's columns, in another order, would be right far more often."""
+    confusion = np.zeros((len(classes),) * 2)
+    np.add.at(confusion, proba.argmax(axis=1), labels.shares)
+    recall = confusion / (confusion.sum(axis=0) + SCARCE)
+    said, meant = linear_sum_assignment(recall, maximize=True)
+    gains = recall[said, meant] - recall[meant, meant]
+    if gains.mean() > 1 / 4:
+        wrong, right = classes[[said[gains.argmax()], meant[gains.argmax()]]].tolist()
+        warnings.warn(
+            f"The model's classes seem to be in another order: it mostly says {wrong!r} where the "
+            f"label is {right!r}. List them in the order of its scores, or recode the labels.",
+            UserWarning,
+            stacklevel=5,
+        )
 
 
 def _some(items: list[Any]) -> str:

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklearn_wuq._fitting._contract import (
     all_or_nothing,
+    check_choice,
     check_count,
     check_seen,
     copy_input_description,
@@ -22,22 +23,19 @@ from sklearn_wuq._fitting._nesting import is_prefitted
 from sklearn_wuq._fitting._outputs import check_classifier
 from sklearn_wuq._fitting._routing import check_params, router_to
 from sklearn_wuq._held_out._seen import were_seen
+from sklearn_wuq._prediction._methods import DistributionClassifier
 from sklearn_wuq._tables._rows import take_rows
 from sklearn_wuq.estimators._checks import check_novelty, needs_no_rows
 from sklearn_wuq.estimators._learning import learn_stages
-from sklearn_wuq.estimators._model import fit_model, seeded_template
+from sklearn_wuq.estimators._model_fitting import fit_model, seeded_template
 from sklearn_wuq.estimators._samples import (
     given_sample,
     labelled_sample,
     record_of,
     training_sample,
 )
-from sklearn_wuq.estimators._stages import Stages
-from sklearn_wuq.measures._assessment import label_costs
 from sklearn_wuq.measures._quantify import MeasureLike, bind_measure, quantify, resolve_measure
-from sklearn_wuq.models._base import DistributionClassifier
 from sklearn_wuq.models._default import default_model, default_params
-from sklearn_wuq.sources._base import Batch
 
 
 class UncertaintyClassifier(MetaEstimatorMixin, DistributionClassifier):
@@ -196,7 +194,7 @@ class UncertaintyClassifier(MetaEstimatorMixin, DistributionClassifier):
         with config_context(enable_metadata_routing=False if self.estimator is None else None):
             self._fit(X, y, votes, X_train, y_train, params)
         is_number = self.smoothing not in ("auto", None)
-        is_shrunk = is_number and hasattr(self._stages.model.source, "shrinkage")
+        is_shrunk = is_number and hasattr(self._predictor.source, "shrinkage")
         self.smoothing_ = float(self.smoothing) if is_shrunk else None  # type: ignore[arg-type]
         copy_input_description(self, self.estimator_)
         if X is not None and getattr(self.measure, "cost", None) is not None:
@@ -216,41 +214,22 @@ class UncertaintyClassifier(MetaEstimatorMixin, DistributionClassifier):
         training = training_sample(template, X, X_train, y_train, rng)
 
         fitted = fit_model(self, template, X, sample, rng)
-        self.estimator_, self.classes_ = fitted.estimator, fitted.model.source.classes
+        self.estimator_, self.classes_ = fitted.estimator, fitted.predictor.source.classes
         bind_measure(self.measure, self.classes_)
         self.seen_ = not is_prefitted(template)
-        self._stages, self.audit_ = Stages(fitted.model), None
+        self._predictor, self.audit_ = fitted.predictor, None
         is_learning = self.smoothing == "auto" or self.novelty is not None
         if is_learning:
             # The remaining choices only add noise, which must not make a seeded model vary.
             rng = np.random.RandomState(0) if self.random_state is None else rng
-            labelled = labelled_sample(fitted.model, X, sample, self.smoothing == "auto", rng)
+            labelled = labelled_sample(fitted.predictor, X, sample, self.smoothing == "auto", rng)
             if not self.seen_ and sample is not None:
                 self.seen_ = bool(were_seen(self.seen, fitted.estimator, labelled, training))
-            self._stages, self.audit_ = learn_stages(self, fitted, labelled, self.seen_, training)
+            self._predictor, self.audit_ = learn_stages(
+                self, fitted, labelled, self.seen_, training
+            )
         is_shaped = self.seen_ or is_learning
         self._row_record = record_of(sample, training) if sample and is_shaped else None
-
-    def predict(self, X: Any) -> np.ndarray:
-        """Return the wrapped model's own label or, under a cost or an order, the cheapest.
-
-        The default model gives the likeliest class under `predict_proba`. So does an ensemble or
-        a Bayesian model, unless it is frozen or carries a rule such as class weights.
-
-        Parameters
-        ----------
-        X : array-like, frame or sparse matrix of shape (n_samples, n_features)
-            Rows, in any form that `fit` accepted.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-            The labels.
-        """
-        self._check_fitted()
-        if not self._keeps_labels():
-            return super().predict(X)
-        return self.classes_[self._in_batches(lambda rows: [self._stages.model.labels(rows)], X)[0]]
 
     def novelty_score(self, X: Any) -> np.ndarray:
         """Return, for each row, the share of ordinary rows that look more familiar.
@@ -269,25 +248,11 @@ class UncertaintyClassifier(MetaEstimatorMixin, DistributionClassifier):
             From 0 to 1.
         """
         self._check_fitted()
-        return self._in_batches(lambda rows: [self._stages.novelty_score(rows)], X)[0]
-
-    def _keeps_labels(self) -> bool:
-        return (
-            self._stages.model.label_model is not None
-            and label_costs(self.measure, self.classes_) is None
-        )
-
-    def _batch(self, rows: Any, *, with_labels: bool = False, same_members: bool = False) -> Batch:
-        with_labels = with_labels and self._keeps_labels()
-        return self._stages.batch(rows, with_labels=with_labels, same_members=same_members)
-
-    def _batch_width(self) -> int:
-        return self._stages.batch_width
+        return self._in_batches(lambda rows: [self._predictor.novelty_score(rows)], X)[0]
 
     def _check_options(self) -> None:
         resolve_measure(self.measure)
-        if self.method not in ("auto", "bootstrap"):
-            raise ValueError(f"method must be 'auto' or 'bootstrap', got {self.method!r}.")
+        check_choice(self.method, "method", ("auto", "bootstrap"))
         if self.n_members is not None:
             check_count(self.n_members, "n_members", 2)
         strength = self.smoothing

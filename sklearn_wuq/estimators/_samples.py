@@ -16,6 +16,7 @@ from sklearn_wuq._fitting._routing import row_weights
 from sklearn_wuq._fitting._splitting import Sample
 from sklearn_wuq._held_out._predictions import source_proba
 from sklearn_wuq._held_out._record import RowRecord, record_rows
+from sklearn_wuq._prediction._predictor import Predictor
 from sklearn_wuq._tables._frames import (
     column_names,
     count_columns,
@@ -26,7 +27,6 @@ from sklearn_wuq._tables._frames import (
 from sklearn_wuq._tables._rows import count_rows, take_params, take_rows
 from sklearn_wuq._tables._votes import read_votes
 from sklearn_wuq.estimators._checks import check_not_empty
-from sklearn_wuq.estimators._model import Model
 
 
 def given_sample(
@@ -86,7 +86,7 @@ def training_sample(
 
 
 def labelled_sample(
-    model: Model, X: Any, sample: Sample | None, is_audited: bool, rng: np.random.RandomState
+    model: Predictor, X: Any, sample: Sample | None, is_audited: bool, rng: np.random.RandomState
 ) -> Sample:
     """Return the sample to learn from. Novelty alone can make do with the model's predictions."""
     if sample is not None:

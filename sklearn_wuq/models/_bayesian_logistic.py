@@ -16,10 +16,11 @@ from sklearn_wuq._fitting._contract import (
     check_labels,
     check_several_classes,
 )
+from sklearn_wuq._prediction._methods import DistributionClassifier
+from sklearn_wuq._prediction._predictor import Predictor
 from sklearn_wuq._tables._rows import check_weights
 from sklearn_wuq.distributions import Distribution
 from sklearn_wuq.measures._quantify import MeasureLike, bind_measure
-from sklearn_wuq.models._base import DistributionClassifier
 from sklearn_wuq.models._few_draws import (
     POINTS_PER_DIMENSION,
     condense,
@@ -166,7 +167,7 @@ class BayesianLogisticRegression(DistributionClassifier):
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
         found = infer(posterior, self.n_members or 0, rng)
 
-        self._source = self._members(found, scaling, rng)
+        self._predictor = Predictor([], self._members(found, scaling, rng))
         prior = normal_draws(self.n_members or MANY_DRAWS, n_vectors * design.shape[1], rng)
         self._prior: LogisticSource = self._from_draws(self.prior_scale * prior, scaling)
         mean, self.covariance_ = posterior.by_class(found.mean, found.covariance, back)
@@ -188,7 +189,7 @@ class BayesianLogisticRegression(DistributionClassifier):
             The prior predictive distribution, to compare with :meth:`predict_distribution`.
         """
         self._check_fitted()
-        return self._distribution(X, self._prior)
+        return self._distribution(X, Predictor([], self._prior))
 
     def _members(self, found: Inference, scaling: Scaling, rng: np.random.Generator) -> Source:
         """Choose how to turn the posterior into members."""

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sklearn_wuq._encoding._encoder import Encoded
 from sklearn_wuq._fitting._blocks import map_blocks
 from sklearn_wuq._tables._centroids import distance_terms, find_centroids, squared_distances
 from sklearn_wuq._tables._points import principal_axes
 from sklearn_wuq._tables._rows import some_rows
-from sklearn_wuq.novelty._reader import Signs
 
 # These bound the time of a prediction, and the stored size at about 4 MB.
 CENTROIDS_EACH, MOST_CENTROIDS, MOST_AXES = 96, 4096, 128
@@ -28,8 +28,8 @@ class Centroids:
     terms: np.ndarray
     starts: np.ndarray
 
-    def __call__(self, signs: Signs, guesses: np.ndarray) -> np.ndarray:
-        return self.distances(signs.points, guesses)
+    def __call__(self, encoded: Encoded, guesses: np.ndarray) -> np.ndarray:
+        return self.distances(encoded.points, guesses)
 
     def distances(self, points: np.ndarray, guesses: np.ndarray) -> np.ndarray:
         """Return the log squared distance to the nearest; NaN if the guessed class has none."""

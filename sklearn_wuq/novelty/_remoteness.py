@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from sklearn_wuq._encoding._encoder import Encoded
 from sklearn_wuq._fitting._splitting import N_FOLDS, shuffled_clusters
 from sklearn_wuq.audit._labels import Labels
 from sklearn_wuq.novelty._detector import OwnDetector, fit_detector
 from sklearn_wuq.novelty._distance import Centroids, fit_centroids
-from sklearn_wuq.novelty._reader import Signs
 from sklearn_wuq.novelty._tail import Tail, fit_tail
 
 
 @dataclass
 class Remoteness:
-    """Adds up the signs of a row, each as the logarithm of a ratio."""
+    """Adds up the distance and the unknown words, each as the logarithm of a ratio."""
 
     distance: Centroids | OwnDetector | None
     #: The median distance of the held-out rows, which stands in where a row has none.
@@ -23,15 +23,15 @@ class Remoteness:
     #: The remoteness of the held-out rows.
     tail: Tail
 
-    def __call__(self, signs: Signs, guesses: np.ndarray) -> np.ndarray:
+    def __call__(self, encoded: Encoded, guesses: np.ndarray) -> np.ndarray:
         distances = (
-            np.zeros(len(guesses)) if self.distance is None else self.distance(signs, guesses)
+            np.zeros(len(guesses)) if self.distance is None else self.distance(encoded, guesses)
         )
-        return _add_up(distances - self.usual, signs.known)
+        return _add_up(distances - self.usual, encoded.known)
 
 
 def fit_remoteness(
-    signs: Signs,
+    encoded: Encoded,
     known: np.ndarray,
     guesses: np.ndarray,
     labels: Labels,
@@ -46,14 +46,14 @@ def fit_remoteness(
     distance: Centroids | OwnDetector | None = None
     distances = np.zeros(n_rows)
     if detector is not None:
-        distance = fit_detector(detector, signs, np.flatnonzero(known >= 0), rng)
-        distances = distance(signs, guesses)[:n_rows]
-    elif signs.points.shape[1]:
-        distance, distances = _cross_fit(signs.points, known, guesses, labels, n_classes, rng)
+        distance = fit_detector(detector, encoded, np.flatnonzero(known >= 0), rng)
+        distances = distance(encoded, guesses)[:n_rows]
+    elif encoded.points.shape[1]:
+        distance, distances = _cross_fit(encoded.points, known, guesses, labels, n_classes, rng)
     ordinary = np.flatnonzero(known[:n_rows] >= 0)
     scored = ordinary[~np.isnan(distances[ordinary])]
     usual = float(np.median(distances[scored])) if len(scored) else np.nan
-    found = _add_up(distances - usual, signs.known[:, :n_rows])
+    found = _add_up(distances - usual, encoded.known[:, :n_rows])
     return Remoteness(distance, usual, fit_tail(found[ordinary])), found
 
 
@@ -79,6 +79,6 @@ def _cross_fit(
 
 
 def _add_up(distances: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """A sign that is NaN says nothing. The 0.1 bounds what a text without a known word adds."""
+    """A term that is NaN says nothing. The 0.1 bounds what a text without a known word adds."""
     distances[np.isnan(distances)] = 0
     return distances - np.log(np.fmin(known, 1) + 0.1).sum(axis=0) if len(known) else distances

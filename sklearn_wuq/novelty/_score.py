@@ -10,6 +10,8 @@ from scipy.special import entr, expit
 from sklearn_wuq.audit._labels import Labels
 from sklearn_wuq.audit._regression import Problem, posterior_mode
 from sklearn_wuq.novelty._ignorance import Ignorance
+from sklearn_wuq.novelty._remoteness import Remoteness
+from sklearn_wuq.novelty._swaps import Swaps
 from sklearn_wuq.novelty._tail import REMOTE, Tail, fit_tail
 
 # Something of the model always remains, so that the likeliest class never changes.
@@ -26,13 +28,15 @@ DOUBT_WEIGHT = 2 / 3
 class Novelty:
     """Ranks rows, and gives each the share of belief that goes to ignorance."""
 
+    remoteness: Remoteness
+    swaps: Swaps
     #: The score is these weights times remoteness and doubt.
     weights: np.ndarray
     tail: Tail
     #: The log odds that a row of no surprise is of no known class. They rise with the surprise.
     prior: float
-    #: Slopes for surprise and doubt, and an offset, if out-of-scope labels taught other log odds.
-    taught: np.ndarray | None
+    #: Slopes for surprise and doubt, and an offset: the log odds that out-of-scope labels gave.
+    out_of_scope: np.ndarray | None
     #: From 0 to 1 for each class: how free of noise its labels are.
     cleanness: np.ndarray
 
@@ -56,16 +60,17 @@ class Novelty:
     def _shares(self, surprise: np.ndarray, proba: np.ndarray) -> np.ndarray:
         """Return the share of each row's belief that goes to even odds."""
         shares = expit(surprise + self.prior)
-        if self.taught is not None:
-            chance = expit(self.taught[:2] @ [surprise, _doubt(proba)] + self.taught[2])
+        if self.out_of_scope is not None:
+            chance = expit(self.out_of_scope[:2] @ [surprise, _doubt(proba)] + self.out_of_scope[2])
             # Every answer to such a row is wrong, but even odds count only most of that.
             shares = np.maximum(shares, chance / (1 - 1 / proba.shape[1]))
         return np.asarray(shares)
 
 
 def fit_novelty(
-    remoteness: np.ndarray,
-    surprise: np.ndarray,
+    remoteness: Remoteness,
+    swaps: Swaps,
+    held_out: np.ndarray,
     proba: np.ndarray,
     labels: Labels,
     is_held_out: bool,
@@ -73,11 +78,12 @@ def fit_novelty(
 ) -> Novelty:
     """Learn from some rows, of which a few may be under labels that the model does not know.
 
-    Their doubt says something of new rows only if `proba` is held out.
+    `held_out` is the remoteness that they would have if new. Their doubt says something of new
+    rows only if `proba` is held out too.
     """
     ordinary, known = labels.known()
-    signs = np.array([remoteness, _doubt(proba)])[:, ordinary]
-    weights = np.array([1, DOUBT_WEIGHT * is_held_out]) / (signs.std(axis=1) + 0.01)
+    terms = np.array([held_out, _doubt(proba)])[:, ordinary]
+    weights = np.array([1, DOUBT_WEIGHT * is_held_out]) / (terms.std(axis=1) + 0.01)
 
     # After n rows of known classes, one of another has the chance 1 / (n + 2). Such rows are taken
     # to be spread evenly over all levels of surprise, which gives a row the share t / (t + tail).
@@ -85,14 +91,15 @@ def fit_novelty(
     chance = min(1 / (len(known.counts) + 2), MOST_ADDED * error * (not spares_ordinary)) + 1e-6
     prior = brentq(lambda log_t: np.exp(log_t) * np.logaddexp(0, -log_t) - chance, -30, 30)
 
-    taught = None
+    out_of_scope = None
     if (foreign := labels.shares[:, -1]).any():
-        terms = np.array([surprise, _doubt(proba)])[:, None] * [[0], [1]]
+        by_class = np.array([remoteness.tail(held_out), _doubt(proba)])[:, None] * [[0], [1]]
         counts = np.array([1 - foreign, foreign]) * labels.weights / labels.weights.mean()
         mean, deviation = np.array([1, 0, 0, prior]), np.array([1, 1, 0.01, 10])
-        coef, _ = posterior_mode(Problem(terms, counts), mean, deviation, mean)
-        taught = np.r_[coef[:2], coef[3] - coef[2]]
-    return Novelty(weights, fit_tail(weights @ signs), prior, taught, _cleanness(proba[ordinary]))
+        coef, _ = posterior_mode(Problem(by_class, counts), mean, deviation, mean)
+        out_of_scope = np.r_[coef[:2], coef[3] - coef[2]]
+    tail, cleanness = fit_tail(weights @ terms), _cleanness(proba[ordinary])
+    return Novelty(remoteness, swaps, weights, tail, prior, out_of_scope, cleanness)
 
 
 def _cleanness(proba: np.ndarray) -> np.ndarray:

@@ -1,7 +1,6 @@
 """An odd cell is unknown, so the model is asked with ordinary ones in its place."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,44 +15,67 @@ from sklearn_wuq.sources._base import Part
 
 # Each costs a prediction of the row. Eight put the mean within a few hundredths of its limit.
 N_SWAPS = 8
+#: A few ordinary cells of each column, by position. Each has its own order, so they make no row.
+Swaps = dict[int, np.ndarray]
 
 
-@dataclass
-class Swaps:
-    """A few ordinary cells of each column. Each column has its own order, so they make no row."""
+class OddCells(NamedTuple):
+    """The rows that have a cell unlike any in its column."""
 
-    schema: Schema
-    #: By position in the table that was fitted.
-    cells: dict[int, np.ndarray]
+    #: Those with so many that nothing is known of them, and those whose cells can be swapped.
+    blank: np.ndarray
+    rows: np.ndarray
+    #: By position, for the columns that can be swapped: a mask over all rows.
+    masks: dict[int, np.ndarray]
 
-    def copies(self, X: Any, is_odd: dict[int, np.ndarray]) -> Any:
-        """Return each row `N_SWAPS` times, with its odd cells swapped. Masks are by position."""
-        n_rows, names = len(next(iter(is_odd.values()))), column_names(X)
-        places = self.schema.locate(names, np.shape(X)[1] if names is None else len(names))
-        changes = {
-            int(places[position]): (mask.repeat(N_SWAPS), np.tile(self.cells[position], mask.sum()))
-            for position, mask in is_odd.items()
-        }
-        return with_cells(take_rows(X, np.arange(n_rows).repeat(N_SWAPS)), changes)
+
+def sort_odd_cells(is_odd: np.ndarray, positions: list[Any], swaps: Swaps) -> OddCells:
+    """Say what can be done about a (row, column) mask, whose columns are at these positions."""
+    rows = np.flatnonzero(is_odd.any(axis=1))
+    found = is_odd[rows]
+    # Words that are not of one column stand for the whole row.
+    whole = [j for j, position in enumerate(positions) if position is None]
+    is_blank = (found.mean(axis=1) > 0.5) | found[:, whole].any(axis=1)
+    columns = [j for j in np.flatnonzero(found.any(axis=0)) if positions[j] in swaps]
+    masks = {int(positions[j]): is_odd[:, j] for j in columns}
+    return OddCells(rows[is_blank], rows[~is_blank & found[:, columns].any(axis=1)], masks)
+
+
+def swapped_copies(X: Any, rows: np.ndarray, odd: OddCells, schema: Schema, swaps: Swaps) -> Any:
+    """Return each of these rows `N_SWAPS` times, with ordinary cells in place of its odd ones."""
+    names = column_names(X)
+    places = schema.locate(names, np.shape(X)[1] if names is None else len(names))
+    changes = {
+        int(places[j]): (mask[rows].repeat(N_SWAPS), np.tile(swaps[j], mask[rows].sum()))
+        for j, mask in odd.masks.items()
+    }
+    return with_cells(take_rows(X, rows.repeat(N_SWAPS)), changes)
 
 
 def fit_swaps(
     X: Any, schema: Schema, cells: Cells, labels: np.ndarray, rng: np.random.RandomState
 ) -> Swaps:
-    """Take even quantiles of each column; for text, common words of classes at even quantiles."""
+    """Take even quantiles of each column; for text, common words of classes at even quantiles.
+
+    Rows with the label -1 are left out.
+    """
     table, levels, found = as_table(X), (np.arange(N_SWAPS) + 0.5) / N_SWAPS, {}
-    positions = np.r_[schema.numeric, schema.categorical].tolist()
+    positions, known = (
+        np.r_[schema.numeric, schema.categorical].tolist(),
+        np.flatnonzero(labels >= 0),
+    )
     for position, keys in zip(positions, [*cells.numbers.T, *cells.codes.T], strict=True):
-        present = np.flatnonzero(keys == keys) if (keys == keys).any() else np.arange(1)
-        present = present[:: 1 + len(present) // 250]  # That is plenty for eight quantiles.
+        present = known[~np.isnan(keys[known])]
+        # So many are plenty for eight quantiles.
+        present = present[:: 1 + len(present) // 250] if len(present) else known[:1]
         order = present[keys[present].argsort(kind="stable")]
         rows = order[(rng.permutation(levels) * len(order)).astype(int)]
         found[position] = column_at(table, position)[rows]
-    classes = np.sort(labels)[(levels * len(labels)).astype(int)]
+    classes = np.sort(labels[known])[(levels * len(known)).astype(int)]
     for position, texts in zip(schema.text.tolist(), cells.texts, strict=True):
         made_up = [_common_words(np.array(texts, dtype=object)[labels == k]) for k in classes]
         found[position] = rng.permutation(np.array(made_up, dtype=object))
-    return Swaps(schema, found)
+    return found
 
 
 def pooled(copies: Part, surprise: np.ndarray, rows: np.ndarray) -> Part:

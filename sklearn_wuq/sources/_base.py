@@ -38,15 +38,6 @@ class Part(NamedTuple):
         return cls(codes, stage.expand, stage.block_width)
 
 
-class Batch(NamedTuple):
-    """Some thousands of rows after the model has been called, and before members are made."""
-
-    #: The first holds all rows, and later ones take the place of some.
-    parts: list[Part]
-    #: The positions of the wrapped model's own labels, if they are kept and were asked for.
-    chosen: np.ndarray | None = None
-
-
 @dataclass
 class Source(ABC):
     """A fitted model as a source of distributions, in two stages.

@@ -6,24 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from sklearn_wuq._prediction._predictor import Batch, Predictor
 from sklearn_wuq._stored._format2_stages import State
 from sklearn_wuq._stored._format2_stages._audit import Moments, moments_of
 from sklearn_wuq._stored._format2_stages._view import Description
 from sklearn_wuq.distributions import Distribution
-from sklearn_wuq.estimators._model import Model
 from sklearn_wuq.novelty._ignorance import with_ignorance
-from sklearn_wuq.sources._base import Batch, Part
+from sklearn_wuq.sources._base import Part
 
 REFIT = "This model was stored by an earlier sklearn_wuq, and has no {}. Fit it again."
 
 
-class Chain(State):
-    """Stands in for `estimators._stages.Stages`."""
-
-    @property
-    def model(self) -> Model:
-        given = self.label_model, self.labels_are_likeliest, self.names
-        return Model(self.preprocessing, self.source, *given)
+class Chain(State, Predictor):
+    """Stands in for a `StagedPredictor`."""
 
     @property
     def batch_width(self) -> int:
@@ -32,8 +27,8 @@ class Chain(State):
     def novelty_score(self, rows: Any) -> np.ndarray:
         raise ValueError(REFIT.format("novelty score"))
 
-    def batch(self, rows: Any, *, with_labels: bool, same_members: bool) -> Batch:
-        rows, features = self.model.read(rows)
+    def batch(self, rows: Any, *, with_labels: bool = False, same_members: bool = False) -> Batch:
+        rows, features = self.read(rows)
         stage, codes, shares = self.source, self.source.encode(features), None
         own = None
         if self.view is not None:
@@ -53,14 +48,14 @@ class Chain(State):
                 codes[:, :-1] = self.temperature(proba, remoteness)
             if self.novelty is not None:
                 shares = self.novelty.shares(description, distances)
-        chosen = self.model.labels(rows, features, own) if with_labels else None
+        chosen = self.labels(rows, features, own) if with_labels else None
         return Batch(two_shares(Part.of(stage, codes), shares, same_members), chosen)
 
     def _without_outliers(self, rows: Any, description: Description, moments: Moments) -> Moments:
         outside, clipped = self.view.clipped(rows, description.reading)
         if len(outside):
             moments = Moments(*(values.copy() for values in moments))
-            _, features = self.model.read(clipped)
+            _, features = self.read(clipped)
             again = moments_of(self.source, features, self.source.encode(features))
             moments.proba[outside], moments.disagreement[outside] = again
         return moments

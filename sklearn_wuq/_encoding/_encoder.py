@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from sklearn_wuq._fitting import _declared
+from sklearn_wuq._encoding import _declared
+from sklearn_wuq._encoding._words import Vocabulary, fit_vocabulary
 from sklearn_wuq._fitting._blocks import map_blocks
 from sklearn_wuq._fitting._nesting import unwrap
 from sklearn_wuq._fitting._splitting import is_pairwise
@@ -19,32 +20,23 @@ from sklearn_wuq._tables._points import Points, fit_points
 from sklearn_wuq._tables._profile import Profile, fences_by_class, fit_profile
 from sklearn_wuq._tables._rows import count_rows, take_rows
 from sklearn_wuq._tables._schema import Cells
-from sklearn_wuq.novelty._swaps import Swaps, fit_swaps
-from sklearn_wuq.novelty._words import Vocabulary, fit_vocabulary
 
 
-class Signs(NamedTuple):
-    """What there is to judge some rows by."""
+class Encoded(NamedTuple):
+    """Some rows, in the forms that the audit and novelty judge them by."""
 
-    #: The last step's input, and the rows as points.
+    #: The last step's input.
     features: Any
+    cells: Cells
     points: np.ndarray
     #: Shape (vocabulary, row): the shares of known words.
     known: np.ndarray
-
-
-class OddCells(NamedTuple):
-    """The rows that have a cell unlike any in its column."""
-
-    rows: np.ndarray
-    #: For each of them: whether most of its cells are odd, so that nothing is known.
-    is_blank: np.ndarray
-    #: By position, for the columns that can be swapped: a mask over those rows.
-    masks: dict[int, np.ndarray]
+    #: Shape (row, `RowEncoder.positions`): the cells that are unlike any in their column.
+    is_odd: np.ndarray
 
 
 @dataclass
-class Reader:
+class RowEncoder:
     """Turns rows into points and shares of known words, and finds their odd cells."""
 
     #: Where the table is: "rows", "features" or "nowhere".
@@ -52,10 +44,9 @@ class Reader:
     profile: Profile
     points: Points
     vocabularies: list[Vocabulary]
-    swaps: Swaps | None
 
-    def read(self, X: Any, features: Any, guesses: np.ndarray) -> tuple[Signs, np.ndarray]:
-        """Return what there is to judge the rows by, and a (row, column) mask of odd cells."""
+    def encode(self, X: Any, features: Any, guesses: np.ndarray) -> Encoded:
+        """Take rows, the last step's features for them, and the model's likeliest classes."""
         table = _table(self.place, X, features)
         cells, is_odd = self.profile.read(table), []
         known = np.empty((len(self.vocabularies), len(cells.codes)))
@@ -70,23 +61,13 @@ class Reader:
 
         width = 2 * len(self.points.weights)
         points, mask = map_blocks(block, range(len(cells.codes)), values_per_row=width)
-        signs = Signs(features, points, known)
-        return signs, np.column_stack([mask, *is_odd]) if is_odd else mask
+        mask = np.column_stack([mask, *is_odd]) if is_odd else mask
+        return Encoded(features, cells, points, known, mask)
 
-    def sort_out(self, is_odd: np.ndarray) -> OddCells:
-        """Say what can be done about the cells that `read` found odd."""
-        rows, schema = np.flatnonzero(is_odd.any(axis=1)), self.profile.schema
-        positions: list[Any] = [
-            *schema.numeric,
-            *schema.categorical,
-            *(v.column for v in self.vocabularies),
-        ]
-        is_odd, known = is_odd[rows], {} if self.swaps is None else self.swaps.cells
-        columns = [j for j in np.flatnonzero(is_odd.any(axis=0)) if positions[j] in known]
-        # Words that are not of one column stand for the whole row.
-        whole = [j for j, position in enumerate(positions) if position is None]
-        is_blank = (is_odd.mean(axis=1) > 0.5) | is_odd[:, whole].any(axis=1)
-        return OddCells(rows, is_blank, {int(positions[j]): is_odd[:, j] for j in columns})
+    def positions(self) -> list[Any]:
+        """Return the columns that can be odd. None is for words that are not of one column."""
+        schema = self.profile.schema
+        return [*schema.numeric, *schema.categorical, *(each.column for each in self.vocabularies)]
 
     def kinds(self) -> dict[Any, str]:
         """Return how each column is read, by name or position."""
@@ -112,10 +93,10 @@ class KnownRows(NamedTuple):
     is_complete: bool
 
 
-def fit_reader(
-    model: Any, known: KnownRows, features: Any, proba: np.ndarray, rng: np.random.RandomState
-) -> tuple[Reader, Signs]:
-    """Learn from the rows of known classes, and return the signs that all would have if new.
+def fit_encoder(
+    model: Any, known: KnownRows, features: Any, proba: np.ndarray
+) -> tuple[RowEncoder, Encoded]:
+    """Learn from the rows of known classes, and encode all as if they were new.
 
     `features` are the last step's for these rows, and `proba` the model's for the first of them.
     """
@@ -142,13 +123,10 @@ def fit_reader(
     if profile.bag is not None:
         words.append(fit_vocabulary(table, profile.bag, None, known.were_seen))
     points = fit_points(profile, cells, proba[known.labels[: len(proba)] >= 0])
-    swaps = (
-        fit_swaps(X, profile.schema, cells, known.labels[rows], rng) if place == "rows" else None
-    )
-    reader = Reader(place, profile, points, [vocabulary for vocabulary, _ in words], swaps)
-    signs, _ = reader.read(known.X, features, known.labels)
-    signs.known[:, rows] = np.reshape([shares for _, shares in words], (len(words), len(rows)))
-    return reader, signs
+    encoder = RowEncoder(place, profile, points, [vocabulary for vocabulary, _ in words])
+    encoded = encoder.encode(known.X, features, known.labels)
+    encoded.known[:, rows] = np.reshape([shares for _, shares in words], (len(words), len(rows)))
+    return encoder, encoded
 
 
 def _find_table(model: Any, X: Any, features: Any, has_words: bool) -> str:

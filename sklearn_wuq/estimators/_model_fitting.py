@@ -1,6 +1,5 @@
-"""The wrapped model: fitting it, finding its members, and asking it."""
+"""Fitting the wrapped model, and finding its members."""
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,71 +13,25 @@ from sklearn_wuq._fitting._nesting import (
     is_prefitted,
     is_wrapper,
     last_step,
-    transform,
     unwrap,
 )
 from sklearn_wuq._fitting._outputs import check_fitted_step
 from sklearn_wuq._fitting._splitting import Sample, fitted_classes, is_pairwise
-from sklearn_wuq._tables._frames import column_names, select_columns
-from sklearn_wuq._tables._rows import take_rows
+from sklearn_wuq._prediction._predictor import Predictor
+from sklearn_wuq._tables._frames import column_names
 from sklearn_wuq.measures._assessment import label_costs
 from sklearn_wuq.sources import find_source, has_members
-from sklearn_wuq.sources._base import Options, Source
-from sklearn_wuq.sources._labels import carries_rule, own_labels, predicts_likeliest
+from sklearn_wuq.sources._base import Options
+from sklearn_wuq.sources._labels import carries_rule, predicts_likeliest
 
 DEFAULT_RESAMPLES = 20
-
-
-@dataclass
-class Model:
-    """The wrapped model, as prediction needs it."""
-
-    preprocessing: list[Any]
-    source: Source
-    #: The fitted model whose own labels are kept, if they are.
-    label_model: Any
-    #: Whether those labels are the likeliest classes in the source's mean.
-    labels_are_likeliest: bool
-    #: The names of the columns during `fit`, if X was a frame.
-    names: list[Any] | None
-
-    def read(self, rows: Any) -> tuple[Any, Any]:
-        """Return the rows with their columns in the fitted order, and the last step's features."""
-        rows = self._in_fitted_order(rows)
-        return rows, transform(self.preprocessing, rows)
-
-    def labels(
-        self, rows: Any, features: Any = None, proba: np.ndarray | None = None
-    ) -> np.ndarray:
-        """Return the positions of the model's own labels. What is known already spares calls."""
-        if proba is not None and self.labels_are_likeliest:
-            return own_labels(self.source.model, features, proba)
-        preprocessing, last = unwrap(self.label_model)
-        if features is None or last is not self.source.model:
-            features = transform(preprocessing, self._in_fitted_order(rows))
-        chosen = own_labels(last, features)
-        if chosen.min(initial=0) < 0:
-            raise ValueError(
-                f"{type(last).__name__} predicted a label that is not among its classes_. Wrap a "
-                "model that always answers, and put RejectionClassifier around it to abstain."
-            )
-        return chosen
-
-    def _in_fitted_order(self, rows: Any) -> Any:
-        """Put a frame's columns back in order: LightGBM would silently read them by position."""
-        names = None if self.names is None else column_names(rows)
-        if names is None or names == self.names or set(names) != set(self.names or ()):
-            return rows
-        # A model that checks the order itself still gets to refuse.
-        self.source.encode(transform(self.preprocessing, take_rows(rows, slice(1))))
-        return select_columns(rows, self.names or ())
 
 
 class Fitted(NamedTuple):
     """The user's model after fitting, and what it takes to fit it again."""
 
     estimator: Any
-    model: Model
+    predictor: Predictor
     #: The model that gives the members, which is another if they are refits, and an unfitted copy.
     with_members: Any
     template: Any
@@ -126,8 +79,10 @@ def fit_model(
         source = find_source(resampled, options)
     source.classes = classes
     label_model = estimator if keeps_labels else None
-    model = Model(preprocessing, source, label_model, predicts_likeliest(source), column_names(X))
-    return Fitted(estimator, model, with_members, template)
+    predictor = Predictor(
+        preprocessing, source, label_model, predicts_likeliest(source), column_names(X)
+    )
+    return Fitted(estimator, predictor, with_members, template)
 
 
 def _fit(estimator: Any, sample: Sample) -> None:

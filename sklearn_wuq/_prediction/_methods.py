@@ -1,4 +1,4 @@
-"""The prediction methods, for any classifier that holds a source."""
+"""The prediction methods, for any classifier that holds a predictor."""
 
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -8,26 +8,30 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_wuq._fitting._blocks import BATCH_VALUES, map_blocks
+from sklearn_wuq._prediction._predictor import Batch, Predictor
 from sklearn_wuq.distributions import Dirichlet, Distribution, Empirical
 from sklearn_wuq.measures._assessment import Assessment, assessment, cheapest, label_costs
 from sklearn_wuq.measures._quantify import MeasureLike, bind_measure
 from sklearn_wuq.measures._uncertainty import KINDS, Uncertainty
-from sklearn_wuq.sources._base import Batch, Part, Source
+from sklearn_wuq.sources._base import Part
 
 Reduction = Callable[[Distribution], Sequence[np.ndarray]]
 
 
 class DistributionClassifier(ClassifierMixin, BaseEstimator):
-    """Turns the batches that `_batch` gives into labels, probabilities and uncertainty."""
+    """Turns a predictor's batches into labels, probabilities and uncertainty."""
 
     measure: MeasureLike
     n_jobs: int | None
     verbose: int
     classes_: np.ndarray
-    _source: Source
+    _predictor: Predictor
 
     def predict(self, X: Any) -> np.ndarray:
-        """Return the most likely label or, under a cost or an order, the cheapest.
+        """Return the likeliest label or, under a cost or an order, the cheapest.
+
+        Without costs, a wrapped model keeps its own label. The exceptions are ensembles and
+        Bayesian models that are not frozen, and carry no rule such as class weights.
 
         Parameters
         ----------
@@ -40,6 +44,10 @@ class DistributionClassifier(ClassifierMixin, BaseEstimator):
             The labels.
         """
         self._check_fitted()
+        if self._keeps_labels():
+            return self.classes_[
+                self._in_batches(lambda rows: [self._predictor.labels(rows)], X)[0]
+            ]
         costs = label_costs(self.measure, self.classes_)
         [chosen] = self._reduce(X, lambda block: [cheapest(block._summary().mean(), costs)])
         return self.classes_[chosen]
@@ -96,7 +104,7 @@ class DistributionClassifier(ClassifierMixin, BaseEstimator):
             vertices of the simplex, which have no weight in familiar rows.
         """
         self._check_fitted()
-        return self._distribution(X)
+        return self._distribution(X, self._predictor)
 
     def assess(self, X: Any, kinds: Collection[str] = KINDS) -> Assessment:
         """Return labels, probabilities and uncertainty from one pass through the model.
@@ -127,42 +135,36 @@ class DistributionClassifier(ClassifierMixin, BaseEstimator):
     def _check_fitted(self) -> None:
         check_is_fitted(self)
 
-    def _batch(self, rows: Any, *, with_labels: bool = False, same_members: bool = False) -> Batch:
-        """Call the model. With `same_members`, the distributions of all rows have one shape."""
-        return Batch([Part.of(self._source, self._source.encode(rows))])
+    def _keeps_labels(self) -> bool:
+        has_own = self._predictor.label_model is not None
+        return has_own and label_costs(self.measure, self.classes_) is None
 
     def _assess(self, rows: Any, measure: Reduction) -> Assessment:
-        batch = self._batch(rows, with_labels=True)
+        batch = self._predictor.batch(rows, with_labels=self._keeps_labels())
         proba, *parts = _apply(lambda block: [block._summary().mean(), *measure(block)], batch)
         return assessment(self.measure, self.classes_, proba, Uncertainty(*parts), batch.chosen)
 
-    def _distribution(self, X: Any, source: Source | None = None) -> Distribution:
-        def batch(rows: Any) -> Sequence[np.ndarray]:
-            if source is None:
-                return _apply(_parameters, self._batch(rows, same_members=True))
-            return _apply(_parameters, Batch([Part.of(source, source.encode(rows))]))
-
-        arrays = self._in_batches(batch, X)
+    def _distribution(self, X: Any, predictor: Predictor) -> Distribution:
+        arrays = self._in_batches(
+            lambda rows: _apply(_parameters, predictor.batch(rows, same_members=True)), X
+        )
         if arrays[0].ndim == 2:
             return Dirichlet(arrays[0], classes=self.classes_)
         weights = arrays[1] if len(arrays) > 1 else None
         return Empirical._trusted(arrays[0], weights, self.classes_.copy())
 
     def _reduce(self, X: Any, reduce: Reduction) -> Sequence[np.ndarray]:
-        return self._in_batches(lambda rows: _apply(reduce, self._batch(rows)), X)
+        return self._in_batches(lambda rows: _apply(reduce, self._predictor.batch(rows)), X)
 
     def _in_batches(self, function: Callable[[Any], Any], X: Any) -> Sequence[np.ndarray]:
         return map_blocks(
             function,
             X,
-            values_per_row=self._batch_width(),
+            values_per_row=self._predictor.batch_width,
             block_values=BATCH_VALUES,
             n_jobs=self.n_jobs or 1,
             progress="Predicting" if self.verbose else None,
         )
-
-    def _batch_width(self) -> int:
-        return self._source.batch_width
 
 
 def _apply(reduce: Reduction, batch: Batch) -> Sequence[np.ndarray]:

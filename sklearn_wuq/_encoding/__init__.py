@@ -1,0 +1,1 @@
+"""How the audit and novelty read a model's rows: as points, known words and odd cells."""
