@@ -13,13 +13,17 @@ import sklearn_wuq as wuq
 ROOT = Path(wuq.__file__).parent
 LAYERS = [
     "_tables",
+    "_labels",
+    "_printing",
     "_fitting",
+    "_encoding",
     "distributions",
     "measures",
     "sources",
     "_held_out",
     "audit",
     "novelty",
+    "_prediction",
     "models",
     "estimators",
     "rejection",

@@ -9,25 +9,13 @@ import numpy as np
 
 from sklearn_wuq._fitting._nesting import reach
 from sklearn_wuq._stored._format1_tables import fingerprints
-from sklearn_wuq._tables._rows import take_rows
+from sklearn_wuq._tables._rows import count_rows, take_rows
 from sklearn_wuq.estimators._functions import assess
 from sklearn_wuq.measures._assessment import Assessment
 from sklearn_wuq.measures._uncertainty import Uncertainty
-from sklearn_wuq.rejection._model_access import ModelAccess
 from sklearn_wuq.rejection._targets import by_kind
 
 DECIMALS = 12
-
-
-class Format1Access(ModelAccess):
-    """Format 1 gives the likeliest class, also where a user's own model would say another."""
-
-    def assess(self, model: Any, X: Any, kinds: Collection[str]) -> Assessment:
-        last, features = reach(model, X)
-        if not hasattr(last, "assess"):
-            names = ("classes_", "predict_distribution", "predict_uncertainty")
-            last = SimpleNamespace(**{n: getattr(last, n) for n in names if hasattr(last, n)})
-        return assess(last, features, kinds)
 
 
 @dataclass
@@ -38,13 +26,20 @@ class Format1Rule:
     kind: str
     #: Rows exactly at a threshold are answered if their fingerprint is at most this.
     tie_share: float
-    most_novel: None = None
+    stakes, may_dispute = None, False
 
-    @property
-    def kinds(self) -> set[str]:
-        return set(by_kind(self.threshold, self.kind))
+    def assess(self, model: Any, X: Any, kinds: Collection[str]) -> Assessment:
+        """Format 1 gives the likeliest class, also where a user's own model would say another."""
+        last, features = reach(model, X)
+        if not hasattr(last, "assess"):
+            names = ("classes_", "predict_distribution", "predict_uncertainty")
+            last = SimpleNamespace(**{n: getattr(last, n) for n in names if hasattr(last, n)})
+        return assess(last, features, {*kinds, *by_kind(self.threshold, self.kind)})
 
-    def crossed(self, X: Any, assessment: Assessment) -> np.ndarray:
+    def locate(self, X: Any) -> np.ndarray:
+        return np.zeros(count_rows(X), dtype=int)
+
+    def crossed(self, model: Any, X: Any, assessment: Assessment) -> np.ndarray:
         crossed = np.zeros((3, len(assessment.labels)), dtype=bool)
         for kind, limit in by_kind(self.threshold, self.kind).items():
             index = Uncertainty._fields.index(kind)

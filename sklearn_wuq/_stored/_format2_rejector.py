@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_wuq._stored._format1_rule import Format1Access, Format1Rule
+from sklearn_wuq._fitting._hidden_columns import ColumnHider, behind
 from sklearn_wuq.measures._assessment import Assessment
-from sklearn_wuq.rejection._model_access import ModelAccess, TrainingColumns
 
 State = dict[str, Any]
 
@@ -34,11 +33,17 @@ class NoveltyGuard:
         return np.asarray(is_even | (is_novel & (preference <= self.most_preference_if_novel)))
 
 
+class TrainingColumns:
+    """In a precomputed kernel or distances, the columns of the model's training rows."""
+
+
 def migrate(state: State) -> State:
     if "_rule" in state:
         state["_rule"].__dict__.pop("keeps_labels", None)
-        access = Format1Access if isinstance(state["_rule"], Format1Rule) else ModelAccess
-        state["_access"] = access(state.pop("_columns"))
+        if (columns := state.pop("_columns")) is not None:
+            others = np.setdiff1d(range(columns.n_columns), columns.positions)
+            hider = ColumnHider(others.tolist()).fit(np.empty((0, columns.n_columns)))
+            state["estimator_"] = behind(hider, state["estimator_"])
     return state
 
 

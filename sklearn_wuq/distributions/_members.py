@@ -47,7 +47,7 @@ class Members:
             return self.average(np.abs(excess, out=excess)) / 2
         return deviation_of_steps(*self._steps(self.values)[:2])
 
-    def pinball(self, level: float) -> np.ndarray:
+    def pinball(self, level: float | np.ndarray) -> np.ndarray:
         """Return the least pinball loss of a constant for the last class's probability."""
         last = self.values[-1]
         if self.weights is None:

@@ -26,8 +26,12 @@ from sklearn_wuq.inspection._pool import (
     tied_columns,
     without_refused,
 )
-from sklearn_wuq.inspection._predictions import Predictions, count_labelled, predictions_of
-from sklearn_wuq.inspection._promises import tally_promises
+from sklearn_wuq.inspection._predictions import (
+    Predictions,
+    count_labelled,
+    predictions_of,
+    tally_promises,
+)
 from sklearn_wuq.inspection._scenarios import LEVEL, find_scenarios
 
 if TYPE_CHECKING:

@@ -1,5 +1,6 @@
 """What the reports ask of a model, whatever its own measure is."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,3 +81,16 @@ def count_labelled(model: Any) -> int | None:
     """Return the number of labelled rows that the model was audited on, if it says."""
     counts = (getattr(getattr(each, "audit_", None), "n_rows", None) for each in wrappers(model))
     return next(filter(None, counts), None)
+
+
+def tally_promises(
+    rejector: Any, X: Any, found: Any, wrong: np.ndarray, chance_of: Callable[[Any], np.ndarray]
+) -> np.ndarray:
+    """Return, for each line of the certificate, the numbers of rows that fail and that pass.
+
+    `found` is the rejector's assessment of `X`, `wrong` each row's chance of a wrong label, and
+    `chance_of(label)` its chance of being of that class.
+    """
+    given = rejector.read_segments(X), found.labels, rejector.accept(X, found), wrong, chance_of
+    pairs = ((counted * 1.0, fails) for counted, fails in rejector.certificate_.observe(*given))
+    return np.array([[counted @ fails, counted @ (1 - fails)] for counted, fails in pairs])

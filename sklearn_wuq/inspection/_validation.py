@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from sklearn_wuq._fitting._contract import check_choice, check_labels, check_seen
+from sklearn_wuq._fitting._hidden_columns import behind, hide_unknown_columns
 from sklearn_wuq._fitting._nesting import is_wrapper, reach, transform, unwrap
 from sklearn_wuq._tables._frames import are_column_keys
 from sklearn_wuq._tables._labels import find_errors
@@ -26,8 +27,7 @@ from sklearn_wuq._tables._segments import as_columns, find_segments, segment_col
 from sklearn_wuq._tables._votes import read_votes
 from sklearn_wuq.estimators._functions import assess, has_seen
 from sklearn_wuq.inspection._comparison import compare
-from sklearn_wuq.inspection._predictions import measured_by, plain_probabilities
-from sklearn_wuq.inspection._promises import tally_promises
+from sklearn_wuq.inspection._predictions import measured_by, plain_probabilities, tally_promises
 from sklearn_wuq.inspection._votes import aleatoric_bounds, spread_ratio
 from sklearn_wuq.metrics._calibration import EDGES, Levels, sum_by_level
 
@@ -189,6 +189,7 @@ def validation_report(
         Rows with two votes or more also check AU and EU.
     by : str, int, list of them, callable or array-like, default=None
         Each row's segment: columns of X by name or position, a function of X, or the values.
+        A model that was trained without those columns is not given them.
     seen : bool or "auto", default="auto"
         Whether the model was trained on some of these rows, which is refused. "auto" finds out.
 
@@ -218,6 +219,7 @@ def validation_report(
     if not count_rows(X) or (y is None and votes is None):
         raise ValueError("Give rows with their labels as y, or with counts of labels as votes.")
     check_seen(seen)
+    model = behind(hide_unknown_columns(model, X, _column_keys(by, count_rows(X))), model)
     last, features = reach(model, X)
     found = assess(last, features, ("total",))
     classes = np.asarray(last.classes_)
@@ -242,7 +244,9 @@ def validation_report(
     parts = [Levels(*np.sum(by_class, axis=1, keepdims=True)), by_class]
     names: list[Any] = []
     if by is not None:
-        names, segment = _read_segments(X, by)
+        is_derived = callable(by) or _column_keys(by, len(said))
+        columns = segment_columns(X, by) if is_derived else as_columns(by)
+        names, segment = find_segments(columns, len(said))
         parts.append(sum_by_level(wrong, stated, group=segment, n_votes=n_votes))
     keys = [(ALL, ALL), *((ALL, k) for k in classes[labels].tolist()), *((s, ALL) for s in names)]
     levels, groups = _calibration_tables(keys, Levels(*np.concatenate(parts, axis=1)))
@@ -263,12 +267,10 @@ def validation_report(
     return ValidationReport(*verdict, levels, groups, helped, comparison, promises, *split)
 
 
-def _read_segments(X: Any, by: Any) -> tuple[list[Any], np.ndarray]:
-    """Return the segments and each row's. Unlike a rejector's, `by` may be the values too."""
-    keys, n_rows = by if isinstance(by, list | tuple) else [by], count_rows(X)
-    names_columns = are_column_keys(keys) and (len(keys) < n_rows or len(keys) == 1)
-    columns = segment_columns(X, by) if names_columns or callable(by) else as_columns(by)
-    return find_segments(columns, n_rows)
+def _column_keys(by: Any, n_rows: int) -> list[Any]:
+    """Return the columns that `by` names. Unlike a rejector's, it may be the values too."""
+    keys = list(by) if isinstance(by, list | tuple) else [by]
+    return keys if are_column_keys(keys) and (len(keys) < n_rows or len(keys) == 1) else []
 
 
 def _calibration_tables(keys: list[tuple[Any, Any]], sums: Levels) -> tuple[Table, Table]:

@@ -1,6 +1,6 @@
 """Uncertainty under any cost matrix, where the epistemic part is a transport problem."""
 
-from collections.abc import Callable
+from collections.abc import Collection, Sequence
 from functools import partial
 
 import numpy as np
@@ -32,14 +32,28 @@ def check_size(n_members: int, n_classes: int) -> None:
         )
 
 
-def aleatoric_cost(cost: np.ndarray, rows: Rows) -> np.ndarray:
-    """Return the mean over members of the least expected cost of any label."""
-    return _on_members(_mean_least_loss, cost, rows)
+def parts_under_costs(
+    costs: np.ndarray, kinds: Collection[str], rows: Rows
+) -> Sequence[np.ndarray]:
+    """Return AU and EU, or NaN unless they are among `kinds`, under (from, to, row) costs.
 
+    AU is the mean over members of the least expected cost of any label. EU is the least mean cost
+    of moving every member onto one probability vector. Fixed draws stand in for a Dirichlet.
+    """
+    aleatoric = epistemic = np.full(costs.shape[2], np.nan)
+    if isinstance(rows, Members):
+        if "aleatoric" in kinds:
+            aleatoric = rows.average(np.einsum("krm,kyr->yrm", rows.values, costs).min(axis=0))
+        return aleatoric, _spread(costs, rows) if "epistemic" in kinds else epistemic
+    if {"aleatoric", "epistemic"}.isdisjoint(kinds):
+        return aleatoric, epistemic
 
-def epistemic_cost(cost: np.ndarray, rows: Rows) -> np.ndarray:
-    """Return the least mean cost of moving every member onto one probability vector."""
-    return _on_members(_spread, cost, rows)
+    def block(part: np.ndarray) -> Sequence[np.ndarray]:
+        draws = Dirichlet(rows.alpha[part])._as_members(DIRICHLET_DRAWS)
+        return parts_under_costs(costs[..., part], kinds, draws._summary())
+
+    width = DIRICHLET_DRAWS * len(costs)
+    return map_blocks(block, np.arange(len(rows.alpha)), values_per_row=width)
 
 
 def largest_uncertainty(cost: np.ndarray) -> float:
@@ -58,37 +72,11 @@ def largest_uncertainty(cost: np.ndarray) -> float:
     return float(-solution.fun * cost.max())
 
 
-def _on_members(
-    formula: Callable[[np.ndarray, Members], np.ndarray], cost: np.ndarray, rows: Rows
-) -> np.ndarray:
-    """Apply a formula for members, with fixed draws standing in for a Dirichlet."""
-    if isinstance(rows, Members):
-        return formula(cost, rows)
-    (values,) = map_blocks(
-        lambda block: [formula(cost, block._as_members(DIRICHLET_DRAWS)._summary())],
-        Dirichlet(rows.alpha),
-        values_per_row=DIRICHLET_DRAWS * len(cost),
-    )
-    return values
-
-
-def _mean_least_loss(cost: np.ndarray, rows: Members) -> np.ndarray:
-    return rows.average(np.einsum("krm,ky->yrm", rows.values, cost).min(axis=0))
-
-
-def _spread(cost: np.ndarray, rows: Members) -> np.ndarray:
-    check_size(rows.values.shape[2], len(cost))
-    if not cost.any():
-        return np.zeros(rows.values.shape[1])
-    if len(cost) == 2:
-        return rows.pinball(cost[1, 0] / cost.sum()) * cost.sum()
-    return spread_by_row(
-        np.broadcast_to(cost[..., None], (*cost.shape, rows.values.shape[1])), rows
-    )
-
-
-def spread_by_row(costs: np.ndarray, rows: Members) -> np.ndarray:
-    """Return the epistemic cost where each row has its own matrix, as (from, to, row)."""
+def _spread(costs: np.ndarray, rows: Members) -> np.ndarray:
+    check_size(rows.values.shape[2], len(costs))
+    if len(costs) == 2:
+        both = costs[0, 1] + costs[1, 0]
+        return both * rows.pinball((costs[1, 0] / np.where(both > 0, both, 1))[:, None])
     members, weights = _merge_equal(rows)
     # Rows are solved together with those of their size. The size depends on the row alone.
     counts = np.count_nonzero(weights, axis=1)

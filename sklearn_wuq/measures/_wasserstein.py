@@ -9,12 +9,7 @@ from numpy.typing import ArrayLike
 
 from sklearn_wuq.measures._base import Formula, Measure, Rows
 from sklearn_wuq.measures._label_distances import read_cost, read_order
-from sklearn_wuq.measures._transport import (
-    aleatoric_cost,
-    check_size,
-    epistemic_cost,
-    largest_uncertainty,
-)
+from sklearn_wuq.measures._transport import check_size, largest_uncertainty, parts_under_costs
 from sklearn_wuq.measures._uncertainty import KINDS
 
 
@@ -123,11 +118,8 @@ def _equal_costs(kinds: Collection[str], rows: Rows) -> list[np.ndarray]:
 
 def _under_cost(cost: np.ndarray, kinds: Collection[str], rows: Rows) -> list[np.ndarray]:
     total = np.einsum("rk,ky->ry", rows.mean(), cost).min(axis=1)
-    return [
-        total,
-        aleatoric_cost(cost, rows) if "aleatoric" in kinds else total * np.nan,
-        epistemic_cost(cost, rows) if "epistemic" in kinds else total * np.nan,
-    ]
+    by_row = np.broadcast_to(cost[..., None], (*cost.shape, len(total)))
+    return [total, *parts_under_costs(by_row, kinds, rows)]
 
 
 def _on_a_line(positions: np.ndarray, kinds: Collection[str], rows: Rows) -> list[np.ndarray]:

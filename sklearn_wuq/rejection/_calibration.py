@@ -1,14 +1,14 @@
 """From a model's answers on rows that it has not seen, to a rule."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from sklearn_wuq._fitting._splitting import Sample
+from sklearn_wuq._held_out._record import record_rows
 from sklearn_wuq._tables._frames import column_names
-from sklearn_wuq._tables._hashing import hash_rows
 from sklearn_wuq._tables._rows import positions_in
 from sklearn_wuq.measures._assessment import Assessment
 from sklearn_wuq.rejection._advice import (
@@ -25,8 +25,7 @@ from sklearn_wuq.rejection._repeats import (
     advise_on_readings,
     certify_with_repeats,
 )
-from sklearn_wuq.rejection._rule import IgnoranceGuard, RowHashes, Rule, Scoring
-from sklearn_wuq.rejection._segments import Segments
+from sklearn_wuq.rejection._rule import IgnoranceGuard, Rule, Scoring
 
 # A few trees can disagree evenly on many ordinary rows, which then look wholly unfamiliar. If
 # rejecting them all would miss a coverage by more than this, the threshold alone decides.
@@ -43,14 +42,14 @@ class Calibration:
     X: Any
     assessment: Assessment
     segment: np.ndarray
-    segments: Segments | None
-    classes: np.ndarray
+    #: It has all but its thresholds.
+    rule: Rule
     kind: str
 
     @property
     def names(self) -> list[Any]:
         """The names of the segments."""
-        return [None] if self.segments is None else self.segments.names
+        return [None] if self.rule.segments is None else self.rule.segments.names
 
     def score(self, guard: IgnoranceGuard | None) -> tuple[Scoring, np.ndarray]:
         """Return a way to break ties, and the scores. They are NaN where the guard rejects."""
@@ -75,14 +74,14 @@ def rule_for_coverage(held: Calibration, coverage: float) -> tuple[Rule, list[st
         rows = rows if len(rows) else np.flatnonzero(weights)
         threshold, reached = _threshold_for_coverage(scores[rows], weights[rows], coverage)
         thresholds.append(threshold)
-        where = "" if held.segments is None else f" in segment {name!r}"
+        where = "" if held.rule.segments is None else f" in segment {name!r}"
         advice += advise_on_coverage(coverage, reached, weights[rows], where)
-    table = np.repeat(np.c_[thresholds], len(held.classes), axis=1)
+    table = np.repeat(np.c_[thresholds], len(held.rule.classes), axis=1)
     if held.split.samples is not None:
         advice += advise_on_copies(
             coverage, scores <= table[held.segment, 0], held.sample, held.split
         )
-    return Rule(held.classes, {held.kind: table}, held.segments, scoring, guard), advice
+    return replace(held.rule, thresholds={held.kind: table}, scoring=scoring, guard=guard), advice
 
 
 def _threshold_for_coverage(
@@ -108,11 +107,11 @@ def rule_for_promises(
     """
     sample, split, guard = held.sample, held.split, IgnoranceGuard()
     scoring, scores = held.score(guard)
-    said = positions_in(held.classes, held.assessment.labels)
+    said = positions_in(held.rule.classes, held.assessment.labels)
     truth = positions_in(np.array(labels, dtype=object), sample.y[split.held])
     rows = Rows(scores, said, truth, held.assessment.proba, split.samples)
     parts = held.by_segment(independent_rows(sample, split.held))
-    per_label = held.segments is not None or [each.name for each in promises[0]] != ["risk"]
+    per_label = held.rule.segments is not None or [each.name for each in promises[0]] != ["risk"]
     run = partial(certify, promises=promises, per_label=per_label)
 
     samples, known, advice = [rows[part] for part in parts], None, []
@@ -122,8 +121,7 @@ def rule_for_promises(
         is_known = recurs(sample)[split.held]
         masks = [is_known[part] for part in parts]
         results, is_known_only = certify_with_repeats(run, samples, masks, confidence)
-        if is_known_only:
-            known = RowHashes(np.unique(hash_rows(sample.X, 0)), column_names(sample.X))
+        known = record_rows(sample.X, most=None) if is_known_only else None
         advice = advise_on_readings(run, samples, confidence, results, sample, is_known_only)
 
     lines = [
@@ -131,9 +129,9 @@ def rule_for_promises(
         for name, result in zip(held.names, results, strict=True)
         for outcome in result.outcomes
     ]
-    certificate = Certificate(confidence, lines, held.segments is not None, known is not None)
+    certificate = Certificate(confidence, lines, held.rule.segments is not None, known is not None)
     advice += advise_on_failures(certificate, results, sample.groups is not None, per_label)
     advice += advise_on_neglect(results, labels, promises[0])
     table = {held.kind: np.array([result.thresholds for result in results])}
-    rule = Rule(held.classes, table, held.segments, scoring, guard, per_label, known=known)
-    return rule, certificate, advice
+    rule = replace(held.rule, thresholds=table, scoring=scoring, guard=guard)
+    return replace(rule, per_label=per_label, known=known), certificate, advice

@@ -1,6 +1,6 @@
 """What was certified, as a table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -47,22 +47,6 @@ class Line:
         """The highest rate of failures that keeps the promise."""
         return Promise(self.promise, self.target).rate
 
-    def observe(
-        self,
-        labels: np.ndarray,
-        accepted: np.ndarray,
-        wrong: np.ndarray,
-        chance_of: Callable[[Any], np.ndarray],
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the chance that each row of the segment counts, and that it then fails.
-
-        `wrong` is the chance that its label is wrong, and `chance_of(label)` that it is of that
-        class. Where the true labels are known, all of these are masks.
-        """
-        if self.promise == "recall":
-            return chance_of(self.label), accepted & (labels != self.label)
-        return accepted if self.promise == "risk" else accepted & (labels == self.label), wrong
-
 
 @dataclass(repr=False)
 class Certificate:
@@ -99,6 +83,27 @@ class Certificate:
             observed, coverage = format_share(line.observed), format_share(line.coverage)
             rows.append([observed, f"{line.rows:,}", coverage, status])
         return promise_table(self, ["observed", "rows", "coverage", "status"], rows)
+
+    def observe(
+        self,
+        segment: np.ndarray,
+        labels: np.ndarray,
+        accepted: np.ndarray,
+        wrong: np.ndarray,
+        chance_of: Callable[[Any], np.ndarray],
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield for each line the chance that each row counts, and that it then fails.
+
+        `wrong` is the chance that its label is wrong, and `chance_of(label)` that it is of that
+        class. Where the true labels are known, all of these are masks.
+        """
+        names = list(dict.fromkeys(line.segment for line in self.lines))
+        for line in self.lines:
+            is_in = segment == names.index(line.segment)
+            if line.promise == "recall":
+                yield is_in * chance_of(line.label), accepted & (labels != line.label)
+            else:
+                yield is_in & accepted & (line.promise == "risk" or labels == line.label), wrong
 
     def to_frame(self) -> "pd.DataFrame":
         """Return one row for each promise in each segment. Needs pandas."""

@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin
-from sklearn.pipeline import make_pipeline
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.metadata_routing import MetadataRouter
 from sklearn.utils.validation import check_is_fitted
@@ -21,6 +20,7 @@ from sklearn_wuq._fitting._contract import (
     copy_input_description,
     inherit_tags,
 )
+from sklearn_wuq._fitting._hidden_columns import ColumnHider, behind, hide_unknown_columns
 from sklearn_wuq._fitting._nesting import classes_of, measure_of
 from sklearn_wuq._fitting._routing import check_params, router_to
 from sklearn_wuq._fitting._splitting import Sample
@@ -52,14 +52,13 @@ from sklearn_wuq.rejection._decision import (
     find_reasons,
     mark_rejected,
 )
-from sklearn_wuq.rejection._hidden_columns import ColumnHider, hide_unknown_columns
 from sklearn_wuq.rejection._label_probability import check_label_probability, thin
-from sklearn_wuq.rejection._model_access import ModelAccess, TrainingColumns
 from sklearn_wuq.rejection._model_fitting import (
     check_unseen,
     draw_votes,
     fit_before_calibrating,
     fit_model,
+    frozen_core,
 )
 from sklearn_wuq.rejection._rule import Rule
 from sklearn_wuq.rejection._segments import Segments, read_segments, segment_keys
@@ -259,7 +258,7 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         sample = Sample.checked(model, X, y, params, rng)
         self._check_sample(sample)
         segments, segment = read_segments(X, self.by)
-        hider = hide_unknown_columns(model, X, segment_keys(self.by) + stake_keys(self.stakes))
+        hider = hide_unknown_columns(frozen_core(model), X, self._column_keys())
         for_model = sample
         if hider is not None:
             for_model, X_train = replace(sample, X=hider.transform(X)), hider.if_present(X_train)
@@ -267,20 +266,20 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
 
         if self.threshold is not None:
             fit_model(model, for_model, None, votes, training)
-            self._adopt(model, X, hider)
-            self._rule: Rule = self._given_rule(X, segments)
-            self.certificate_: Certificate | None = None
+            self._adopt(behind(hider, model), X, segments)
+            self._set_given_thresholds(X)
             return self
         split = split_rows(model, sample, self.calibration_size, self.shuffle, self._has_promise())
         is_known_unseen = fit_before_calibrating(
             model, for_model, split, votes, training, self.seen
         )
-        self._adopt(model, X, hider)
-        if sample.is_pairwise and len(split.fitted):
-            self.n_features_in_ = len(sample.y)
-            self._access.columns = TrainingColumns(split.fitted, len(sample.y))
-        labels = list_labels(self.classes_, sample.y)
-        self._calibrate(sample, split, segments, segment, labels, is_known_unseen)
+        if sample.is_pairwise:  # The model knows only the columns of its own rows.
+            others = np.setdiff1d(range(len(sample.y)), split.fitted)
+            hider = ColumnHider(others.tolist()).fit(np.empty((0, len(sample.y))))
+        self._adopt(behind(hider, model), X, segments)
+        self._calibrate(
+            sample, split, segment, list_labels(self.classes_, sample.y), is_known_unseen
+        )
         return self
 
     @all_or_nothing
@@ -323,6 +322,8 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         chances = check_label_probability(label_probability, len(y))
         groups = check_groups(groups, y)
         segments, segment = read_segments(X, self.by)
+        hider = hide_unknown_columns(self.estimator_, X, self._column_keys())
+        self._adopt(behind(hider, self.estimator_), X, segments)
         labels, weights = list_labels(self.classes_, y), 1 / chances
         if self._has_promise() and len(rows := thin(chances, segment, rng)) < len(y):
             X, y, weights, segment = take_rows(X, rows), y[rows], weights[rows], segment[rows]
@@ -330,13 +331,15 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
 
         sample = Sample(X, y, weights, groups, rng)
         split = hold_all(sample, self._has_promise())
-        for_model = replace(sample, X=self._access.take(X))
-        is_known_unseen = check_unseen(self.estimator_, for_model, self.seen)
-        self._calibrate(sample, split, segments, segment, labels, is_known_unseen)
+        is_known_unseen = check_unseen(self.estimator_, sample, self.seen)
+        self._calibrate(sample, split, segment, labels, is_known_unseen)
         return self
 
     def _has_promise(self) -> bool:
         return any(target is not None for target in (self.risk, self.precision, self.recall))
+
+    def _column_keys(self) -> list[Any]:
+        return segment_keys(self.by) + stake_keys(self.stakes)
 
     def _check_options(self) -> None:
         check_kind(self.kind)
@@ -360,31 +363,31 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
                 "rows that were labelled with unequal chances, see recertify."
             )
 
-    def _adopt(self, model: Any, X: Any, hider: ColumnHider | None) -> None:
-        """Make a fitted model ours."""
-        self.estimator_ = model if hider is None else make_pipeline(hider, model)
-        self.classes_, measure = classes_of(model), measure_of(model)
+    def _adopt(self, model: Any, X: Any, segments: Segments | None) -> None:
+        """Make a fitted model ours, with a rule that has no thresholds yet."""
+        self.estimator_, self.classes_, measure = model, classes_of(model), measure_of(model)
         self.reject_label_ = choose_reject_label(self.reject_label, self.classes_)
-        copy_input_description(self, self.estimator_)
-        if self.stakes is None:
-            self._access = ModelAccess(may_dispute=label_costs(measure, self.classes_) is None)
-        else:
-            self._access = ModelAccess(stakes=find_stakes(self.stakes, X, self.classes_, measure))
+        copy_input_description(self, model)
+        stakes = (
+            None if self.stakes is None else find_stakes(self.stakes, X, self.classes_, measure)
+        )
+        may_dispute = stakes is None and label_costs(measure, self.classes_) is None
+        self._rule = Rule(self.classes_, {}, segments, stakes=stakes, may_dispute=may_dispute)
+        self.certificate_: Certificate | None = None
 
-    def _given_rule(self, X: Any, segments: Segments | None) -> Rule:
+    def _set_given_thresholds(self, X: Any) -> None:
         given = dict(self.threshold) if isinstance(self.threshold, Mapping) else self.threshold
-        limits = by_kind(given, self.kind)
+        limits, segments = by_kind(given, self.kind), self._rule.segments
         if (most_novel := limits.pop("novelty", None)) is not None:
             novelty_score(self.estimator_, take_rows(X, slice(1)))  # A model without one fails now.
         shape = 1 if segments is None else len(segments.names), len(self.classes_)
         tables = {kind: np.full(shape, float(limit)) for kind, limit in limits.items()}
-        return Rule(self.classes_, tables, segments, given=given, most_novel=most_novel)
+        self._rule = replace(self._rule, thresholds=tables, given=given, most_novel=most_novel)
 
     def _calibrate(
         self,
         sample: Sample,
         split: RowSplit,
-        segments: Segments | None,
         segment: np.ndarray,
         labels: list[Any],
         is_known_unseen: bool,
@@ -392,11 +395,8 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         """Set the rule and the certificate from the held rows."""
         sample.rng = self._calibration_rng(sample.rng)
         X = sample.take(split.held) if len(split.held) < len(sample.y) else sample.X
-        found = self._access.assess(self.estimator_, X, {self.kind, "total", "aleatoric"})
-        held = Calibration(
-            sample, split, X, found, segment[split.held], segments, self.classes_, self.kind
-        )
-        self.certificate_ = None
+        found = self._rule.assess(self.estimator_, X, {self.kind, "total", "aleatoric"})
+        held = Calibration(sample, split, X, found, segment[split.held], self._rule, self.kind)
         if self._has_promise():
             targets = self.risk, self.precision, self.recall
             promises = read_promises(*targets, labels, len(self.classes_), held.names)
@@ -438,9 +438,9 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
             The label, acceptance, reason and uncertainty of each row.
         """
         assessment = self.assess(X)
-        crossed = self._crossed(X, assessment)
+        crossed = self._rule.crossed(self.estimator_, X, assessment)
         accepted = np.asarray(~crossed.any(axis=0))
-        reason = find_reasons(crossed, assessment, self.classes_, self._access.may_dispute)
+        reason = find_reasons(crossed, assessment, self.classes_, self._rule.may_dispute)
         label = mark_rejected(assessment.labels, accepted, self.reject_label_)
         return Decision(label, accepted, reason, assessment.uncertainty)
 
@@ -461,7 +461,7 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
             A named tuple with `labels`, `proba`, `uncertainty` and `doubt`.
         """
         check_is_fitted(self)
-        return self._access.assess(self.estimator_, X, {*kinds, *self._rule.kinds})
+        return self._rule.assess(self.estimator_, X, kinds)
 
     def accept(self, X: Any, assessment: Assessment | None = None) -> np.ndarray:
         """Tell which rows are answered.
@@ -480,13 +480,7 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         """
         check_is_fitted(self)
         assessment = self.assess(X, ()) if assessment is None else assessment
-        return np.asarray(~self._crossed(X, assessment).any(axis=0))
-
-    def _crossed(self, X: Any, assessment: Assessment) -> np.ndarray:
-        crossed = self._rule.crossed(X, assessment)
-        if self._rule.most_novel is not None:
-            crossed[:, self.novelty_score(X) > self._rule.most_novel] = [[False], [False], [True]]
-        return crossed
+        return np.asarray(~self._rule.crossed(self.estimator_, X, assessment).any(axis=0))
 
     def predict(self, X: Any) -> np.ndarray:
         """Return a class for each accepted row, and `reject_label_` for the others.
@@ -527,36 +521,37 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return the model's class probabilities, for rejected rows too."""
-        X = self._model_input(X)
+        check_is_fitted(self)
         has_own = hasattr(self.estimator_, "predict_proba")
         return self.estimator_.predict_proba(X) if has_own else assess(self.estimator_, X).proba
 
     def predict_uncertainty(self, X: Any) -> Uncertainty:
         """Return the model's uncertainty; with `stakes`, under each row's own costs."""
         check_is_fitted(self)
-        if self._access.stakes is not None:
+        if self._rule.stakes is not None:
             return self.assess(X).uncertainty
-        return predict_uncertainty(self.estimator_, self._access.take(X))
+        return predict_uncertainty(self.estimator_, X)
 
     def predict_distribution(self, X: Any) -> Distribution:
         """Return the model's second-order distribution."""
-        X = self._model_input(X)
+        check_is_fitted(self)
         return predict_distribution(self.estimator_, X)
 
     def novelty_score(self, X: Any) -> np.ndarray:
         """Return the share of ordinary rows that look more familiar to the model than each row."""
-        X = self._model_input(X)
+        check_is_fitted(self)
         return novelty_score(self.estimator_, X)
 
     def read_stakes(self, X: Any) -> np.ndarray:
         """Return what multiplies the cost of an error, for each row and true class."""
         check_is_fitted(self)
-        stakes = self._access.stakes
+        stakes = self._rule.stakes
         return np.ones((count_rows(X), len(self.classes_))) if stakes is None else stakes.read(X)
 
-    def _model_input(self, X: Any) -> Any:
+    def read_segments(self, X: Any) -> np.ndarray:
+        """Return the position of each row's segment in `certificate_`, or -1 if it is new."""
         check_is_fitted(self)
-        return self._access.take(X)
+        return self._rule.locate(X)
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Return how fit parameters reach the model."""

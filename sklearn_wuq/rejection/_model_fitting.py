@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from sklearn_wuq._fitting._nesting import (
+    ignores_fit,
     is_frozen,
     is_frozen_classifier,
     is_prefitted,
@@ -113,3 +114,10 @@ def check_unseen(
             "with the model unfrozen. If this is a false alarm, set seen=False."
         )
     return found is not None
+
+
+def frozen_core(model: Any) -> Any:
+    """Return the frozen model inside some wrappers that are yet to be fitted, or None."""
+    while model is not None and not ignores_fit(model):
+        model = getattr(model, "estimator", None)
+    return model

@@ -96,16 +96,9 @@ class PromiseMonitor:
         last, X = reach(self.rejector, X)
         found = last.assess(X, ())
         wrong, accepted = find_errors(y, found.labels), last.accept(X, found)
-        segments = last._rule.segments
-        segment = None if segments is None else segments.locate(X)
-
-        watches = []
-        for line, watch in zip(self._certificate.lines, self._watches, strict=True):
-            counted, fails = line.observe(found.labels, accepted, wrong, lambda label: y == label)
-            if segment is not None:
-                counted = counted & (segment == segments.names.index(line.segment))
-            watches.append(watch.after(fails[counted], chances[counted]))
-        self._watches = watches
+        given = last.read_segments(X), found.labels, accepted, wrong, lambda label: y == label
+        pairs = zip(self._watches, self._certificate.observe(*given), strict=True)
+        self._watches = [watch.after(fails[rows], chances[rows]) for watch, (rows, fails) in pairs]
         return self
 
     @property

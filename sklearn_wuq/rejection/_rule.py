@@ -1,15 +1,20 @@
 """The fitted rule: which rows are answered, given what the model says of them."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from sklearn_wuq._held_out._record import RowRecord
 from sklearn_wuq._tables._hashing import find_rows, hash_rows
-from sklearn_wuq._tables._rows import positions_in, take_rows
+from sklearn_wuq._tables._rows import count_rows, positions_in, take_rows
+from sklearn_wuq._tables._segments import locate_segments
+from sklearn_wuq.estimators._functions import assess, novelty_score
 from sklearn_wuq.measures._assessment import Assessment
 from sklearn_wuq.measures._uncertainty import Uncertainty
 from sklearn_wuq.rejection._segments import Segments
+from sklearn_wuq.rejection._stakes import Stakes
 
 
 @dataclass
@@ -63,18 +68,6 @@ class IgnoranceGuard:
 
 
 @dataclass
-class RowHashes:
-    """Hashes of the distinct rows that were given, for a rule that answers no others."""
-
-    hashes: np.ndarray
-    columns: list[Any] | None
-
-    def holds(self, X: Any) -> np.ndarray:
-        """Tell which rows are equal to one of them."""
-        return find_rows(self.hashes, X, self.columns)[0]
-
-
-@dataclass
 class Rule:
     """Reject a row whose uncertainty is above the threshold of its segment and predicted label."""
 
@@ -90,19 +83,28 @@ class Rule:
     #: The user's own `threshold`, as it was given.
     given: Any = None
     decimals: int = Scoring.decimals
-    known: RowHashes | None = None
+    #: The only rows that may be answered, if that is how a promise is kept.
+    known: RowRecord | None = None
     #: The user's own threshold on the novelty score.
     most_novel: float | None = None
+    stakes: Stakes | None = None
+    #: Whether a label that is not the likeliest is disputed. Under costs, it is merely cheaper.
+    may_dispute: bool = False
 
-    @property
-    def kinds(self) -> set[str]:
-        """The kinds of uncertainty that the rule reads."""
-        return {*self.thresholds, *(("total", "aleatoric") if self.guard else ())}
+    def assess(self, model: Any, X: Any, kinds: Collection[str]) -> Assessment:
+        """Ask the model for these kinds of uncertainty, and for those that the rule reads."""
+        kinds = {*kinds, *self.thresholds, *(("total", "aleatoric") if self.guard else ())}
+        return (assess if self.stakes is None else self.stakes.assess)(model, X, kinds)
 
-    def crossed(self, X: Any, assessment: Assessment) -> np.ndarray:
+    def locate(self, X: Any) -> np.ndarray:
+        """Return the position of each row's segment, or -1 if it is new."""
+        if self.segments is None:
+            return np.zeros(count_rows(X), dtype=int)
+        return locate_segments(X, self.segments.by, self.segments.names)
+
+    def crossed(self, model: Any, X: Any, assessment: Assessment) -> np.ndarray:
         """Return, for each of the three kinds, a mask of the rows that are rejected for it."""
-        said = positions_in(self.classes, assessment.labels)
-        segment = np.zeros_like(said) if self.segments is None else self.segments.locate(X)
+        said, segment = positions_in(self.classes, assessment.labels), self.locate(X)
         crossed = np.zeros((3, len(said)), dtype=bool)
         for kind, thresholds in self.thresholds.items():
             values, limits = assessment.ranking(kind), thresholds[segment, said]
@@ -113,7 +115,9 @@ class Rule:
             crossed[Uncertainty._fields.index(kind)] = scores > limits
         is_unfamiliar = (segment < 0) | (self.guard.finds(assessment) if self.guard else False)
         if self.known is not None:
-            is_unfamiliar |= ~self.known.holds(X)
+            is_unfamiliar |= ~find_rows(self.known.hashes, X, self.known.names)[0]
+        if self.most_novel is not None:
+            is_unfamiliar |= novelty_score(model, X) > self.most_novel
         crossed[:, is_unfamiliar] = [[False], [False], [True]]
         return crossed
 

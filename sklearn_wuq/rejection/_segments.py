@@ -9,7 +9,6 @@ from sklearn_wuq._tables._frames import are_column_keys, stable_key
 from sklearn_wuq._tables._rows import count_rows
 from sklearn_wuq._tables._segments import (
     find_segments,
-    locate_segments,
     segment_columns,
 )
 
@@ -22,10 +21,6 @@ class Segments:
     #: Each segment's value, or a tuple of values if there are several columns.
     names: list[Any]
 
-    def locate(self, X: Any) -> np.ndarray:
-        """Return the position of each row's segment, or -1 if it is new."""
-        return locate_segments(X, self.by, self.names)
-
 
 def read_segments(X: Any, by: Any) -> tuple[Segments | None, np.ndarray]:
     """Return the segments of X, if there are any, and the position of each row's among them."""
@@ -33,9 +28,7 @@ def read_segments(X: Any, by: Any) -> tuple[Segments | None, np.ndarray]:
         return None, np.zeros(count_rows(X), dtype=int)
     keys = segment_keys(by)
     names, position = find_segments(segment_columns(X, by), count_rows(X))
-    if keys:
-        by = [stable_key(X, key) for key in keys]
-    return Segments(by, names), position
+    return Segments([stable_key(X, key) for key in keys] or by, names), position
 
 
 def segment_keys(by: Any) -> list[Any]:

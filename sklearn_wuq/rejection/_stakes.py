@@ -10,12 +10,10 @@ from sklearn_wuq._fitting._blocks import BATCH_VALUES, map_blocks
 from sklearn_wuq._tables._frames import are_column_keys, get_column, stable_key
 from sklearn_wuq._tables._rows import count_rows, take_rows
 from sklearn_wuq._tables._values import to_numbers
-from sklearn_wuq.distributions import Dirichlet, Distribution
-from sklearn_wuq.distributions._members import Members
 from sklearn_wuq.estimators._functions import assess, predict_distribution
 from sklearn_wuq.measures._assessment import Assessment, cheapest, label_costs
 from sklearn_wuq.measures._quantify import MeasureLike, resolve_measure
-from sklearn_wuq.measures._transport import DIRICHLET_DRAWS, check_size, spread_by_row
+from sklearn_wuq.measures._transport import parts_under_costs
 from sklearn_wuq.measures._uncertainty import Uncertainty
 from sklearn_wuq.measures._wasserstein import Wasserstein
 
@@ -35,48 +33,36 @@ class Stakes:
         columns = {key: read_stake(X, key) for key in set(self.keys) - {None}}
         return np.column_stack([columns.get(key, np.ones(count_rows(X))) for key in self.keys])
 
-    def assess(self, model: Any, X: Any, stakes: np.ndarray, kinds: Collection[str]) -> Assessment:
+    def assess(self, model: Any, X: Any, kinds: Collection[str]) -> Assessment:
         """Return each row's cheapest label, and its Wasserstein uncertainty under its own costs."""
+        stakes = self.read(X)
         if len(set(self.keys)) == 1:
             # One stake for all classes scales the model's own figures.
             _, proba, (_, *parts), _ = assess(model, X, kinds)
             parts = [part * stakes[:, 0] for part in parts]
         else:
-            proba, *parts = self._in_batches(model, X, stakes, "epistemic" in kinds)
+            proba, *parts = self._in_batches(model, X, stakes, kinds)
         chosen = cheapest(proba * stakes, self.cost)
         total = np.einsum("rk,rk,kr->r", proba, stakes, self.cost[:, chosen])
         uncertainty = Uncertainty(total, *(part.clip(0, total) for part in parts))
         return Assessment(self.classes[chosen], proba, uncertainty, total)
 
-    def _in_batches(self, model: Any, X: Any, stakes: np.ndarray, with_epistemic: bool) -> Any:
+    def _in_batches(self, model: Any, X: Any, stakes: np.ndarray, kinds: Collection[str]) -> Any:
         def batch(rows: np.ndarray) -> Any:
             span = slice(rows[0], rows[-1] + 1)
             belief, own = predict_distribution(model, take_rows(X, span)), stakes[span]
-            return map_blocks(
-                lambda part: self._measure(belief[part], own[part], with_epistemic),
-                rows - rows[0],
-                values_per_row=belief._values_per_row,
-            )
+
+            def block(part: np.ndarray) -> list[np.ndarray]:
+                summary, costs = (
+                    belief[part]._summary(),
+                    own[part].T[:, None] * self.cost[..., None],
+                )
+                return [summary.mean(), *parts_under_costs(costs, kinds, summary)]
+
+            return map_blocks(block, rows - rows[0], values_per_row=belief._values_per_row)
 
         rows, width = np.arange(len(stakes)), 64 * len(self.classes)
         return map_blocks(batch, rows, values_per_row=width, block_values=BATCH_VALUES)
-
-    def _measure(self, belief: Distribution, stakes: np.ndarray, with_epistemic: bool) -> Any:
-        """Return the mean, AU and EU of one block of rows."""
-        is_dirichlet = isinstance(belief, Dirichlet)
-        members = (belief._as_members(DIRICHLET_DRAWS) if is_dirichlet else belief)._summary()  # type: ignore[attr-defined]
-        losses = np.tensordot(self.cost.T, members.values * stakes.T[..., None], axes=1)
-        aleatoric = members.average(losses.min(axis=0))
-        epistemic = self._spread(members, stakes) if with_epistemic else aleatoric * np.nan
-        return belief.mean() if is_dirichlet else members.mean(), aleatoric, epistemic
-
-    def _spread(self, members: Members, stakes: np.ndarray) -> np.ndarray:
-        if len(self.classes) == 2:
-            costs = stakes * self.cost.sum(axis=1)
-            both = costs.sum(axis=1)
-            return both * members.pinball(costs[:, 1:] / np.where(both > 0, both, 1)[:, None])
-        check_size(members.values.shape[2], len(self.classes))
-        return spread_by_row(stakes.T[:, None] * self.cost[..., None], members)
 
 
 def stake_keys(stakes: Any) -> list[Any]:

@@ -1,14 +1,16 @@
-"""Keeping the columns of `by` and `stakes` from a frozen model that was trained without them."""
+"""Keeping from a model the columns that it was trained without, such as those of `by`."""
 
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.pipeline import make_pipeline
 
-from sklearn_wuq._fitting._nesting import ignores_fit, is_wrapper, last_step
+from sklearn_wuq._fitting._nesting import is_wrapper, last_step
 from sklearn_wuq._tables._frames import (
     as_table,
     column_names,
+    column_position,
     count_columns,
     is_table,
     select_columns,
@@ -37,12 +39,10 @@ class ColumnHider(TransformerMixin, BaseEstimator):
         if count_columns(X) != self.n_features_in_:
             raise ValueError(
                 f"X has {count_columns(X)} features, but RejectionClassifier is expecting "
-                f"{self.n_features_in_} features as input: the model's, and those of by and stakes."
+                f"{self.n_features_in_} features as input: all that were given to its fit."
             )
-        kept = np.delete(np.arange(self.n_features_in_), self.positions)
-        return (
-            as_table(X)[:, kept] if names is None else select_columns(X, [names[k] for k in kept])
-        )
+        table, kept = as_table(X), np.delete(np.arange(self.n_features_in_), self.positions)
+        return (table if names is None else np.asarray(table))[:, kept]
 
     def if_present(self, X: Any) -> Any:
         """Leave the columns out of rows that may lack them already."""
@@ -50,20 +50,24 @@ class ColumnHider(TransformerMixin, BaseEstimator):
         return self.transform(X) if has_all else X
 
 
+def behind(hider: ColumnHider | None, model: Any) -> Any:
+    """Return the model with the hider, if there is one, in front of it."""
+    return model if hider is None else make_pipeline(hider, model)
+
+
 def hide_unknown_columns(model: Any, X: Any, keys: list[Any]) -> ColumnHider | None:
-    """Return a step that leaves out those of these columns that a frozen model does not know."""
-    if not keys or not is_table(X):
+    """Return a step that leaves out those of these columns that a fitted model does not know."""
+    if model is None or not keys or not is_table(X):
         return None
     (known, n_known), n_columns = _known_columns(model), count_columns(X)
-    if not 0 < n_known < n_columns:
-        return None
-
     names = column_names(X) or []
-    named = sorted({names.index(key) if key in names else key % n_columns for key in keys})
+    named = sorted({column_position(X, key) for key in keys})
     # LightGBM stores names with underscores for spaces, and makes some up for an array.
     given = [str(name).replace(" ", "_") for name in names]
     if shared := {str(name).replace(" ", "_") for name in known} & set(given):
         hidden = [position for position in named if given[position] not in shared]
+    elif not 0 < n_known < n_columns:
+        return None
     elif len(named) == n_columns - n_known:
         hidden = named
     else:
@@ -72,11 +76,7 @@ def hide_unknown_columns(model: Any, X: Any, keys: list[Any]) -> ColumnHider | N
 
 
 def _known_columns(model: Any) -> tuple[list[Any], int]:
-    """Return the names and the number of a frozen model's columns, as far as it tells them."""
-    while not ignores_fit(model):
-        if not hasattr(model, "estimator"):
-            return [], 0
-        model = model.estimator
+    """Return the names and the number of a model's columns, as far as it tells them."""
     while is_wrapper(last_step(model)) and not hasattr(model, "n_features_in_"):
         model = last_step(model).estimator_
     # A FunctionClassifier tells nothing, but the model whose method it calls may.
