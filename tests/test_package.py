@@ -55,15 +55,16 @@ def test_imports_run_one_way_and_use_only_scikit_learn_s_public_names():
                 assert not any(part.startswith("_") for part in parts), path
 
 
+PLUMBING = ["_tables", "_labels", "_printing", "_fitting"]
 REPORTS = ["metrics", "inspection", "plot"]
 
 
 @pytest.mark.parametrize("layer", REPORTS)
 def test_reports_use_only_what_users_can(layer):
     exported = [*PUBLIC, wuq.distributions.Distribution]
-    for path in (ROOT / layer).glob("*.py"):
+    for path in (ROOT / layer).rglob("*.py"):
         for *module, name in imports(path):
-            if module[0] == "sklearn_wuq" and module[1] not in ["_tables", "_fitting", *REPORTS]:
+            if module[0] == "sklearn_wuq" and module[1] not in [*PLUMBING, *REPORTS]:
                 assert getattr(import_module(".".join(module)), name) in exported, (path, name)
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Attribute) and re.match("_[a-z]", node.attr):
@@ -71,6 +72,17 @@ def test_reports_use_only_what_users_can(layer):
                 assert is_own or node.attr in ("_fields", "_asdict", "_replace"), (path, node.attr)
             if isinstance(node, ast.Call) and getattr(node.func, "id", "").endswith("attr"):
                 assert not getattr(node.args[1], "value", "").startswith("_"), path
+
+
+def test_constructors_only_keep_what_they_are_given():
+    """Functions do the fitting. A distribution and a monitor check what a user gives them."""
+    checking = {"Empirical", "Dirichlet", "PromiseMonitor"}
+    for path in ROOT.rglob("*.py"):
+        for cls in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(cls, ast.ClassDef) and cls.name not in checking:
+                inits = (n for n in cls.body if getattr(n, "name", "").endswith("init__"))
+                nodes = (node for init in inits for node in ast.walk(init))
+                assert not any(isinstance(node, ast.Call) for node in nodes), cls.name
 
 
 # The fields of a named tuple are documented where they stand.

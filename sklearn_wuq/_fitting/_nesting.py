@@ -67,6 +67,16 @@ def ignores_fit(model: Any) -> bool:
     return isinstance(model, FrozenEstimator) or is_trained_elsewhere(model)
 
 
+def needs_no_rows(model: Any) -> bool:
+    """Tell a frozen model, and a wrapper that only passes on a frozen model's members."""
+    if ignores_fit(model):
+        return True
+    is_bare = (
+        getattr(model, "novelty", "auto") is None and getattr(model, "smoothing", "") != "auto"
+    )
+    return is_bare and ignores_fit(getattr(model, "estimator", None))
+
+
 def is_trained_elsewhere(model: Any) -> bool:
     """Tell a FunctionClassifier or a PrecomputedClassifier, of which no copy can be fitted."""
     return hasattr(type(model), "_is_trained_elsewhere")

@@ -8,8 +8,6 @@ from scipy import sparse
 from sklearn.model_selection import StratifiedKFold, check_cv
 from sklearn.utils import get_tags
 
-from sklearn_wuq._fitting._contract import check_groups, check_labels
-from sklearn_wuq._fitting._lazy import lazy
 from sklearn_wuq._fitting._nesting import (
     classes_of,
     is_frozen,
@@ -18,8 +16,11 @@ from sklearn_wuq._fitting._nesting import (
     parts,
 )
 from sklearn_wuq._fitting._routing import route, row_weights
+from sklearn_wuq._labels._checks import check_groups, check_labels
+from sklearn_wuq._labels._comparing import positions_in
+from sklearn_wuq._lazy import lazy
 from sklearn_wuq._tables._hashing import hash_rows
-from sklearn_wuq._tables._rows import positions_in, take_params, take_rows
+from sklearn_wuq._tables._rows import take_params, take_rows
 
 Split = tuple[np.ndarray, np.ndarray]
 # scikit-learn's default.

@@ -25,9 +25,10 @@ from sklearn_wuq._held_out._kept_rows import (
 )
 from sklearn_wuq._held_out._nearby_rows import NearbyRows
 from sklearn_wuq._held_out._rare_words import knows_rare_columns, knows_rare_words
+from sklearn_wuq._labels._comparing import positions_in
 from sklearn_wuq._tables._frames import is_table, is_texts
 from sklearn_wuq._tables._hashing import hash_rows, tally_hashes
-from sklearn_wuq._tables._rows import positions_in, take_rows
+from sklearn_wuq._tables._rows import take_rows
 
 MOST_ROWS = 1000
 # With fewer rows than this, no evidence could reach the bar.

@@ -13,8 +13,8 @@ from scipy import sparse
 from scipy.stats import rankdata
 from sklearn.metrics.pairwise import euclidean_distances
 
-from sklearn_wuq._tables._frames import gather_cells
-from sklearn_wuq._tables._schema import Schema
+from sklearn_wuq._tables._column_kinds import fit_schema
+from sklearn_wuq._tables._stacking import gather_cells
 
 # A step is this share of the way to the donor. New rows suffer from a step with the square of its
 # length, and training rows in proportion to it, so short steps tell them apart best.
@@ -37,7 +37,7 @@ class NearbyRows:
         if self.is_wide:
             distances = euclidean_distances(X.astype(float), squared=True)
         else:
-            schema = Schema(X)
+            schema = fit_schema(X)
             self.numbers, codes, texts = schema.read(X)
             self.numeric, self.n_columns = schema.numeric, schema.n_columns
             # Ranks make steps and distances independent of a column's units and outliers.

@@ -11,7 +11,7 @@ from sklearn_wuq._fitting._bootstrap import Bootstrap
 from sklearn_wuq._fitting._cloning import unfitted_copy
 from sklearn_wuq._fitting._nesting import last_step, parts, transform, unwrap
 from sklearn_wuq._fitting._splitting import Sample, Split, fitted_classes
-from sklearn_wuq._tables._rows import positions_in
+from sklearn_wuq._labels._comparing import positions_in
 from sklearn_wuq.sources import find_source
 from sklearn_wuq.sources._base import Options, Source
 from sklearn_wuq.sources._labels import carries_rule

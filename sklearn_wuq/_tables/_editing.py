@@ -8,8 +8,9 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
-from sklearn_wuq._tables._frames import as_table, column_at, is_pandas, series_at, stack_rows
+from sklearn_wuq._tables._frames import as_table, column_at, is_pandas, series_at
 from sklearn_wuq._tables._hashing import hash_cells
+from sklearn_wuq._tables._stacking import stack_rows
 from sklearn_wuq._tables._values import is_missing, is_time, to_numbers
 
 Changes = Mapping[int, tuple[np.ndarray, np.ndarray]]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from sklearn_wuq._tables._frames import count_columns
+from sklearn_wuq._tables._column_kinds import fit_schema
 from sklearn_wuq._tables._schema import MISSING, UNSEEN, Cells, Schema
 
 # A model learns nothing about a kind of cell, such as a gap, from fewer rows than this.
@@ -78,7 +78,7 @@ def fit_profile(
     rows, and may know rare cells that these rows lack. `counts` says how often each row occurred.
     """
     levels = levels or {}
-    schema = Schema(np.empty((0, count_columns(X))) if sparse.issparse(X) else X, text, levels)
+    schema = fit_schema(X, text, levels)
     schema, bag = _set_bag_apart(schema.select(np.setdiff1d(range(schema.n_columns), ignored)), X)
     cells = _without_marker(schema.read(X), marker)
 

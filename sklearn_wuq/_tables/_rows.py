@@ -71,17 +71,6 @@ def check_weights(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray:
     return weights
 
 
-def positions_in(classes: np.ndarray, labels: Any) -> np.ndarray:
-    """Return each label's position in `classes`, or -1 if it is not among them."""
-    labels = np.ravel(labels)
-    if len(classes) and labels.dtype.kind == classes.dtype.kind != "O":
-        order = classes.argsort()
-        nearest = order.take(classes.searchsorted(labels, sorter=order), mode="clip")
-        return np.where(classes[nearest] == labels, nearest, -1)
-    place = {label: index for index, label in enumerate(classes.tolist())}
-    return np.array([place.get(label, -1) for label in labels.tolist()], dtype=np.intp)
-
-
 def distinct_rows(array: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return where each distinct row first occurs, and which of them every row is."""
     rows = np.ascontiguousarray(array).view((np.void, array.shape[1] * array.itemsize)).ravel()

@@ -1,25 +1,22 @@
-"""Which columns of a table hold numbers, categories and sentences, and reading them as such."""
+"""Reading the columns of a table as numbers, categories and sentences."""
 
-import copy
-from collections import Counter
-from collections.abc import Mapping
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, replace
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from sklearn_wuq._lazy import lazy
 from sklearn_wuq._tables._frames import (
     FEW_ROWS,
     as_table,
     column_at,
     column_names,
-    is_categorical,
     to_objects,
 )
 from sklearn_wuq._tables._values import (
-    is_missing,
-    is_time,
     map_cells,
     to_number,
     to_numbers,
@@ -27,12 +24,6 @@ from sklearn_wuq._tables._values import (
 )
 
 MISSING, UNSEEN = -1, -2
-# This bounds the size of a stored model. Rarer levels are read as unseen.
-MOST_LEVELS = 10_000
-# Up to this many whole numbers held as text are codes, of which the next may be "4+".
-MOST_CODES = 64
-# Markers such as "?" and "n/a" are few; a column with more of them is not one of numbers.
-MOST_MARKERS = 5
 
 
 class Cells(NamedTuple):
@@ -46,63 +37,30 @@ class Cells(NamedTuple):
     """For each text column, a string per row; "" where missing."""
 
 
+@dataclass
 class Schema:
-    """The kinds of a dense table's columns, learnt from its rows.
+    """The kinds of a table's columns."""
 
-    The columns at the positions `text` are read as text, whatever they hold, and those in `levels`
-    as categories that have at least those levels.
+    #: The names of all the columns, if the table was a frame, and their number.
+    names: list[Any] | None
+    n_columns: int
+    #: The positions of the columns of each kind. Booleans are numeric, and so are the temporal
+    #: columns, which are read as seconds.
+    numeric: np.ndarray
+    temporal: np.ndarray
+    categorical: np.ndarray
+    text: np.ndarray
+    #: For each categorical column, its values as text, sorted.
+    levels: list[list[str]]
+    #: By position, the text that a numeric column held in place of a number, such as "unknown".
+    markers: dict[int, list[str]]
 
-    Attributes
-    ----------
-    names : list or None
-        The names of all the columns, if the table was a frame.
-    n_columns : int
-        The number of all the columns.
-    numeric, categorical, text : ndarray of int
-        The positions of the columns of each kind. Booleans and times are numeric.
-    temporal : ndarray of int
-        The positions of the numeric columns that hold times, which are read as seconds.
-    levels : list of list of str
-        For each categorical column, its values as text, sorted.
-    markers : dict of int to list of str
-        By position, the text that a numeric column held in place of a number, such as "unknown".
-    """
-
-    def __init__(
-        self, X: Any, text: ArrayLike = (), levels: Mapping[int, Any] | None = None
-    ) -> None:
-        table = _as_table(X)
-        self.names, self.n_columns = column_names(X), int(table.shape[1])
-        words: dict[int, list[str]] = {}
-        kinds = np.full(self.n_columns, "numeric", dtype=object)
-        if not (isinstance(table, np.ndarray) and table.dtype.kind in "biuf"):
-            for position in range(self.n_columns):
-                column = column_at(table, position)
-                is_declared = is_categorical(table, position)
-                kinds[position], words[position] = _describe(column, is_declared)
-        for position, known in (levels or {}).items():
-            given = _describe(column_at(table, position), True)[1]
-            kinds[position] = "categorical"
-            words[position] = sorted({*given, *map(to_text, known[:MOST_LEVELS])} - {""})
-        for position in np.asarray(text, dtype=np.intp).tolist():
-            kinds[position], words[position] = "text", []
-        self.temporal = np.flatnonzero(kinds == "temporal")
-        self.numeric = np.flatnonzero((kinds == "numeric") | (kinds == "temporal"))
-        self.categorical = np.flatnonzero(kinds == "categorical")
-        self.text = np.flatnonzero(kinds == "text")
-        self.levels = [words[position] for position in self.categorical.tolist()]
-        self.markers = {p: words[p] for p in words if words[p] and kinds[p] != "categorical"}
-        self._lookups = [_lookup(each) for each in self.levels]
-
-    def select(self, positions: ArrayLike) -> Self:
+    def select(self, positions: ArrayLike) -> "Schema":
         """Return a schema that reads only these columns. They keep their positions and order."""
-        chosen = copy.copy(self)
-        for kind in ("numeric", "temporal", "categorical", "text"):
-            setattr(chosen, kind, getattr(self, kind)[np.isin(getattr(self, kind), positions)])
-        kept = np.flatnonzero(np.isin(self.categorical, positions))
-        chosen.levels = [self.levels[place] for place in kept]
-        chosen._lookups = [self._lookups[place] for place in kept]
-        return chosen
+        kinds = ("numeric", "temporal", "categorical", "text")
+        kept = {kind: vars(self)[kind][np.isin(vars(self)[kind], positions)] for kind in kinds}
+        levels = list(compress(self.levels, np.isin(self.categorical, positions)))
+        return replace(self, levels=levels, **kept)
 
     def name(self, position: Any) -> str:
         """Return what to call a column in a message."""
@@ -116,7 +74,7 @@ class Schema:
         A cell of a numeric column that is not a number is read as NaN. With `strict`, that is an
         error, unless the cell is blank or one of the column's markers.
         """
-        table = _as_table(X)
+        table = checked_table(X)
         where = self.locate(column_names(X), table.shape[1])
         quick = table if isinstance(table, np.ndarray) else self._convert_at_once(table)
         numbers = self._read_numbers(table, quick, where)
@@ -143,6 +101,12 @@ class Schema:
         if absent:
             raise ValueError(f"X lacks the columns {absent}, which it had during fit.")
         raise ValueError(f"X has {n_columns} features, but had {self.n_columns} during fit.")
+
+    @lazy
+    def _lookups(self) -> list[dict[str, int]]:
+        """The code of each level, also under the spelling that a file reader may give it."""
+        by_level = ({level: code for code, level in enumerate(each)} for each in self.levels)
+        return [{_respell(level): code for level, code in own.items()} | own for own in by_level]
 
     def _convert_at_once(self, table: Any) -> Any:
         """Return the table as one array, if that is quicker than reading each column."""
@@ -183,14 +147,15 @@ class Schema:
             position = int(self.numeric[place])
             cells = column_at(table, where[position])[gaps[:, place]]
             texts = set(map_cells(to_text, cells, object)) - set(self.markers.get(position, []))
-            if words := sorted(filter(_is_word, texts)):
+            if words := sorted(filter(is_word, texts)):
                 raise ValueError(
                     f"The {self.name(position)} held numbers during fit, but now holds text, such "
                     f"as {words[0]!r}. Convert it to numbers, with NaN for missing values."
                 )
 
 
-def _as_table(X: Any) -> Any:
+def checked_table(X: Any) -> Any:
+    """Do what `as_table` does, and refuse what has no rows and columns."""
     table = as_table(X)
     if len(table.shape) != 2:
         raise ValueError(
@@ -200,62 +165,9 @@ def _as_table(X: Any) -> Any:
     return table
 
 
-def _is_word(text: str) -> bool:
+def is_word(text: str) -> bool:
     """Tell text that says something from the usual ways to leave a cell blank."""
     return text.strip(" ?-.").lower() not in ("", "na", "n/a", "nan", "nat", "none", "null")
-
-
-def _describe(column: np.ndarray, is_declared_categorical: bool) -> tuple[str, list[str]]:
-    """Return the kind of a column, and its levels or markers."""
-    if not is_declared_categorical and column.dtype.kind in "biufmM":
-        return "temporal" if column.dtype.kind in "mM" else "numeric", []
-    cells = column.tolist()
-    samples = dict(zip(map(type, cells), cells, strict=True)).values()
-    numeric = "temporal" if any(map(is_time, samples)) else "numeric"
-    present = [cell for cell in samples if not is_missing(cell)]
-    is_text = any(isinstance(cell, str | bytes) or np.isnan(to_number(cell)) for cell in present)
-    if not (is_text or is_declared_categorical) and not np.isnan(to_numbers(column)).all():
-        return numeric, []
-    counts = Counter(map_cells(to_text, column, object).tolist())
-    del counts[""]
-    if counts and not is_declared_categorical:
-        if _holds_numbers(counts):
-            markers = sorted(
-                text for text in counts if np.isnan(to_number(text)) and _is_word(text)
-            )
-            return numeric, markers[:MOST_LEVELS]
-        if _holds_sentences(counts):
-            return "text", []
-    commonest = sorted(sorted(counts), key=counts.__getitem__, reverse=True)[:MOST_LEVELS]
-    return "categorical", sorted(commonest)
-
-
-def _holds_numbers(counts: Counter[str]) -> bool:
-    """Tell numbers and times that are held as text from codes and names."""
-    numbers, markers, n_marked, n_rows = [], 0, 0, counts.total()
-    for text, count in counts.items():
-        if not np.isnan(to_number(text)):
-            numbers.append(text)
-            continue
-        markers, n_marked = markers + 1, n_marked + count
-        if markers > MOST_MARKERS and n_marked > 0.01 * n_rows:
-            return False
-    if len(numbers) <= 4 * markers:
-        return False
-    if not all(text.lstrip("-").isdigit() for text in numbers):
-        return True
-    # Whole numbers are codes if they keep recurring, as postcodes do, unless they are many and
-    # only a marker made text of them.
-    n_single = sum(counts[text] == 1 for text in numbers)
-    return (n_single > 10 and n_single > 0.05 * n_rows) or (
-        markers > 0 and len(numbers) > MOST_CODES
-    )
-
-
-def _holds_sentences(counts: Counter[str]) -> bool:
-    """Tell sentences from categories, which are short or recur ten times each on average."""
-    is_varied = len(counts) > max(10, counts.total() / 10)
-    return is_varied and sum(len(text.split()) for text in counts) >= 3 * len(counts)
 
 
 def _respell(text: str) -> str:
@@ -265,11 +177,6 @@ def _respell(text: str) -> str:
     except ValueError:
         number = {"true": 1.0, "false": 0.0}.get(text.lower(), to_number(text))
         return text if np.isnan(number) else to_text(number)
-
-
-def _lookup(levels: list[str]) -> dict[str, int]:
-    codes = {level: code for code, level in enumerate(levels)}
-    return {_respell(level): code for level, code in codes.items()} | codes
 
 
 def _to_codes(column: np.ndarray, lookup: dict[str, int]) -> np.ndarray:

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 from scipy.special import ndtri
 
-from sklearn_wuq._fitting._lazy import lazy
+from sklearn_wuq._lazy import lazy
 from sklearn_wuq.distributions._members import Members
 
 # Time grows with the members. So many even quantiles give EU to within 5% of its limit.

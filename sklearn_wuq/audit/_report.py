@@ -10,7 +10,7 @@ from scipy.optimize import linear_sum_assignment
 
 from sklearn_wuq._fitting._splitting import Sample
 from sklearn_wuq._held_out._predictions import HeldOut
-from sklearn_wuq._tables._printing import MOST_LINES, format_html, format_table
+from sklearn_wuq._printing._pages import MOST_LINES, Section, printable
 from sklearn_wuq.audit._correction import LEAST_PROBABILITY
 from sklearn_wuq.audit._labels import Labels
 from sklearn_wuq.audit._model import Audit
@@ -19,7 +19,8 @@ from sklearn_wuq.audit._model import Audit
 SCARCE = 10
 
 
-@dataclass(repr=False)
+@printable()
+@dataclass
 class AuditReport:
     """What an `UncertaintyClassifier` learnt about its model. It prints as a table."""
 
@@ -43,18 +44,12 @@ class AuditReport:
     #: The number of rows under a label that the model does not know.
     n_out_of_scope: int
 
-    def __repr__(self) -> str:
-        return format_table(self._lines(), align_left=True)
-
-    def _repr_html_(self) -> str:
-        return format_html([["audit", ""], *self._lines()])
-
-    def _lines(self) -> list[list[str]]:
+    def _page(self) -> list[Section]:
         by_kind = defaultdict(list)
         for name, kind in self.columns.items():
             by_kind[kind].append(name)
         scarce = [f"{label} ({count})" for label, count in self.scarce_classes.items()]
-        return [
+        rows = [
             ["held-out predictions", f"{self.n_rows:,} rows, {self.held_out}"],
             ["log loss", f"{self.log_loss_before:.4f} before, {self.log_loss_after:.4f} after"],
             ["weight of the audit", f"{self.weight:.2f}"],
@@ -64,6 +59,7 @@ class AuditReport:
             ["classes with few rows", _some(scarce) or "none"],
             ["out-of-scope rows", f"{self.n_out_of_scope:,}"],
         ]
+        return [("", rows)]
 
 
 def report_audit(

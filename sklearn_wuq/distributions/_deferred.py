@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sklearn_wuq._fitting._lazy import lazy
+from sklearn_wuq._lazy import lazy
 from sklearn_wuq.distributions._empirical import Empirical
 from sklearn_wuq.distributions._members import Members
 

@@ -19,13 +19,12 @@ from sklearn_wuq._fitting._contract import (
     copy_input_description,
     inherit_tags,
 )
-from sklearn_wuq._fitting._nesting import is_prefitted
+from sklearn_wuq._fitting._nesting import is_prefitted, needs_no_rows
 from sklearn_wuq._fitting._outputs import check_classifier
 from sklearn_wuq._fitting._routing import check_params, router_to
 from sklearn_wuq._held_out._seen import were_seen
 from sklearn_wuq._prediction._methods import DistributionClassifier
 from sklearn_wuq._tables._rows import take_rows
-from sklearn_wuq.estimators._checks import check_novelty, needs_no_rows
 from sklearn_wuq.estimators._learning import learn_stages
 from sklearn_wuq.estimators._model_fitting import fit_model, seeded_template
 from sklearn_wuq.estimators._samples import (
@@ -36,6 +35,7 @@ from sklearn_wuq.estimators._samples import (
 )
 from sklearn_wuq.measures._quantify import MeasureLike, bind_measure, quantify, resolve_measure
 from sklearn_wuq.models._default import default_model, default_params
+from sklearn_wuq.novelty._detector import check_novelty
 
 
 class UncertaintyClassifier(MetaEstimatorMixin, DistributionClassifier):

@@ -9,10 +9,10 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_wuq._fitting._blocks import BATCH_VALUES, map_blocks
-from sklearn_wuq._fitting._contract import check_labels
 from sklearn_wuq._fitting._nesting import reach
 from sklearn_wuq._fitting._outputs import reach_method
 from sklearn_wuq._held_out import _seen
+from sklearn_wuq._labels._checks import check_labels
 from sklearn_wuq.distributions import Distribution
 from sklearn_wuq.measures._assessment import Assessment, assessment
 from sklearn_wuq.measures._quantify import quantify

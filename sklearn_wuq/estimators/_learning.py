@@ -14,9 +14,11 @@ from sklearn_wuq._fitting._nesting import is_frozen, is_prefitted, last_step, tr
 from sklearn_wuq._fitting._routing import usable_params
 from sklearn_wuq._fitting._splitting import Sample, is_pairwise
 from sklearn_wuq._held_out._predictions import HeldOut, cross_fitted, out_of_bag, source_proba
+from sklearn_wuq._labels._checks import label_positions
+from sklearn_wuq._labels._comparing import positions_in
 from sklearn_wuq._prediction._stages import StagedPredictor
-from sklearn_wuq._tables._frames import stack_rows
-from sklearn_wuq._tables._rows import positions_in, some_rows
+from sklearn_wuq._tables._rows import some_rows
+from sklearn_wuq._tables._stacking import stack_rows
 from sklearn_wuq.audit._labels import MOST_ROWS, Labels, gather_labels
 from sklearn_wuq.audit._model import fit_audit
 from sklearn_wuq.audit._report import (
@@ -25,7 +27,6 @@ from sklearn_wuq.audit._report import (
     warn_of_absent_classes,
     warn_of_swapped_classes,
 )
-from sklearn_wuq.estimators._checks import label_positions
 from sklearn_wuq.estimators._model_fitting import Fitted
 from sklearn_wuq.novelty._remoteness import fit_remoteness
 from sklearn_wuq.novelty._score import fit_novelty

@@ -7,7 +7,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklearn_wuq._fitting._bootstrap import Bootstrap
 from sklearn_wuq._fitting._cloning import seed, settled_copy, unfitted_copy, with_last_step
-from sklearn_wuq._fitting._contract import check_several_classes
 from sklearn_wuq._fitting._nesting import (
     classes_of,
     is_prefitted,
@@ -17,6 +16,7 @@ from sklearn_wuq._fitting._nesting import (
 )
 from sklearn_wuq._fitting._outputs import check_fitted_step
 from sklearn_wuq._fitting._splitting import Sample, fitted_classes, is_pairwise
+from sklearn_wuq._labels._checks import check_several_classes
 from sklearn_wuq._prediction._predictor import Predictor
 from sklearn_wuq._tables._frames import column_names
 from sklearn_wuq.measures._assessment import label_costs

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_wuq._fitting._contract import check_groups
 from sklearn_wuq._fitting._nesting import (
     classes_of,
     ignores_fit,
@@ -16,17 +15,12 @@ from sklearn_wuq._fitting._routing import row_weights
 from sklearn_wuq._fitting._splitting import Sample
 from sklearn_wuq._held_out._predictions import source_proba
 from sklearn_wuq._held_out._record import RowRecord, record_rows
+from sklearn_wuq._labels._checks import check_groups, check_not_empty
+from sklearn_wuq._labels._votes import read_votes
 from sklearn_wuq._prediction._predictor import Predictor
-from sklearn_wuq._tables._frames import (
-    column_names,
-    count_columns,
-    is_table,
-    select_columns,
-    stack_rows,
-)
+from sklearn_wuq._tables._frames import column_names, count_columns, is_table, select_columns
 from sklearn_wuq._tables._rows import count_rows, take_params, take_rows
-from sklearn_wuq._tables._votes import read_votes
-from sklearn_wuq.estimators._checks import check_not_empty
+from sklearn_wuq._tables._stacking import stack_rows
 
 
 def given_sample(

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import gammaln
 
-from sklearn_wuq._tables._schema import MOST_CODES
+from sklearn_wuq._tables._column_kinds import MOST_CODES
 
 # The cuts crowd into the tails, where a change of unit or a few wild values show first.
 TAIL = np.array([0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.35])

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from sklearn_wuq._tables._column_kinds import fit_schema
 from sklearn_wuq._tables._frames import as_table, column_at, is_table
 from sklearn_wuq._tables._rows import count_rows, some_rows, take_rows
-from sklearn_wuq._tables._schema import Schema
 from sklearn_wuq._tables._segments import find_segments
 from sklearn_wuq._tables._values import to_numbers, to_text
 from sklearn_wuq.inspection._column_tests import (
@@ -133,7 +133,7 @@ def pool_columns(pool: Any, n_batch: int, rng: np.random.RandomState) -> PooledC
         return PooledColumns(pool, table, *sizes)
     if not is_table(pool):
         return PooledColumns(pool, np.array(pool, dtype=object)[:, None], *sizes, text={0})
-    schema = Schema(take_rows(pool, some_rows(sum(sizes), SCHEMA_ROWS, rng)))
+    schema = fit_schema(take_rows(pool, some_rows(sum(sizes), SCHEMA_ROWS, rng)))
     table = as_table(pool)
     dates = {j for j in schema.temporal.tolist() if column_at(table, j).dtype.kind == "M"}
     return PooledColumns(pool, table, *sizes, set(schema.categorical), set(schema.text), dates)

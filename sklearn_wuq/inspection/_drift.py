@@ -7,15 +7,11 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from sklearn_wuq._fitting._nesting import classes_of, last_step, transform, unwrap
-from sklearn_wuq._tables._printing import (
-    Section,
-    first_lines,
-    format_share,
-    page_as_html,
-    page_as_text,
-)
-from sklearn_wuq._tables._rates import chance_of_error, rate_interval
-from sklearn_wuq._tables._rows import count_rows, positions_in, some_rows, take_rows
+from sklearn_wuq._labels._comparing import positions_in
+from sklearn_wuq._labels._rates import chance_of_error, rate_interval
+from sklearn_wuq._printing._cells import format_share
+from sklearn_wuq._printing._pages import Section, first_lines, printable
+from sklearn_wuq._tables._rows import count_rows, some_rows, take_rows
 from sklearn_wuq.estimators._functions import assess
 from sklearn_wuq.inspection._columns import PooledColumns, pool_columns
 from sklearn_wuq.inspection._mapping import map_to_reference, measure_harm
@@ -48,6 +44,7 @@ DANGER = 1.25
 MOST_SHIFTS = 3
 
 
+@printable()
 class DriftReport(NamedTuple):
     """What changed in a batch, and what it does to the model. It prints as a table."""
 
@@ -90,12 +87,6 @@ class DriftReport(NamedTuple):
         before, now = self.shares.T
         table = {"harm": self.harm, "change": self.changes, "reference": before, "batch": now}
         return pd.DataFrame(table, index=pd.Index(self.columns, name="column", tupleize_cols=False))
-
-    def __repr__(self) -> str:
-        return page_as_text(self._page())
-
-    def _repr_html_(self) -> str:
-        return page_as_html(self._page())
 
     def _page(self) -> list[Section]:
         low, high = self.error_interval

@@ -12,8 +12,8 @@ from sklearn.utils import check_random_state
 
 from sklearn_wuq._fitting._blocks import BATCH_VALUES, check_memory, map_blocks
 from sklearn_wuq._fitting._contract import check_choice
+from sklearn_wuq._printing._pages import Section, first_lines, printable
 from sklearn_wuq._tables._frames import as_table, column_at, is_table
-from sklearn_wuq._tables._printing import Section, first_lines, page_as_html, page_as_text
 from sklearn_wuq._tables._rows import count_rows, some_rows, take_rows
 from sklearn_wuq._tables._values import factorize, to_text
 from sklearn_wuq.estimators._functions import assess, novelty_score
@@ -37,6 +37,7 @@ MOST_REFERENCES, MOST_CANDIDATES = 100, 2000
 MOST_EVALUATIONS, FEWEST_REFERENCES = 12_000, 10
 
 
+@printable()
 class Explanation(NamedTuple):
     """How much each column adds to each row's uncertainty. It prints the largest values."""
 
@@ -57,12 +58,6 @@ class Explanation(NamedTuple):
 
         index = self.row_index if index is None else index
         return pd.DataFrame(self.values, index=index, columns=self.columns)
-
-    def __repr__(self) -> str:
-        return page_as_text(self._page())
-
-    def _repr_html_(self) -> str:
-        return page_as_html(self._page())
 
     def _page(self) -> list[Section]:
         def line(row: int) -> list[Any]:

@@ -20,7 +20,7 @@ from sklearn_wuq._fitting._nesting import (
 )
 from sklearn_wuq._fitting._out_of_fold import out_of_fold
 from sklearn_wuq._fitting._splitting import Sample
-from sklearn_wuq._tables._printing import Section, first_lines, page_as_html, page_as_text
+from sklearn_wuq._printing._pages import Section, first_lines, printable
 from sklearn_wuq.estimators._classifier import UncertaintyClassifier
 from sklearn_wuq.estimators._functions import has_seen
 from sklearn_wuq.inspection._pool import index_of
@@ -42,6 +42,7 @@ IGNORANCE = (0.3, 0.9)
 UNFAMILIAR = 0.999
 
 
+@printable()
 class LabelIssues(NamedTuple):
     """How suspect each row's label is. It prints counts by class, and the most suspect rows."""
 
@@ -63,12 +64,6 @@ class LabelIssues(NamedTuple):
         fields = self._asdict()
         own = fields.pop("row_index")
         return pd.DataFrame(fields, index=own if index is None else index)
-
-    def __repr__(self) -> str:
-        return page_as_text(self._page())
-
-    def _repr_html_(self) -> str:
-        return page_as_html(self._page())
 
     def _page(self) -> list[Section]:
         rows = np.flatnonzero(self.flagged)

@@ -9,15 +9,9 @@ from sklearn.pipeline import Pipeline
 
 from sklearn_wuq._fitting._blocks import by_halves
 from sklearn_wuq._fitting._nesting import is_precomputed, parts, score_columns
-from sklearn_wuq._tables._frames import (
-    column_names,
-    count_columns,
-    gather_cells,
-    is_table,
-    is_texts,
-    stack_rows,
-)
+from sklearn_wuq._tables._frames import column_names, count_columns, is_table, is_texts
 from sklearn_wuq._tables._rows import count_rows, take_rows
+from sklearn_wuq._tables._stacking import gather_cells, stack_rows
 
 # Each row that a model refuses takes several calls to find, so the search stops at this many.
 MOST_REFUSED = 200

@@ -6,25 +6,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from sklearn_wuq._fitting._contract import check_choice, check_labels, check_seen
+from sklearn_wuq._fitting._contract import check_choice, check_seen
 from sklearn_wuq._fitting._hidden_columns import behind, hide_unknown_columns
 from sklearn_wuq._fitting._nesting import is_wrapper, reach, transform, unwrap
+from sklearn_wuq._labels._checks import check_labels
+from sklearn_wuq._labels._comparing import find_errors, positions_in
+from sklearn_wuq._labels._rates import CONFIDENCE, chance_of_error, rate_interval
+from sklearn_wuq._labels._votes import read_votes
+from sklearn_wuq._printing._cells import ALL, format_rate, format_segment, format_share
+from sklearn_wuq._printing._pages import Section, first_lines, printable
 from sklearn_wuq._tables._frames import are_column_keys
-from sklearn_wuq._tables._labels import find_errors
-from sklearn_wuq._tables._printing import (
-    ALL,
-    Section,
-    first_lines,
-    format_rate,
-    format_segment,
-    format_share,
-    page_as_html,
-    page_as_text,
-)
-from sklearn_wuq._tables._rates import CONFIDENCE, chance_of_error, rate_interval
-from sklearn_wuq._tables._rows import count_rows, positions_in
+from sklearn_wuq._tables._rows import count_rows
 from sklearn_wuq._tables._segments import as_columns, find_segments, segment_columns
-from sklearn_wuq._tables._votes import read_votes
 from sklearn_wuq.estimators._functions import assess, has_seen
 from sklearn_wuq.inspection._comparison import compare
 from sklearn_wuq.inspection._predictions import measured_by, plain_probabilities, tally_promises
@@ -40,6 +33,7 @@ LEVEL = 0.05
 Table = list[dict[str, Any]]
 
 
+@printable()
 class ValidationReport(NamedTuple):
     """What held-out labels say of a model's numbers. It prints as one page, with 90% intervals."""
 
@@ -72,12 +66,6 @@ class ValidationReport(NamedTuple):
 
         check_choice(table, "table", ("levels", "groups", "comparison", "promises"))
         return pd.DataFrame(getattr(self, table))
-
-    def __repr__(self) -> str:
-        return page_as_text(self._page())
-
-    def _repr_html_(self) -> str:
-        return page_as_html(self._page())
 
     def _page(self) -> list[Section]:
         return [*self._calibration(), self._comparison(), *self._promises(), self._split()]

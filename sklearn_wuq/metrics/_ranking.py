@@ -8,7 +8,7 @@ from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.metrics import auc
 
 from sklearn_wuq._fitting._contract import check_share
-from sklearn_wuq._tables._labels import find_errors
+from sklearn_wuq._labels._comparing import find_errors
 from sklearn_wuq.metrics._tally import Tally, tally
 
 

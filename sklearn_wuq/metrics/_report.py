@@ -7,18 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sklearn_wuq._fitting._contract import check_choice, check_share
-from sklearn_wuq._tables._labels import label_pair
-from sklearn_wuq._tables._printing import (
-    ALL,
-    first_lines,
-    format_rate,
-    format_segment,
-    format_share,
-    format_table,
-    page_as_html,
-    page_as_text,
-)
-from sklearn_wuq._tables._rates import CONFIDENCE, rate_interval
+from sklearn_wuq._labels._comparing import label_pair
+from sklearn_wuq._labels._rates import CONFIDENCE, rate_interval
+from sklearn_wuq._printing._cells import ALL, format_rate, format_segment, format_share
+from sklearn_wuq._printing._pages import as_html, as_text, first_lines
 from sklearn_wuq._tables._rows import check_weights
 from sklearn_wuq._tables._segments import as_columns, find_segments
 from sklearn_wuq._tables._values import is_missing
@@ -118,15 +110,15 @@ class RejectionReport(NamedTuple):
 
     def __str__(self) -> str:
         rows, note = self._table()
-        return f"{format_table(rows)}\n{note}".rstrip()
+        return f"{as_text([('', rows)], align_left=False)}\n{note}".rstrip()
 
     def __repr__(self) -> str:
         (header, *rows), _ = self._table()
-        return page_as_text(first_lines("", header, rows, len(rows)), align_left=False)
+        return as_text(first_lines("", header, rows, len(rows)), align_left=False)
 
     def _repr_html_(self) -> str:
         rows, note = self._table()
-        return page_as_html([("", rows), (note, [])])
+        return as_html([("", rows), (note, [])])
 
     def _table(self) -> tuple[list[list[Any]], str]:
         """Return the rows to show, and a note to go below them."""

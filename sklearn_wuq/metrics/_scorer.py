@@ -18,9 +18,9 @@ from sklearn_wuq._fitting._nesting import (
 )
 from sklearn_wuq._fitting._out_of_fold import out_of_fold
 from sklearn_wuq._fitting._splitting import Sample
-from sklearn_wuq._tables._labels import find_errors, label_pair
-from sklearn_wuq._tables._rates import chance_of_error
-from sklearn_wuq._tables._rows import check_weights, positions_in
+from sklearn_wuq._labels._comparing import find_errors, label_pair, positions_in
+from sklearn_wuq._labels._rates import chance_of_error
+from sklearn_wuq._tables._rows import check_weights
 from sklearn_wuq.estimators._classifier import UncertaintyClassifier
 from sklearn_wuq.estimators._functions import assess
 from sklearn_wuq.measures import Measure, Wasserstein

@@ -10,12 +10,8 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import validate_data
 
 from sklearn_wuq._fitting._blocks import check_memory
-from sklearn_wuq._fitting._contract import (
-    all_or_nothing,
-    check_count,
-    check_labels,
-    check_several_classes,
-)
+from sklearn_wuq._fitting._contract import all_or_nothing, check_count
+from sklearn_wuq._labels._checks import check_labels, check_several_classes
 from sklearn_wuq._prediction._methods import DistributionClassifier
 from sklearn_wuq._prediction._predictor import Predictor
 from sklearn_wuq._tables._rows import check_weights

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from sklearn_wuq._tables._schema import MOST_MARKERS, Schema
+from sklearn_wuq._tables._column_kinds import MOST_MARKERS
+from sklearn_wuq._tables._schema import Schema
 from sklearn_wuq._tables._values import to_number
 
 # These only recognise a shape. Whether 01/02 is in January is for the user to say.

@@ -11,6 +11,7 @@ from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from sklearn_wuq._tables._column_kinds import fit_schema
 from sklearn_wuq._tables._frames import (
     as_frame,
     as_table,
@@ -20,7 +21,7 @@ from sklearn_wuq._tables._frames import (
     is_texts,
 )
 from sklearn_wuq._tables._rows import check_weights
-from sklearn_wuq._tables._schema import UNSEEN, Cells, Schema
+from sklearn_wuq._tables._schema import UNSEEN, Cells
 from sklearn_wuq._tables._values import count_from, map_cells, to_number, to_text
 from sklearn_wuq.models._label_scores import fit_label_scores
 from sklearn_wuq.models._rescaling import find_origins, fit_rescaling
@@ -62,7 +63,7 @@ class TableEncoder(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
     ) -> Any:
         X = self._check_input(X, reset=True)
         weights = check_weights(sample_weight, X.shape[0])
-        self.schema_ = Schema(np.empty((0, X.shape[1])) if sparse.issparse(X) else X)
+        self.schema_ = fit_schema(X)
         check_markers(self.schema_)
         cells = self._read(X)
         self._plan_columns(X, cells)

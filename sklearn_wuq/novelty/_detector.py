@@ -8,6 +8,7 @@ from sklearn.pipeline import Pipeline
 
 from sklearn_wuq._encoding._encoder import Encoded
 from sklearn_wuq._fitting._cloning import seed, unfitted_copy
+from sklearn_wuq._fitting._nesting import last_step
 from sklearn_wuq._tables._rows import take_rows
 
 
@@ -44,3 +45,15 @@ def fit_detector(
     given = take_rows(fitted.input(encoded), rows)
     fitted.scale = float(fitted.detector.fit(given, None).decision_function(given).std()) or 1.0
     return fitted
+
+
+def check_novelty(novelty: Any) -> None:
+    """Refuse anything but "auto", None and a detector that can score new rows."""
+    # LocalOutlierFactor has its decision_function only once it is switched to novelty.
+    last = last_step(novelty) if hasattr(novelty, "fit") else None
+    can_score = hasattr(novelty, "decision_function") or hasattr(last, "novelty")
+    if novelty not in ("auto", None) and not can_score:
+        raise ValueError(
+            "novelty must be 'auto', None or an outlier detector such as IsolationForest(); "
+            f"got {novelty!r}."
+        )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_wuq._fitting._lazy import lazy
+from sklearn_wuq._lazy import lazy
 from sklearn_wuq.distributions import Dirichlet, Distribution, Empirical
 from sklearn_wuq.distributions._deferred import Deferred
 from sklearn_wuq.distributions._members import Members, deviation_of_steps

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from sklearn_wuq._tables._column_kinds import fit_schema
 from sklearn_wuq._tables._editing import with_numbers
-from sklearn_wuq._tables._frames import gather_cells
 from sklearn_wuq._tables._schema import Cells, Schema
+from sklearn_wuq._tables._stacking import gather_cells
 from sklearn_wuq.estimators._functions import predict_uncertainty
 from sklearn_wuq.measures._uncertainty import Uncertainty
 from sklearn_wuq.plot._style import axes_or_new, plain
@@ -77,7 +78,7 @@ class UncertaintyMapDisplay:
         median or commonest value. `margin` extends each side by that share of the range.
         """
         X = X.toarray() if sparse.issparse(X) else X
-        schema = Schema(X)
+        schema = fit_schema(X)
         names = schema.names or [f"x{index}" for index in range(schema.n_columns)]
         pair = [names.index(f) if f in names else f for f in features]
         if len(set(pair)) != 2 or any(f not in range(len(names)) for f in pair):

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from sklearn_wuq._fitting._contract import check_choice
 from sklearn_wuq._fitting._nesting import reach
-from sklearn_wuq._tables._labels import find_errors
+from sklearn_wuq._labels._comparing import find_errors
 from sklearn_wuq.estimators._functions import assess
 from sklearn_wuq.measures._uncertainty import Uncertainty
 from sklearn_wuq.plot._style import BLUE, GREY, VERMILION, axes_or_new

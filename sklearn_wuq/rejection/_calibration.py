@@ -8,8 +8,8 @@ import numpy as np
 
 from sklearn_wuq._fitting._splitting import Sample
 from sklearn_wuq._held_out._record import record_rows
+from sklearn_wuq._labels._comparing import positions_in
 from sklearn_wuq._tables._frames import column_names
-from sklearn_wuq._tables._rows import positions_in
 from sklearn_wuq.measures._assessment import Assessment
 from sklearn_wuq.rejection._advice import (
     advise_on_coverage,

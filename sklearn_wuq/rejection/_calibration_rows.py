@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 from scipy.stats import binom
 
-from sklearn_wuq._fitting._nesting import is_prefitted
+from sklearn_wuq._fitting._nesting import is_prefitted, needs_no_rows
 from sklearn_wuq._fitting._splitting import Sample
-from sklearn_wuq.estimators._checks import needs_no_rows
 
 # A frozen model's audit only has to rank the rows, and gains little beyond a couple of thousand.
 # Every other row narrows the margin of a promise.

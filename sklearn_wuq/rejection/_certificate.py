@@ -6,13 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sklearn_wuq._tables._printing import (
-    ALL,
-    format_html,
-    format_segment,
-    format_share,
-    format_table,
-)
+from sklearn_wuq._printing._cells import ALL, format_segment, format_share
+from sklearn_wuq._printing._pages import Section, printable
 from sklearn_wuq.rejection._bounds import p_value
 from sklearn_wuq.rejection._certification import Outcome, Segment
 from sklearn_wuq.rejection._promises import Promise, sort_rows, tally_path
@@ -48,7 +43,8 @@ class Line:
         return Promise(self.promise, self.target).rate
 
 
-@dataclass(repr=False)
+@printable(align_left=False)
+@dataclass
 class Certificate:
     """The promises that hold together with probability `confidence`. It prints as a table."""
 
@@ -60,21 +56,12 @@ class Certificate:
     #: Whether nothing but a statistical test says that the model has not seen the calibration rows.
     assumes_unseen: bool = False
 
-    def __repr__(self) -> str:
-        return f"{self._caption()}\n{format_table(self._cells())}"
-
-    def _repr_html_(self) -> str:
-        return format_html(self._cells(), self._caption())
-
-    def _caption(self) -> str:
+    def _page(self) -> list[Section]:
         caption = f"These hold together at confidence {self.confidence:g}"
         if self.known_rows_only:
             caption += ", by answering only repeats of the rows given"
         if self.assumes_unseen:
             caption += ", unless the model has seen these rows (no sign found; X_train would tell)"
-        return f"{caption}:"
-
-    def _cells(self) -> list[list[Any]]:
         rows = []
         for line in self.lines:
             status = "certified" if line.certified else "rejecting"
@@ -82,7 +69,9 @@ class Certificate:
                 status += f", needs about {line.rows_needed:,.0f} rows"
             observed, coverage = format_share(line.observed), format_share(line.coverage)
             rows.append([observed, f"{line.rows:,}", coverage, status])
-        return promise_table(self, ["observed", "rows", "coverage", "status"], rows)
+        return [
+            (f"{caption}:", promise_table(self, ["observed", "rows", "coverage", "status"], rows))
+        ]
 
     def observe(
         self,

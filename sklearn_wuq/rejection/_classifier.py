@@ -13,8 +13,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklearn_wuq._fitting._contract import (
     all_or_nothing,
-    check_groups,
-    check_labels,
     check_seen,
     check_share,
     copy_input_description,
@@ -24,10 +22,10 @@ from sklearn_wuq._fitting._hidden_columns import ColumnHider, behind, hide_unkno
 from sklearn_wuq._fitting._nesting import classes_of, measure_of
 from sklearn_wuq._fitting._routing import check_params, router_to
 from sklearn_wuq._fitting._splitting import Sample
-from sklearn_wuq._tables._labels import find_errors
+from sklearn_wuq._labels._checks import check_groups, check_labels, check_not_empty, list_labels
+from sklearn_wuq._labels._comparing import find_errors
 from sklearn_wuq._tables._rows import check_weights, count_rows, take_rows
 from sklearn_wuq.distributions import Distribution
-from sklearn_wuq.estimators._checks import check_not_empty
 from sklearn_wuq.estimators._functions import (
     assess,
     novelty_score,
@@ -63,7 +61,7 @@ from sklearn_wuq.rejection._model_fitting import (
 from sklearn_wuq.rejection._rule import Rule
 from sklearn_wuq.rejection._segments import Segments, read_segments, segment_keys
 from sklearn_wuq.rejection._stakes import find_stakes, read_stake, stake_keys
-from sklearn_wuq.rejection._targets import by_kind, check_targets, list_labels, read_promises
+from sklearn_wuq.rejection._targets import by_kind, check_targets, read_promises
 
 DEFAULT_COVERAGE = 0.9
 

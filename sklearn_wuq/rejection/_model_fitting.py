@@ -11,6 +11,7 @@ from sklearn_wuq._fitting._nesting import (
     is_frozen_classifier,
     is_prefitted,
     last_step,
+    needs_no_rows,
     parts,
 )
 from sklearn_wuq._fitting._routing import route
@@ -18,7 +19,6 @@ from sklearn_wuq._fitting._splitting import Sample
 from sklearn_wuq._held_out._seen import were_seen
 from sklearn_wuq._tables._frames import column_names
 from sklearn_wuq._tables._rows import take_params, take_rows
-from sklearn_wuq.estimators._checks import needs_no_rows
 from sklearn_wuq.estimators._classifier import UncertaintyClassifier
 from sklearn_wuq.estimators._samples import given_sample, votes_for
 from sklearn_wuq.rejection._calibration_rows import RowSplit

@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_wuq._fitting._contract import check_labels
 from sklearn_wuq._fitting._nesting import last_step, reach
 from sklearn_wuq._fitting._outputs import check_method
-from sklearn_wuq._tables._labels import find_errors
-from sklearn_wuq._tables._printing import format_html, format_share, format_table
-from sklearn_wuq._tables._rates import rate_interval
+from sklearn_wuq._labels._checks import check_labels
+from sklearn_wuq._labels._comparing import find_errors
+from sklearn_wuq._labels._rates import rate_interval
+from sklearn_wuq._printing._cells import format_share
+from sklearn_wuq._printing._pages import Section, printable
 from sklearn_wuq._tables._rows import count_rows
 from sklearn_wuq.rejection._certificate import promise_frame, promise_table
 from sklearn_wuq.rejection._label_probability import check_label_probability
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+@printable(align_left=False)
 class PromiseMonitor:
     """Tell from labels, as they come in, whether a rejector's promises still hold.
 
@@ -144,7 +146,7 @@ class PromiseMonitor:
             )
         return records
 
-    def _cells(self) -> list[list[Any]]:
+    def _page(self) -> list[Section]:
         rates = ["observed", "low", "high", "recent"]
         rows = [
             [
@@ -154,15 +156,8 @@ class PromiseMonitor:
             ]
             for record in self._records()
         ]
-        return promise_table(self._certificate, ["rows", *rates, "status"], rows)
-
-    def _caption(self) -> str:
+        caption = "No promise has been shown to be broken."
         if self.broken:
-            return "A promise is broken. Give recent labelled rows to the rejector's recertify."
-        return "No promise has been shown to be broken."
-
-    def __repr__(self) -> str:
-        return f"PromiseMonitor: {self._caption()}\n{format_table(self._cells())}"
-
-    def _repr_html_(self) -> str:
-        return format_html(self._cells(), self._caption())
+            caption = "A promise is broken. Give recent labelled rows to the rejector's recertify."
+        table = promise_table(self._certificate, ["rows", *rates, "status"], rows)
+        return [(f"PromiseMonitor: {caption}", table)]

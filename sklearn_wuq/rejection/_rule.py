@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from sklearn_wuq._held_out._record import RowRecord
+from sklearn_wuq._labels._comparing import positions_in
 from sklearn_wuq._tables._hashing import find_rows, hash_rows
-from sklearn_wuq._tables._rows import count_rows, positions_in, take_rows
+from sklearn_wuq._tables._rows import count_rows, take_rows
 from sklearn_wuq._tables._segments import locate_segments
 from sklearn_wuq.estimators._functions import assess, novelty_score
 from sklearn_wuq.measures._assessment import Assessment

@@ -4,8 +4,6 @@ import numbers
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from sklearn_wuq._fitting._contract import check_share
 from sklearn_wuq._tables._segments import segment_key
 from sklearn_wuq.measures._uncertainty import check_kind
@@ -42,14 +40,6 @@ def check_targets(threshold: Any, coverage: Any, risk: Any, precision: Any, reca
 def by_kind(threshold: Any, kind: str) -> dict[str, Any]:
     """Return a threshold for one kind, or a mapping of them, as a dict."""
     return dict(threshold) if isinstance(threshold, Mapping) else {kind: threshold}
-
-
-def list_labels(classes: np.ndarray, y: np.ndarray) -> list[Any]:
-    """Return the model's classes, and then the other labels in `y`."""
-    labels, present = classes.tolist(), set(np.unique(y).tolist())
-    if present.isdisjoint(labels):
-        raise ValueError(f"No label in y is among the model's classes, {labels}.")
-    return [*labels, *sorted(present - set(labels))]
 
 
 def read_promises(

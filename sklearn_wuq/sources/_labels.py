@@ -6,7 +6,8 @@ import numpy as np
 from sklearn.ensemble import StackingClassifier
 
 from sklearn_wuq._fitting._nesting import defined_in, parts
-from sklearn_wuq._tables._rows import positions_in, take_rows
+from sklearn_wuq._labels._comparing import positions_in
+from sklearn_wuq._tables._rows import take_rows
 from sklearn_wuq.sources._base import Source
 from sklearn_wuq.sources._own import OwnSource
 

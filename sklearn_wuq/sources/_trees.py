@@ -8,8 +8,8 @@ from scipy import sparse
 from sklearn.tree import DecisionTreeClassifier
 
 from sklearn_wuq._fitting._blocks import map_blocks
-from sklearn_wuq._fitting._lazy import lazy
 from sklearn_wuq._fitting._nesting import defined_in, last_step, unwrap
+from sklearn_wuq._lazy import lazy
 from sklearn_wuq.distributions import Empirical
 from sklearn_wuq.sources._base import Source
 from sklearn_wuq.sources._ensemble import EnsembleSource

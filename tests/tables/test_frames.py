@@ -9,15 +9,8 @@ from polars.testing import assert_frame_equal
 from scipy import sparse
 
 from sklearn_wuq._tables._editing import with_numbers
-from sklearn_wuq._tables._frames import (
-    column_names,
-    count_columns,
-    gather_cells,
-    get_column,
-    is_table,
-    is_texts,
-    stack_rows,
-)
+from sklearn_wuq._tables._frames import column_names, count_columns, get_column, is_table, is_texts
+from sklearn_wuq._tables._stacking import gather_cells, stack_rows
 from sklearn_wuq._tables._values import is_missing, to_numbers
 
 ARRAY = np.array([[0.0, 1, 2], [3, 0, 5], [6, 7, 0]])

@@ -9,7 +9,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from sklearn_wuq._tables._schema import MISSING, UNSEEN, Schema
+from sklearn_wuq._tables._column_kinds import fit_schema
+from sklearn_wuq._tables._schema import MISSING, UNSEEN
 
 MILLISECONDS = 1_709_287_200_000 + np.array([0, 1, 60_123])
 STAMPS = MILLISECONDS.astype("M8[ms]")
@@ -72,22 +73,22 @@ SAME_NUMBERS = [
 
 @pytest.mark.parametrize(("expected", "tables"), SAME_NUMBERS)
 def test_numbers_do_not_depend_on_how_they_are_stored(expected, tables):
-    first = Schema(tables[0]).read(tables[0]).numbers
+    first = fit_schema(tables[0]).read(tables[0]).numbers
     assert_allclose(first[:, 0], expected, rtol=3e-16)
     for table in tables:
-        for schema in (Schema(table), Schema(tables[0])):
+        for schema in (fit_schema(table), fit_schema(tables[0])):
             assert_array_equal(schema.read(table, strict=True).numbers, first)
 
 
 def test_missing_times_are_nan():
     for table in spellings(np.array([5, "NaT"], "M8[ms]")):
-        assert_array_equal(Schema(table).read(table).numbers, [[0.005], [np.nan]])
+        assert_array_equal(fit_schema(table).read(table).numbers, [[0.005], [np.nan]])
 
 
 def test_a_float_array_is_not_copied():
     X = np.random.default_rng(0).normal(size=(5, 3))
-    assert Schema(X).read(X).numbers is X
-    assert_array_equal(Schema(X).select([2]).read(sparse.coo_array(X)).numbers, X[:, [2]])
+    assert fit_schema(X).read(X).numbers is X
+    assert_array_equal(fit_schema(X).select([2]).read(sparse.coo_array(X)).numbers, X[:, [2]])
 
 
 @pytest.mark.parametrize(
@@ -108,14 +109,14 @@ def test_a_float_array_is_not_copied():
     ],
 )
 def test_kinds(values, kind):
-    assert list(getattr(Schema(in_pandas(values)), kind)) == [0]
+    assert list(getattr(fit_schema(in_pandas(values)), kind)) == [0]
 
 
 @pytest.mark.parametrize("repeats", [1, 50])
 def test_levels_match_in_any_spelling(repeats):
     fitted = ["4+", "3", "1", "02"]
     for table in (in_pandas(fitted), in_polars(fitted, pl.Enum(fitted)), np.array(fitted)[:, None]):
-        schema = pickle.loads(pickle.dumps(Schema(table)))
+        schema = pickle.loads(pickle.dumps(fit_schema(table)))
         assert schema.levels == [["02", "1", "3", "4+"]]
     numbers, texts = [3, 2, None, 7] * repeats, ["3.0", "02", None, "7"] * repeats
     for batch in [
@@ -128,14 +129,14 @@ def test_levels_match_in_any_spelling(repeats):
 
 def test_nested_cells_are_one_column():
     frame = pl.DataFrame({"pair": np.tile(np.eye(2), (99, 1)), "record": [{"a": 1}] * 198})
-    codes = Schema(frame).read(frame).codes
+    codes = fit_schema(frame).read(frame).codes
     assert_array_equal(codes, [[1, 0], [0, 0]] * 99)
-    assert_array_equal(Schema(frame).read(frame[:2]).codes, codes[:2])
+    assert_array_equal(fit_schema(frame).read(frame[:2]).codes, codes[:2])
 
 
 def test_only_the_commonest_levels_are_kept():
     table = in_pandas([f"a{i}" for i in range(10_500)] + ["z", "z"])
-    [levels] = Schema(table).levels
+    [levels] = fit_schema(table).levels
     assert (len(levels), levels[-1]) == (10_000, "z")
 
 
@@ -146,19 +147,19 @@ def test_frames_are_read_by_name(library, n_rows):
     notes = [f"row number {row}" for row in rows]
     columns = {"a": rows, "kind": ["u", "v"] * (n_rows // 2), "note": notes, "b": [0.5] * n_rows}
     frame = library.DataFrame(columns)
-    cells = Schema(frame).read(frame[["b", "note", "a", "kind"]])
+    cells = fit_schema(frame).read(frame[["b", "note", "a", "kind"]])
     assert_array_equal(cells.numbers, [[row, 0.5] for row in rows])
     assert_array_equal(cells.codes[:, 0], np.arange(n_rows) % 2)
     assert cells.texts == [notes]
     numeric = frame[["a", "b"]]
-    assert_array_equal(Schema(numeric).read(frame[["b", "a"]]).numbers, cells.numbers)
-    assert_array_equal(Schema(frame).select([0, 3]).read(numeric).numbers, cells.numbers)
+    assert_array_equal(fit_schema(numeric).read(frame[["b", "a"]]).numbers, cells.numbers)
+    assert_array_equal(fit_schema(frame).select([0, 3]).read(numeric).numbers, cells.numbers)
     with pytest.raises(ValueError, match=r"lacks the columns \['kind', 'note'\]"):
-        Schema(frame).read(numeric)
+        fit_schema(frame).read(numeric)
 
 
 def test_text_among_numbers_is_nan_or_a_named_error():
-    schema, batch = Schema(in_pandas([1.0, 2.0])), in_pandas(["4", "?", "large"])
+    schema, batch = fit_schema(in_pandas([1.0, 2.0])), in_pandas(["4", "?", "large"])
     assert_array_equal(schema.read(batch).numbers[:, 0], [4, np.nan, np.nan])
     assert_array_equal(schema.read(batch[:2], strict=True).numbers[:, 0], [4, np.nan])
     with pytest.raises(ValueError, match=r"column 'c' held numbers.*'large'"):
@@ -167,6 +168,6 @@ def test_text_among_numbers_is_nan_or_a_named_error():
 
 def test_columns_can_be_declared_text():
     X = pd.DataFrame({"size": ["s", "m", "s"], "query": ["red shoes", None, "hat"]})
-    schema = Schema(X, text=[1])
+    schema = fit_schema(X, text=[1])
     assert schema.levels == [["m", "s"]]
     assert schema.read(X).texts == [["red shoes", "", "hat"]]

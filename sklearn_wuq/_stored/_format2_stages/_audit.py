@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sklearn_wuq._fitting._blocks import map_blocks
-from sklearn_wuq._fitting._lazy import lazy
+from sklearn_wuq._lazy import lazy
 from sklearn_wuq._stored._format2_stages import State
 from sklearn_wuq.distributions._deferred import Deferred
 from sklearn_wuq.distributions._members import Members

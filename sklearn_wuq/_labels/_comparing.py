@@ -1,10 +1,21 @@
-"""Comparing true labels with predicted ones."""
+"""Comparing labels with the classes, and true labels with predicted ones."""
 
 from typing import Any
 
 import numpy as np
 
 from sklearn_wuq._tables._values import is_missing
+
+
+def positions_in(classes: np.ndarray, labels: Any) -> np.ndarray:
+    """Return each label's position in `classes`, or -1 if it is not among them."""
+    labels = np.ravel(labels)
+    if len(classes) and labels.dtype.kind == classes.dtype.kind != "O":
+        order = classes.argsort()
+        nearest = order.take(classes.searchsorted(labels, sorter=order), mode="clip")
+        return np.where(classes[nearest] == labels, nearest, -1)
+    place = {label: index for index, label in enumerate(classes.tolist())}
+    return np.array([place.get(label, -1) for label in labels.tolist()], dtype=np.intp)
 
 
 def label_pair(y_true: Any, y_pred: Any) -> tuple[np.ndarray, np.ndarray]:
