@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import expit
 
 from benchmarks.report import table
-from sklearn_wuq.inspection._comparison import compare
-from sklearn_wuq.inspection._validation import LEVEL
+from sklearn_wuq.inspection._validation._comparison import compare
+from sklearn_wuq.inspection._validation._report import LEVEL
 from sklearn_wuq.metrics._calibration import TOLERANCE, sum_by_level
 
 SIZES = [50, 200, 1000, 5000, 20_000]

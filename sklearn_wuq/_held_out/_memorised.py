@@ -23,7 +23,7 @@ from sklearn_wuq._held_out._kept_rows import (
     is_own_kernel,
     keeps_rows,
 )
-from sklearn_wuq._held_out._nearby_rows import NearbyRows
+from sklearn_wuq._held_out._nearby_rows import find_nearby
 from sklearn_wuq._held_out._rare_words import knows_rare_columns, knows_rare_words
 from sklearn_wuq._labels._comparing import positions_in
 from sklearn_wuq._tables._frames import is_table, is_texts
@@ -116,21 +116,21 @@ def _balanced_sample(y: np.ndarray, rng: np.random.RandomState) -> np.ndarray:
 
 def _favours_rows(model: Any, X: Any, y: np.ndarray, rng: np.random.RandomState) -> bool:
     """Tell whether the model does clearly better on these rows than on made-up ones close by."""
+    if sparse.issparse(X) and X.shape[1] > 1000:  # It holds words, and is never made dense.
+        return False
     # Few rows get more donors, so that enough of them meet a change in the model's answer.
-    nearby = NearbyRows(X, y, int(np.clip(2400 // len(y), 3, 12)), rng)
-    real, crossed, close = _ask(model, [X], y), _ask(model, nearby.crossed(), y), nearby.is_close
+    nearby = find_nearby(X, y, int(np.clip(2400 // len(y), 3, 12)))
+    real, crossed, close = _ask(model, [X], y), _ask(model, nearby.crossed(rng), y), nearby.is_close
 
     # Smooth models, and any model of categories, show it only far from the row: their errors more
     # than double, and they are less sure.
     excess, doubt = crossed.errors - 2 * real.errors, (real.top - crossed.top).mean(axis=0)
     if min(_z_score(excess[close]), _z_score(_net_fall(doubt, 2)[close])) > BAR:
         return True
-    if nearby.is_wide:
-        return False
 
     # Models made of trees show it close to the row, even among many new rows: after a small step,
     # the true label's probability falls far more than it rises. Roots keep a few rows from ruling.
-    falls = real.own - _ask(model, nearby.stepped(), y).own
+    falls = real.own - _ask(model, nearby.stepped(rng), y).own
     peak = _z_score(_net_fall(np.sign(falls) * np.sqrt(np.abs(falls)), 1.5).mean(axis=0))
     # A step can also lead into the gap between two classes, and so accuse a faultless model. Then
     # crossing, which keeps out of the gap, must harm it too; or the peak be high, and it in doubt.

@@ -6,14 +6,14 @@ them.
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from scipy.stats import rankdata
-from sklearn.metrics.pairwise import euclidean_distances
 
 from sklearn_wuq._tables._column_kinds import fit_schema
+from sklearn_wuq._tables._schema import Schema
 from sklearn_wuq._tables._stacking import gather_cells
 
 # A step is this share of the way to the donor. New rows suffer from a step with the square of its
@@ -24,70 +24,71 @@ MOST_DONORS = 4
 # Crossing takes this share of the cells from the nearest donor. More, or a further donor, leads
 # off the data too.
 CROSSED_SHARE = 0.25
-# A sparse matrix with more columns than this holds words or categories, and is never made dense.
-MOST_DENSE_COLUMNS = 1000
 
 
+@dataclass
 class NearbyRows:
-    """Make rows near those of a table. A row that is alone in its class stays as it is."""
+    """Makes rows near those of a table. A row that is alone in its class stays as it is."""
 
-    def __init__(self, X: Any, y: np.ndarray, n_donors: int, rng: np.random.RandomState) -> None:
-        self.X, self.rng = X, rng
-        self.is_wide = sparse.issparse(X) and X.shape[1] > MOST_DENSE_COLUMNS
-        if self.is_wide:
-            distances = euclidean_distances(X.astype(float), squared=True)
-        else:
-            schema = fit_schema(X)
-            self.numbers, codes, texts = schema.read(X)
-            self.numeric, self.n_columns = schema.numeric, schema.n_columns
-            # Ranks make steps and distances independent of a column's units and outliers.
-            self.order = np.argsort(self.numbers, axis=0, kind="stable")
-            self.ranks = rankdata(self.numbers, axis=0, nan_policy="omit") - 1
-            distances = _distances(self.ranks, [*codes.T, *map(np.array, texts)])
-        np.fill_diagonal(distances, np.inf)
-        spacing = np.sort(distances, axis=1)[:, :3].max(axis=1)
-        distances[y[:, None] != y] = np.inf
-        n_usable = np.isfinite(distances).sum(axis=1).clip(1, MOST_DONORS)
-        rows = np.arange(len(y))
-        donors = np.argsort(distances, axis=1)[rows, np.arange(n_donors)[:, None] % n_usable]
-        self.donors = np.where(np.isfinite(distances[rows, donors]), donors, rows)
-        # Where a class has few rows, a donor is far off, and the step to it is shortened.
-        far = distances[rows, donors]
-        #: The rows whose nearest donor is at most twice as far as the lower quartile. That of
-        #: any other row may lie in another cluster, with no data between the two.
-        self.is_close = far[0] <= 2**2 * np.sort(far[0])[len(y) // 4]
-        self.steps = STEP * np.divide(spacing, far, out=np.ones(far.shape), where=far > spacing)
+    X: Any
+    schema: Schema
+    #: The numeric columns, and their ranks, which make steps independent of units and outliers.
+    numbers: np.ndarray
+    ranks: np.ndarray
+    #: Shape (donor, row): each row's donors, and the share of the way that it steps to them.
+    donors: np.ndarray
+    steps: np.ndarray
+    #: The rows whose nearest donor is at most twice as far as the lower quartile. That of any
+    #: other row may lie in another cluster, with no data between the two.
+    is_close: np.ndarray
 
-    def stepped(self) -> Iterator[Any]:
+    def stepped(self, rng: np.random.RandomState) -> Iterator[Any]:
         """Yield, for each donor, the table with its numbers moved a little to it and from it.
 
         The two opposite steps cancel the slope of the model's answer, and leave its peaks.
         """
-        rows = np.arange(self.donors.shape[1])[:, None]
+        rows = np.arange(len(self.numbers))[:, None]
+        order = np.argsort(self.numbers, axis=0, kind="stable")
         last = (np.isfinite(self.ranks).sum(axis=0) - 1).clip(0)
         for donors, shares in zip(self.donors, self.steps, strict=True):
             step = np.nan_to_num(shares[:, None] * (self.ranks[donors] - self.ranks))
-            step = np.floor(step + self.rng.rand(*step.shape))
+            step = np.floor(step + rng.rand(*step.shape))
             ranks = np.nan_to_num([self.ranks + step, self.ranks - step]).round().clip(0, last)
-            moved = np.take_along_axis(self.order[None], ranks.astype(int), axis=1)
+            moved = np.take_along_axis(order[None], ranks.astype(int), axis=1)
             # One rank can be a leap, as from a word's weight to zero. Such cells stay.
             lengths = np.abs(np.take_along_axis(self.numbers[None], moved, axis=1) - self.numbers)
             is_short = lengths.max(axis=0) <= np.abs(self.numbers[donors] - self.numbers) / 4
             for cells in moved:
-                index = np.repeat(rows, self.n_columns, axis=1)
-                index[:, self.numeric] = np.where(is_short & (step != 0), cells, rows)
+                index = np.repeat(rows, self.schema.n_columns, axis=1)
+                index[:, self.schema.numeric] = np.where(is_short & (step != 0), cells, rows)
                 yield gather_cells(self.X, index)
 
-    def crossed(self) -> Iterator[Any]:
+    def crossed(self, rng: np.random.RandomState) -> Iterator[Any]:
         """Yield tables in which each row has some random cells of its nearest donor."""
-        rows, donors = np.arange(self.donors.shape[1])[:, None], self.donors[0]
+        rows = np.arange(len(self.numbers))[:, None]
         for _ in self.donors:
-            if self.is_wide:
-                is_own = self.rng.rand(self.X.shape[1]) > CROSSED_SHARE
-                yield (self.X.multiply(is_own) + self.X[donors].multiply(~is_own)).tocsr()
-            else:
-                is_own = self.rng.rand(len(rows), self.n_columns) > CROSSED_SHARE
-                yield gather_cells(self.X, np.where(is_own, rows, donors[:, None]))
+            is_own = rng.rand(len(rows), self.schema.n_columns) > CROSSED_SHARE
+            yield gather_cells(self.X, np.where(is_own, rows, self.donors[0, :, None]))
+
+
+def find_nearby(X: Any, y: np.ndarray, n_donors: int) -> NearbyRows:
+    """Give each row so many donors."""
+    schema, rows = fit_schema(X), np.arange(len(y))
+    numbers, codes, texts = schema.read(X)
+    ranks = rankdata(numbers, axis=0, nan_policy="omit") - 1
+    distances = _distances(ranks, [*codes.T, *map(np.array, texts)])
+    np.fill_diagonal(distances, np.inf)
+    spacing = np.sort(distances, axis=1)[:, :3].max(axis=1)
+    distances[y[:, None] != y] = np.inf
+    n_usable = np.isfinite(distances).sum(axis=1).clip(1, MOST_DONORS)
+    donors = np.argsort(distances, axis=1)[rows, np.arange(n_donors)[:, None] % n_usable]
+    far = distances[rows, donors]
+    # Where a class has few rows, a donor is far off, and the step to it is shortened.
+    steps = STEP * np.divide(spacing, far, out=np.ones(far.shape), where=far > spacing)
+    is_close = far[0] <= 2**2 * np.sort(far[0])[len(y) // 4]
+    return NearbyRows(
+        X, schema, numbers, ranks, np.where(far < np.inf, donors, rows), steps, is_close
+    )
 
 
 def _distances(ranks: np.ndarray, categories: list[np.ndarray]) -> np.ndarray:

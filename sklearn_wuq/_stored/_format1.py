@@ -14,7 +14,7 @@ from sklearn_wuq._stored._format1_sources import Blend, SmoothedTrees
 from sklearn_wuq.estimators._classifier import UncertaintyClassifier
 from sklearn_wuq.estimators._transformer import UncertaintyTransformer
 from sklearn_wuq.models._bayesian_logistic import BayesianLogisticRegression
-from sklearn_wuq.models._logistic import LogisticSource
+from sklearn_wuq.models._logistic._sources import LogisticSource
 from sklearn_wuq.rejection._classifier import RejectionClassifier
 from sklearn_wuq.rejection._decision import Decision
 from sklearn_wuq.sources import FAMILIES

@@ -10,7 +10,11 @@ from sklearn_wuq._stored._format2_record import UncountedRecord
 from sklearn_wuq._stored._format2_stages import _audit, _chain, _columns, _novelty, _view
 from sklearn_wuq._tables._schema import Schema
 from sklearn_wuq.estimators._classifier import UncertaintyClassifier
+from sklearn_wuq.inspection._drift._result import DriftReport
 from sklearn_wuq.models._bayesian_logistic import BayesianLogisticRegression
+from sklearn_wuq.models._default._encoder import TableEncoder
+from sklearn_wuq.models._default._rescaling import Rescaling
+from sklearn_wuq.models._logistic._sources import LogisticSource, NormalLogitSource
 from sklearn_wuq.rejection._classifier import RejectionClassifier
 from sklearn_wuq.sources._counts import NeighborsSource, SingleTreeSource
 from sklearn_wuq.sources._ensemble import EnsembleSource
@@ -46,6 +50,11 @@ PATHS: dict[str, type] = {
     "sources._voting.VotingSource": EnsembleSource,
     "sources._neighbors.NeighborsSource": NeighborsSource,
     "sources._single_tree.SingleTreeSource": SingleTreeSource,
+    "inspection._drift.DriftReport": DriftReport,
+    "models._logistic.LogisticSource": LogisticSource,
+    "models._logistic.NormalLogitSource": NormalLogitSource,
+    "models._rescaling.Rescaling": Rescaling,
+    "models._table_encoder.TableEncoder": TableEncoder,
     "audit._seen.RowRecord": UncountedRecord,
     "audit._audit.Audit": _audit.Audit,
     "audit._columns.Columns": _columns.Columns,

@@ -34,7 +34,7 @@ from sklearn_wuq.estimators._samples import (
     training_sample,
 )
 from sklearn_wuq.measures._quantify import MeasureLike, bind_measure, quantify, resolve_measure
-from sklearn_wuq.models._default import default_model, default_params
+from sklearn_wuq.models._default._pipeline import default_model, default_params
 from sklearn_wuq.novelty._detector import check_novelty
 
 

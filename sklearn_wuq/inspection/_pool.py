@@ -1,20 +1,15 @@
 """New rows and reference rows in one container, so that cells can pass between them."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.pipeline import Pipeline
 
-from sklearn_wuq._fitting._blocks import by_halves
 from sklearn_wuq._fitting._nesting import is_precomputed, parts, score_columns
 from sklearn_wuq._tables._frames import column_names, count_columns, is_table, is_texts
 from sklearn_wuq._tables._rows import count_rows, take_rows
 from sklearn_wuq._tables._stacking import gather_cells, stack_rows
-
-# Each row that a model refuses takes several calls to find, so the search stops at this many.
-MOST_REFUSED = 200
 
 
 def check_rows(X: Any, reference: Any) -> list[Any]:
@@ -86,33 +81,3 @@ def swap_cells(
     kept.data[np.isin(kept.indices, columns)] = 0
     positions = columns[taken.indices].astype(taken.indptr.dtype)
     return kept + type(pool)((taken.data, positions, taken.indptr), shape=kept.shape)
-
-
-def without_refused(
-    ask: Callable[[Any], Any], X: Any, reference: Any, rng: np.random.RandomState
-) -> tuple[Any, float]:
-    """Return the rows on which `ask` raises no error, and the share of the others.
-
-    Rows are halved until each part passes or is one row. Where many fail, only a sample is tried.
-    """
-
-    def held_like_reference(rows: np.ndarray) -> Any:  # XGBoost refuses even an unused category.
-        return take_rows(
-            pool_rows(take_rows(reference, slice(1)), take_rows(X, rows)), slice(1, None)
-        )
-
-    def answer(rows: np.ndarray) -> Any:
-        try:
-            return ask(held_like_reference(rows))
-        except Exception:  # Libraries have errors of their own for a cell that they cannot read.
-            return None
-
-    taken: list[int] = []
-    n_refused = 0
-    for rows, found in by_halves(answer, rng.permutation(count_rows(X))):
-        if found is not None:
-            taken.extend(rows)
-        elif (n_refused := n_refused + 1) == MOST_REFUSED:
-            break
-    kept = held_like_reference(np.sort(taken)) if taken else None
-    return kept, n_refused / (n_refused + len(taken))

@@ -1,1 +1,1 @@
-"""Our own two models: the default for tables, and Bayesian logistic regression."""
+"""Our own models: the default, Bayesian logistic regression, and functions or stored scores."""

@@ -17,17 +17,17 @@ from sklearn_wuq._prediction._predictor import Predictor
 from sklearn_wuq._tables._rows import check_weights
 from sklearn_wuq.distributions import Distribution
 from sklearn_wuq.measures._quantify import MeasureLike, bind_measure
-from sklearn_wuq.models._few_draws import (
+from sklearn_wuq.models._logistic._design import Scaling, design_matrix, off_scale, to_original
+from sklearn_wuq.models._logistic._few_draws import (
     POINTS_PER_DIMENSION,
     condense,
     covariance_root,
     normal_draws,
     normal_points,
 )
-from sklearn_wuq.models._logistic import LogisticSource, normal_logits
-from sklearn_wuq.models._logistic_design import Scaling, design_matrix, off_scale, to_original
-from sklearn_wuq.models._logistic_draws import Inference, infer
-from sklearn_wuq.models._logistic_posterior import LogisticPosterior
+from sklearn_wuq.models._logistic._inference import Inference, infer
+from sklearn_wuq.models._logistic._posterior import logistic_posterior
+from sklearn_wuq.models._logistic._sources import LogisticSource, normal_logits
 from sklearn_wuq.sources._base import Source
 
 MOST_PARAMETERS = 3000
@@ -159,7 +159,9 @@ class BayesianLogisticRegression(DistributionClassifier):
         unchanged = np.zeros(X.shape[1]), np.ones(X.shape[1])
         scaling = off_scale(X, weights) if self.standardize else unchanged
         design, back = design_matrix(X, *scaling), to_original(*scaling)
-        posterior = LogisticPosterior(design, labels, len(self.classes_), weights, self.prior_scale)
+        posterior = logistic_posterior(
+            design, labels, len(self.classes_), weights, self.prior_scale
+        )
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
         found = infer(posterior, self.n_members or 0, rng)
 

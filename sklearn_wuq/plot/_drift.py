@@ -5,7 +5,8 @@ from typing import Any, Self
 import numpy as np
 
 from sklearn_wuq._fitting._contract import check_count
-from sklearn_wuq.inspection._drift import DriftReport, drift_report
+from sklearn_wuq.inspection._drift._report import drift_report
+from sklearn_wuq.inspection._drift._result import DriftReport
 from sklearn_wuq.plot._style import VERMILION, axes_or_new, plain
 
 

@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
-from sklearn_wuq.models._table_encoder import TableEncoder
+from sklearn_wuq.models._default._encoder import TableEncoder
 
 RNG = np.random.default_rng(0)
 NOISE, SIGNAL = RNG.normal(size=900), RNG.uniform(size=900)

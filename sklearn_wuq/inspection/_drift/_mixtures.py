@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import ndtri
 
-from sklearn_wuq.inspection._column_tests import log_tail
+from sklearn_wuq.inspection._drift._column_tests import log_tail
 
 # Estimating the class shares stops after so many steps, or once none moves by more than this.
 MOST_STEPS, SETTLED = 500, 1e-5

@@ -11,7 +11,7 @@ from sklearn_wuq._tables._frames import as_table, column_at, is_table
 from sklearn_wuq._tables._rows import count_rows, some_rows, take_rows
 from sklearn_wuq._tables._segments import find_segments
 from sklearn_wuq._tables._values import to_numbers, to_text
-from sklearn_wuq.inspection._column_tests import (
+from sklearn_wuq.inspection._drift._column_tests import (
     FEWEST_ROWS,
     Change,
     Events,
@@ -22,7 +22,7 @@ from sklearn_wuq.inspection._column_tests import (
     split_words,
     text_events,
 )
-from sklearn_wuq.inspection._dependence import find_detached
+from sklearn_wuq.inspection._drift._dependence import find_detached
 
 # Rows from which the kind of each column is told.
 SCHEMA_ROWS = 300

@@ -5,7 +5,7 @@ from sklearn.preprocessing import scale
 
 from sklearn_wuq._tables._points import fit_points
 from sklearn_wuq._tables._profile import fit_profile
-from sklearn_wuq.inspection._column_tests import DETACHED, Change, Events, find_changes
+from sklearn_wuq.inspection._drift._column_tests import DETACHED, Change, Events, find_changes
 
 # The shares of pooled rows, farthest from what the other columns predict, that are counted.
 SHARES = np.array([0.02, 0.1, 0.25, 0.5])

@@ -1,7 +1,7 @@
-"""Whether a batch has changed, where, and what the error rate is now."""
+"""The steps that make a drift report."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from sklearn.utils import check_random_state
@@ -9,29 +9,20 @@ from sklearn.utils import check_random_state
 from sklearn_wuq._fitting._nesting import classes_of, last_step, transform, unwrap
 from sklearn_wuq._labels._comparing import positions_in
 from sklearn_wuq._labels._rates import chance_of_error, rate_interval
-from sklearn_wuq._printing._cells import format_share
-from sklearn_wuq._printing._pages import Section, first_lines, printable
 from sklearn_wuq._tables._rows import count_rows, some_rows, take_rows
 from sklearn_wuq.estimators._functions import assess
-from sklearn_wuq.inspection._columns import PooledColumns, pool_columns
-from sklearn_wuq.inspection._mapping import map_to_reference, measure_harm
-from sklearn_wuq.inspection._pool import (
-    check_rows,
-    name_tied,
-    pool_rows,
-    tied_columns,
-    without_refused,
-)
+from sklearn_wuq.inspection._drift._columns import PooledColumns, pool_columns
+from sklearn_wuq.inspection._drift._mapping import map_to_reference, measure_harm
+from sklearn_wuq.inspection._drift._refused import without_refused
+from sklearn_wuq.inspection._drift._result import DriftReport
+from sklearn_wuq.inspection._drift._scenarios import LEVEL, find_scenarios
+from sklearn_wuq.inspection._pool import check_rows, name_tied, pool_rows, tied_columns
 from sklearn_wuq.inspection._predictions import (
     Predictions,
     count_labelled,
     predictions_of,
     tally_promises,
 )
-from sklearn_wuq.inspection._scenarios import LEVEL, find_scenarios
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 # Rows of each side that are tested, and rows of the batch that are predicted again.
 MOST_TESTED, MOST_MAPPED = 10_000, 2000
@@ -40,88 +31,6 @@ TRUSTED_ROWS = 1000
 # A promise is in danger if its failures may be this many times what it allows. That leaves room
 # for the error of the estimate, between a promise that is just kept and twice its risk.
 DANGER = 1.25
-# Classes whose shares are printed.
-MOST_SHIFTS = 3
-
-
-@printable()
-class DriftReport(NamedTuple):
-    """What changed in a batch, and what it does to the model. It prints as a table."""
-
-    #: Whether a column that reaches the model has changed, or the rows have become less familiar.
-    drifted: bool
-    #: The names or positions of the columns that changed, the most harmful first.
-    columns: list[Any]
-    #: The estimated share of rows whose label is wrong, before any rejection.
-    error: float
-    #: The least and the most that this share is likely to be.
-    error_interval: tuple[float, float]
-    #: For each of `columns`, the share of labels that its drift changes. NaN beyond 50 columns.
-    harm: np.ndarray
-    #: For each of `columns`, the clearest sign of its drift, in words.
-    changes: list[str]
-    #: For each of `columns`, the share of rows with that sign in the reference and in the batch.
-    shares: np.ndarray
-    #: The same estimate as `error`, for the reference. It is too low on the model's training rows.
-    reference_error: float
-    #: For each class, the share of rows that get its label in the reference and in the batch.
-    predicted_shares: dict[Any, tuple[float, float]]
-    #: The share of rows that a rejector answers. None for other models.
-    coverage: float | None = None
-    #: False if some explanation of the batch would clearly break a promised risk, precision or
-    #: recall. None without such a promise.
-    promise_applies: bool | None = None
-    #: For each class, its estimated true share of the reference and of the batch.
-    class_shares: dict[Any, tuple[float, float]] | None = None
-    #: The estimated shares of the batch, true classes by predicted classes, before any rejection.
-    confusion: np.ndarray | None = None
-    #: The share of rows that may be of no known class, to judge by how unfamiliar the batch is.
-    unknown_share: float = 0.0
-    #: The share of rows on which the model raises an error. The estimates are of the others.
-    refused_share: float = 0.0
-
-    def to_frame(self) -> "pd.DataFrame":
-        """Return a row for each column that drifted. Needs pandas."""
-        import pandas as pd
-
-        before, now = self.shares.T
-        table = {"harm": self.harm, "change": self.changes, "reference": before, "batch": now}
-        return pd.DataFrame(table, index=pd.Index(self.columns, name="column", tupleize_cols=False))
-
-    def _page(self) -> list[Section]:
-        low, high = self.error_interval
-        lines = [
-            f"{'Drift' if self.drifted else 'No drift'} found. "
-            f"Estimated error: {self.error:.1%} ({low:.1%} to {high:.1%}), "
-            f"against {self.reference_error:.1%} in the reference."
-        ]
-        if self.coverage is not None:
-            lines[0] = lines[0].replace("error:", "error before rejection:")
-            lines.append(f"The rejector answers {self.coverage:.1%} of the rows.")
-        if self.promise_applies is False:
-            lines[-1] += (
-                " Its promise is in danger: fix the input, or label a sample and call recertify."
-            )
-        if self.refused_share:
-            lines.append(
-                f"The model raises an error on {100 * self.refused_share:.2g}% of the rows."
-            )
-        if self.unknown_share:
-            lines.append(f"About {self.unknown_share:.0%} of the rows may be of no known class.")
-        for name, pairs in [("Predicted", self.predicted_shares), ("Estimated", self.class_shares)]:
-            moved = sorted((pairs or {}).items(), key=lambda item: -abs(np.diff(item[1])[0]))
-            shifts = [f"{label} from {a:.1%} to {b:.1%}" for label, (a, b) in moved[:MOST_SHIFTS]]
-            lines += [f"{name} class shares that moved most: {', '.join(shifts)}."] * bool(shifts)
-        if not self.columns:
-            return [("\n".join(lines), [])]
-        rows = (
-            [column, format_share(harm), change, *map(format_share, shares)]
-            for column, harm, change, shares in zip(
-                self.columns, self.harm, self.changes, self.shares, strict=True
-            )
-        )
-        header = ["column", "labels changed", "clearest sign", "reference", "batch"]
-        return first_lines("\n".join(lines), header, rows, len(self.columns))
 
 
 def drift_report(model: Any, X: Any, reference: Any, *, random_state: Any = 0) -> DriftReport:

@@ -1,10 +1,11 @@
 """Hamiltonian Monte Carlo on many chains at once, around a normal approximation."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
-from sklearn_wuq.models._logistic_posterior import LogisticPosterior
+from sklearn_wuq.models._logistic._posterior import LogisticPosterior
 
 # A quarter of an orbit forgets the start.
 ORBIT = math.pi / 2
@@ -13,6 +14,7 @@ MOST_LEAPS, MOST_WARM_ROUNDS = 32, 12
 ACCEPTANCE = 0.75
 
 
+@dataclass
 class Chains:
     """Chains in coordinates z, with parameters ``centre + z @ root``.
 
@@ -21,20 +23,12 @@ class Chains:
     three per trajectory in any dimension.
     """
 
-    def __init__(
-        self,
-        posterior: LogisticPosterior,
-        centre: np.ndarray,
-        root: np.ndarray,
-        n_chains: int,
-        rng: np.random.Generator,
-    ) -> None:
-        self.posterior, self.rng, self.step = posterior, rng, 0.4
-        # Random starts could lie behind an outlier's wall, from where no trajectory returns.
-        self.place(centre, root, np.zeros((n_chains, posterior.size)))
+    posterior: LogisticPosterior
+    rng: np.random.Generator
+    step: float = 0.4
 
     def place(self, centre: np.ndarray, root: np.ndarray, points: np.ndarray) -> None:
-        """Continue from these points, in new coordinates."""
+        """Start or continue from these points, in new coordinates."""
         self.centre, self.root, self.points = centre, root, points
         self.value, self.gradient = self._energy(points, height=True)
 

@@ -12,8 +12,8 @@ from sklearn_wuq._tables._points import fit_points
 from sklearn_wuq._tables._profile import fit_profile
 from sklearn_wuq._tables._rows import some_rows, take_rows
 from sklearn_wuq.estimators._functions import assess
-from sklearn_wuq.inspection._column_tests import DETACHED, Change
-from sklearn_wuq.inspection._columns import PooledColumns
+from sklearn_wuq.inspection._drift._column_tests import DETACHED, Change
+from sklearn_wuq.inspection._drift._columns import PooledColumns
 from sklearn_wuq.inspection._pool import swap_cells
 from sklearn_wuq.inspection._predictions import novelty_of, predictions_of
 

@@ -1,6 +1,7 @@
 """The posterior density of logistic regression under independent normal priors."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ OUT_OF_PRECISION = (
 )
 
 
+@dataclass
 class LogisticPosterior:
     """A point holds, for each class but the first, the coefficients of its log-odds against it.
 
@@ -26,18 +28,22 @@ class LogisticPosterior:
     differences are then correlated; the data say nothing about what the vectors share.
     """
 
-    def __init__(
-        self, design: Any, labels: np.ndarray, n_classes: int, weights: np.ndarray, scale: float
-    ) -> None:
-        self.design, self.labels, self.weights, self.scale = design, labels, weights, scale
-        self.shape = (n_classes - 1, design.shape[1])
-        self.size = self.shape[0] * self.shape[1]
-        # The prior's precision between the vectors, for any one feature.
-        self.prior = (np.eye(n_classes - 1) - (n_classes > 2) / n_classes) / scale**2
-        targets = sparse.csr_array(
-            (weights, (labels, range(len(labels)))), (n_classes, len(labels))
-        )
-        self.observed = _dense(targets @ design)[1:].ravel()
+    design: Any
+    labels: np.ndarray
+    weights: np.ndarray
+    scale: float
+    #: The prior's precision between the vectors, for any one feature.
+    prior: np.ndarray
+    #: The sums of each class's rows, as a point.
+    observed: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.prior), self.design.shape[1]
+
+    @property
+    def size(self) -> int:
+        return len(self.observed)
 
     def energy(self, points: np.ndarray, *, height: bool = True) -> tuple[np.ndarray, np.ndarray]:
         """Return minus the log density, if `height`, and its gradient at (point, parameter)."""
@@ -116,7 +122,7 @@ class LogisticPosterior:
         gram.flat[:: len(gram) + 1] = gram.diagonal() * (1 + 1e-6) + self.scale**-2
         root, mode = _inverse_root(gram), np.zeros(self.size)
         if has_outliers:
-            tame = LogisticPosterior(clipped, self.labels, n_classes, self.weights, self.scale)
+            tame = logistic_posterior(clipped, self.labels, n_classes, self.weights, self.scale)
             mode = tame._descend(mode, root)
         return self._descend(mode, root)
 
@@ -182,6 +188,17 @@ class LogisticPosterior:
             return
         for start in range(0, len(self.weights), size):
             yield self.design[start : start + size], self.weights[start : start + size]
+
+
+def logistic_posterior(
+    design: Any, labels: np.ndarray, n_classes: int, weights: np.ndarray, scale: float
+) -> LogisticPosterior:
+    """Return the posterior given some rows, and the positions of their classes."""
+    prior = (np.eye(n_classes - 1) - (n_classes > 2) / n_classes) / scale**2
+    targets = sparse.csr_array((weights, (labels, range(len(labels)))), (n_classes, len(labels)))
+    return LogisticPosterior(
+        design, labels, weights, scale, prior, _dense(targets @ design)[1:].ravel()
+    )
 
 
 def _dense(matrix: Any) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import Any
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.pipeline import Pipeline
 
-from sklearn_wuq.models._table_encoder import TableEncoder
+from sklearn_wuq.models._default._encoder import TableEncoder
 
 
 def default_model(n_jobs: int | None) -> Pipeline:

@@ -10,10 +10,10 @@ import numpy as np
 from scipy.stats import rankdata
 
 from sklearn_wuq._tables._rows import take_rows
-from sklearn_wuq.inspection._column_tests import Change
-from sklearn_wuq.inspection._columns import PooledColumns, pool_columns
-from sklearn_wuq.inspection._mapping import QuantileMapping
-from sklearn_wuq.inspection._mixtures import chance_of_unknown, class_ratios
+from sklearn_wuq.inspection._drift._column_tests import Change
+from sklearn_wuq.inspection._drift._columns import PooledColumns, pool_columns
+from sklearn_wuq.inspection._drift._mapping import QuantileMapping
+from sklearn_wuq.inspection._drift._mixtures import chance_of_unknown, class_ratios
 from sklearn_wuq.inspection._predictions import (
     Predictions,
     count_labelled,

@@ -9,7 +9,7 @@ from sklearn.utils.validation import validate_data
 
 from sklearn_wuq._fitting._blocks import map_blocks
 from sklearn_wuq.distributions import Empirical
-from sklearn_wuq.models._logistic_design import Scaling, design_matrix
+from sklearn_wuq.models._logistic._design import Scaling, design_matrix
 from sklearn_wuq.sources._base import Source, from_logits
 from sklearn_wuq.sources._linear import LinearSource
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, stats
 
-from sklearn_wuq.models._logistic_chains import Chains
-from sklearn_wuq.models._logistic_posterior import OUT_OF_PRECISION, LogisticPosterior
+from sklearn_wuq.models._logistic._chains import Chains
+from sklearn_wuq.models._logistic._posterior import OUT_OF_PRECISION, LogisticPosterior
 
 # Rows per well-determined parameter from which a shifted normal distribution is enough.
 NEARLY_NORMAL = 40
@@ -60,7 +60,9 @@ def infer(posterior: LogisticPosterior, least_draws: int, rng: np.random.Generat
         raise ValueError(OUT_OF_PRECISION)
     n_draws = max(least_draws, _affordable_draws(posterior))
     n_chains = int(np.clip(n_draws // 32, 16, 64))
-    chains = Chains(posterior, mode, root, n_chains, rng)
+    chains = Chains(posterior, rng)
+    # Random starts could lie behind an outlier's wall, from where no trajectory returns.
+    chains.place(mode, root, np.zeros((n_chains, posterior.size)))
     _warm_up(chains)
     return _sample(chains, math.ceil(n_draws / n_chains))
 

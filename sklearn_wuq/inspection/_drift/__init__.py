@@ -1,0 +1,1 @@
+"""Whether a batch has changed, where, and what that does to the model."""

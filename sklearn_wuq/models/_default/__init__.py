@@ -1,0 +1,1 @@
+"""The default model: a forest behind an encoder that reads any table."""
