@@ -1,12 +1,12 @@
 """What a fitted model's own steps declare about the user's columns."""
 
-from numbers import Real
 from typing import Any
 
 import numpy as np
 from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
 
+from sklearn_wuq._fitting._boosters import native_categories
 from sklearn_wuq._fitting._nesting import StepPath, score_columns, unwrap, walk
 from sklearn_wuq._tables._frames import (
     as_table,
@@ -71,20 +71,3 @@ def declared_levels(model: Any, X: Any, is_complete: bool) -> dict[int, np.ndarr
             if 2 * len(given.intersection(map(to_text, known))) > len(given):
                 levels[column] = known
     return levels
-
-
-def native_categories(model: Any) -> Any:
-    """Return the positions of the columns that a booster or a forest splits as categories."""
-    if hasattr(model, "get_cat_feature_indices"):  # CatBoost
-        return model.get_cat_feature_indices()
-    if hasattr(model, "booster_"):  # LightGBM
-        return model.booster_.params.get("categorical_column") or ()
-    is_categorical = getattr(model, "is_categorical_", None)
-    return () if is_categorical is None else np.flatnonzero(is_categorical)
-
-
-def missing_marker(model: Any) -> float:
-    """Return the number that the model reads as missing, as XGBoost may, or else NaN."""
-    preprocessing, last = unwrap(model)
-    marker = None if preprocessing else getattr(last, "missing", None)
-    return float(marker) if isinstance(marker, Real) else np.nan

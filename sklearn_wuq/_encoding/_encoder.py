@@ -13,6 +13,7 @@ from scipy import sparse
 from sklearn_wuq._encoding import _declared
 from sklearn_wuq._encoding._words import Vocabulary, fit_vocabulary
 from sklearn_wuq._fitting._blocks import map_blocks
+from sklearn_wuq._fitting._boosters import missing_marker
 from sklearn_wuq._fitting._nesting import unwrap
 from sklearn_wuq._fitting._splitting import is_pairwise
 from sklearn_wuq._tables._frames import is_table
@@ -112,7 +113,7 @@ def fit_encoder(
             "text": [column for column in vectorizers if column is not None],
             "ignored": _declared.unread_columns(model, X),
             "levels": _declared.declared_levels(model, X, known.is_complete),
-            "marker": _declared.missing_marker(model),
+            "marker": missing_marker(model),
         }
     profile, cells = fit_profile(table, **declared)
     if not known.is_complete:

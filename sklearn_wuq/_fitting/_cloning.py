@@ -8,6 +8,7 @@ from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
+from sklearn_wuq._fitting._boosters import is_catboost, refit_options
 from sklearn_wuq._fitting._nesting import (
     is_frozen_classifier,
     is_search,
@@ -55,25 +56,10 @@ def refittable_copy(model: Any) -> Any:
         return refittable_copy(model.best_estimator_)
     if isinstance(model, list | tuple):
         return type(model)(map(refittable_copy, model))
-    # A booster that stopped early needs its validation rows to do so again. They are gone.
-    # It may also have been told in `fit` alone which columns are categories.
-    if hasattr(model, "booster_"):  # LightGBM
-        stops = [name for name in model.get_params() if name.startswith("early_stopping")]
-        options: dict[str, Any] = dict.fromkeys(stops, 0)
-        if model.best_iteration_:
-            options["n_estimators"] = model.best_iteration_
-        if categories := model.booster_.params.get("categorical_column"):
-            options["categorical_column"] = categories
+    if (options := refit_options(model)) is not None:
+        if is_catboost(model):  # It cannot unset an option, so they are all given.
+            return type(model)(**options)
         return unfitted_copy(model).set_params(**options)
-    if hasattr(model, "get_booster") and hasattr(model, "best_iteration"):  # XGBoost
-        rounds = {"n_estimators": model.best_iteration + 1, "early_stopping_rounds": None}
-        return unfitted_copy(model).set_params(callbacks=None, **rounds)
-    if hasattr(model, "get_cat_feature_indices") and model.is_fitted():  # CatBoost
-        names = ("iterations", "n_estimators", "num_boost_round", "num_trees", "use_best_model")
-        options = {k: v for k, v in model.get_params().items() if k not in names}
-        options["cat_features"] = model.get_cat_feature_indices() or None
-        options["text_features"] = model.get_text_feature_indices() or None
-        return type(model)(iterations=model.tree_count_, **options)
     # A clone keeps what is no parameter, such as the choice of `set_output` and metadata requests.
     copy = unfitted_copy(model)
     given = model.get_params(deep=False) if len(list(parts(model))) > 1 else {}

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.pipeline import make_pipeline
 
-from sklearn_wuq._fitting._nesting import is_wrapper, last_step
+from sklearn_wuq._fitting._boosters import known_columns
 from sklearn_wuq._tables._frames import (
     as_table,
     column_names,
@@ -59,7 +59,7 @@ def hide_unknown_columns(model: Any, X: Any, keys: list[Any]) -> ColumnHider | N
     """Return a step that leaves out those of these columns that a fitted model does not know."""
     if model is None or not keys or not is_table(X):
         return None
-    (known, n_known), n_columns = _known_columns(model), count_columns(X)
+    (known, n_known), n_columns = known_columns(model), count_columns(X)
     names = column_names(X) or []
     named = sorted({column_position(X, key) for key in keys})
     # LightGBM stores names with underscores for spaces, and makes some up for an array.
@@ -73,21 +73,3 @@ def hide_unknown_columns(model: Any, X: Any, keys: list[Any]) -> ColumnHider | N
     else:
         hidden = [position for position in named if position >= n_known]
     return ColumnHider(hidden).fit(X) if hidden else None
-
-
-def _known_columns(model: Any) -> tuple[list[Any], int]:
-    """Return the names and the number of a model's columns, as far as it tells them."""
-    while is_wrapper(last_step(model)) and not hasattr(model, "n_features_in_"):
-        model = last_step(model).estimator_
-    # A FunctionClassifier tells nothing, but the model whose method it calls may.
-    model = getattr(getattr(model, "func", None), "__self__", model)
-    # These are the words of scikit-learn, CatBoost, XGBoost and LightGBM.
-    names = _first(model, "feature_names_in_", "feature_names_", "feature_names", "feature_name")
-    if names is not None:
-        return list(names), len(names)
-    return [], _first(model, "n_features_in_", "num_features") or 0
-
-
-def _first(model: Any, *attributes: str) -> Any:
-    value = next((getattr(model, name) for name in attributes if hasattr(model, name)), None)
-    return value() if callable(value) else value

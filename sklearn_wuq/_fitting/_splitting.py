@@ -8,16 +8,14 @@ from scipy import sparse
 from sklearn.model_selection import StratifiedKFold, check_cv
 from sklearn.utils import get_tags
 
+from sklearn_wuq._fitting._boosters import as_codes, needs_codes
 from sklearn_wuq._fitting._nesting import (
     classes_of,
-    is_frozen,
     is_frozen_classifier,
-    last_step,
     parts,
 )
 from sklearn_wuq._fitting._routing import route, row_weights
 from sklearn_wuq._labels._checks import check_groups, check_labels
-from sklearn_wuq._labels._comparing import positions_in
 from sklearn_wuq._lazy import lazy
 from sklearn_wuq._tables._hashing import hash_rows
 from sklearn_wuq._tables._rows import take_params, take_rows
@@ -132,10 +130,10 @@ class Sample:
         X, y, params = self.X, self.y, route(model, self.params)
         if rows is not None:
             X, y, params = self.take(rows, rows), y[rows], take_params(params, len(y), rows)
-        if _needs_codes(model):
+        if needs_codes(model):
             classes, y = np.unique(y, return_inverse=True)
             for name in [name for name in params if name.endswith("eval_set") and params[name]]:
-                params[name] = [_as_codes(classes, *pair) for pair in params[name]]
+                params[name] = [as_codes(classes, *pair) for pair in params[name]]
         model.fit(X, y, **params)
         return model
 
@@ -167,21 +165,6 @@ def is_pairwise(model: Any) -> bool:
 
 def fitted_classes(model: Any, y: np.ndarray | None) -> np.ndarray:
     """Return the label of each column of probabilities, after `Sample.fit` on the labels `y`."""
-    if y is not None and _needs_codes(model):
+    if y is not None and needs_codes(model):
         return np.unique(y)
     return classes_of(model)
-
-
-def _needs_codes(model: Any) -> bool:
-    """XGBoost learns only the labels 0 to K - 1, none of which may be absent."""
-    return hasattr(last_step(model), "get_booster") and not is_frozen(model)
-
-
-def _as_codes(classes: np.ndarray, X: Any, y: Any) -> tuple[Any, np.ndarray]:
-    """Return the rows of a validation set whose labels are known, and those labels' positions."""
-    codes = positions_in(classes, y)
-    return (
-        (X, codes)
-        if codes.min() >= 0
-        else (take_rows(X, np.flatnonzero(codes >= 0)), codes[codes >= 0])
-    )

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from sklearn_wuq._fitting._hidden_columns import ColumnHider, behind
+from sklearn_wuq._tables._segments import Segments
 from sklearn_wuq.measures._assessment import Assessment
 
 State = dict[str, Any]
@@ -49,5 +50,6 @@ def migrate(state: State) -> State:
 
 PATHS: dict[str, type] = {
     "rejection._calibration_rows.TrainingColumns": TrainingColumns,
+    "rejection._segments.Segments": Segments,
     "rejection._rule.NoveltyGuard": NoveltyGuard,
 }

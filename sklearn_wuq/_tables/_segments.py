@@ -1,12 +1,58 @@
 """The distinct values of some columns, and which of them each row has."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from sklearn_wuq._tables._frames import as_frame, as_table, column_at, count_columns, get_column
+from sklearn_wuq._tables._frames import (
+    are_column_keys,
+    as_frame,
+    as_table,
+    column_at,
+    count_columns,
+    get_column,
+    stable_key,
+)
 from sklearn_wuq._tables._rows import count_rows
 from sklearn_wuq._tables._values import factorize, to_text
+
+
+@dataclass
+class Segments:
+    """The segments that were seen during `fit`."""
+
+    by: Any
+    #: Each segment's value, or a tuple of values if there are several columns.
+    names: list[Any]
+
+    def locate(self, X: Any) -> np.ndarray:
+        """Return the position of each row's segment, or -1 if it is new."""
+        names, position = find_segments(segment_columns(X, self.by), count_rows(X))
+        places = {segment_key(name): index for index, name in enumerate(self.names)}
+        return np.array([places.get(segment_key(name), -1) for name in names], dtype=int)[position]
+
+
+def read_segments(X: Any, by: Any) -> tuple[Segments | None, np.ndarray]:
+    """Return the segments of X, if there are any, and the position of each row's among them."""
+    if by is None:
+        return None, np.zeros(count_rows(X), dtype=int)
+    keys = segment_keys(by)
+    names, position = find_segments(segment_columns(X, by), count_rows(X))
+    return Segments([stable_key(X, key) for key in keys] or by, names), position
+
+
+def segment_keys(by: Any) -> list[Any]:
+    """Return the columns that the option `by` names."""
+    if by is None or callable(by):
+        return []
+    keys = list(by) if isinstance(by, list | tuple) else [by]
+    if not are_column_keys(keys) or len(set(keys)) < len(keys):
+        raise ValueError(
+            "by must be a column's name or position, a list of them, or a function of X. It cannot "
+            "be the values themselves, because new rows need theirs too: make them a column of X."
+        )
+    return keys
 
 
 def find_segments(columns: list[np.ndarray], n_rows: int) -> tuple[list[Any], np.ndarray]:
@@ -36,13 +82,6 @@ def segment_columns(X: Any, by: Any) -> list[np.ndarray]:
     if callable(by):
         return as_columns(by(X))
     return [get_column(X, key) for key in (by if isinstance(by, list | tuple) else [by])]
-
-
-def locate_segments(X: Any, by: Any, known: list[Any]) -> np.ndarray:
-    """Return the position of each row's segment among the known ones, or -1 if it is new."""
-    names, position = find_segments(segment_columns(X, by), count_rows(X))
-    places = {segment_key(name): index for index, name in enumerate(known)}
-    return np.array([places.get(segment_key(name), -1) for name in names], dtype=int)[position]
 
 
 def as_columns(values: Any) -> list[np.ndarray]:

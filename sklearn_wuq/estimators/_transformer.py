@@ -16,10 +16,10 @@ from sklearn_wuq._fitting._contract import (
 from sklearn_wuq._fitting._nesting import classes_of, measure_of
 from sklearn_wuq._fitting._routing import check_params, router_to
 from sklearn_wuq._fitting._splitting import Sample
+from sklearn_wuq.distributions import Empirical
 from sklearn_wuq.estimators._cross_fitting import cross_fit, uncertainty_columns
 from sklearn_wuq.estimators._wrapping import ready_to_fit, with_uncertainty
-from sklearn_wuq.measures._ignorance import quantify_ignorance
-from sklearn_wuq.measures._quantify import MeasureLike
+from sklearn_wuq.measures._quantify import MeasureLike, quantify
 from sklearn_wuq.measures._uncertainty import Uncertainty
 
 
@@ -152,7 +152,8 @@ class UncertaintyTransformer(MetaEstimatorMixin, TransformerMixin, BaseEstimator
 
     def _ignorance(self) -> np.ndarray:
         """Return the columns for the belief that any one class may be the certain one."""
-        uncertainty = np.ravel(quantify_ignorance(self.classes_, measure_of(self.estimator_)))
+        vertices = Empirical(np.eye(len(self.classes_))[None], classes=self.classes_)
+        uncertainty = np.ravel(quantify(vertices, measure_of(self.estimator_)))
         proba = [1 / len(self.classes_)] * len(self.classes_) * bool(self.include_proba)
         return np.r_[uncertainty, [1] * bool(self.include_novelty), proba]
 

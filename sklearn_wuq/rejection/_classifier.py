@@ -25,6 +25,7 @@ from sklearn_wuq._fitting._splitting import Sample
 from sklearn_wuq._labels._checks import check_groups, check_labels, check_not_empty, list_labels
 from sklearn_wuq._labels._comparing import find_errors
 from sklearn_wuq._tables._rows import check_weights, count_rows, take_rows
+from sklearn_wuq._tables._segments import Segments, read_segments, segment_keys
 from sklearn_wuq.distributions import Distribution
 from sklearn_wuq.estimators._functions import (
     assess,
@@ -59,7 +60,6 @@ from sklearn_wuq.rejection._model_fitting import (
     frozen_core,
 )
 from sklearn_wuq.rejection._rule import Rule
-from sklearn_wuq.rejection._segments import Segments, read_segments, segment_keys
 from sklearn_wuq.rejection._stakes import find_stakes, read_stake, stake_keys
 from sklearn_wuq.rejection._targets import by_kind, check_targets, read_promises
 

@@ -19,9 +19,6 @@ STARTS = {0.15: 0.02, 0.5: 0.04, 1.0: 0.87, 1.6: 0.02}
 # The rest is spread evenly over all rows, for errors that come where the model expects none. That
 # costs a little coverage where the model is right, and saves much where its errors come in a clump.
 N_EVEN_STARTS = 10
-# While fewer errors than this are allowed, each one moves the p-value so far that testing after
-# every row ends the sequence early. There the tests are spaced by half an allowed error.
-FEW_ERRORS = 15
 # The model's expected errors count as this many errors seen, when planning rows correct them.
 TRUST = 3
 
@@ -143,16 +140,15 @@ def scale_labels(promise: Promise, planning: Rows) -> np.ndarray:
 def lay_out(promise: Promise, planning: Rows, rows: Rows, scales: np.ndarray, level: float) -> Path:
     """Return the tests of a promise on `rows`. `level` is the budget that they can count on."""
     places, _ = sort_rows(promise, rows, scales)
-    # Every threshold from `dense` up is a candidate. Those between two rows share a p-value, so
-    # one stands for them all. For those beyond the last row, one a tenth higher does: it answers
-    # nearly all ordinary rows, and none that is far less sure than any seen.
-    spaced, starts, shares = np.empty(0), np.array([-np.inf]), np.ones(1)
+    starts, shares = np.array([-np.inf]), np.ones(1)
     if promise.name != "recall":  # Recall only falls along the path, so it needs no plan.
         distinct = planning.readings()[-1]  # The smaller sample is the harder to pass.
-        spaced, starts, shares = _plan(promise, distinct, rows.n_distinct, scales, level)
-    dense = spaced.max(initial=starts[0])
+        starts, shares = _plan(promise, distinct, rows.n_distinct, scales, level)
+    # Every threshold from the first start up is a candidate. Those between two rows share a
+    # p-value, so one stands for them all. For those beyond the last row, one a tenth higher does:
+    # it answers nearly all ordinary rows, and none that is far less sure than any seen.
     finite = np.r_[places, places[-1:] + np.abs(places[-1:]) / 10]
-    candidates = np.unique(np.r_[spaced, starts[starts > -np.inf], finite[finite > dense], np.inf])
+    candidates = np.unique(np.r_[starts[starts > -np.inf], finite[finite > starts[0]], np.inf])
     p_values = np.zeros(len(candidates))
     for sample in rows.readings():  # The largest p-value is valid whichever reading is true.
         errors, among = tally_path(promise, sample, scales, candidates)
@@ -207,11 +203,11 @@ def _corrected_errors(promise: Promise, planning: Rows, order: np.ndarray) -> np
 
 def _plan(
     promise: Promise, planning: Rows, n_rows: int, scales: np.ndarray, level: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the spaced candidates, the starts and their shares of the budget."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the candidates at which parts of the budget start, and their shares of it."""
     places, order = sort_rows(promise, planning, scales)
     if not len(order) or not n_rows:
-        return np.empty(0), np.array([np.inf]), np.ones(1)
+        return np.array([np.inf]), np.ones(1)
     # The certifying rows expected in all and below each planning row, and their error rate.
     rate, ranks = promise.rate, np.arange(1, len(order) + 1)
     total = n_rows * len(order) / len(planning)
@@ -225,12 +221,11 @@ def _plan(
     starts = np.r_[easiest * np.array(list(STARTS)), total * even]
     starts[starts < min(3 * fewest, easiest)] = easiest  # So few rows would waste their share.
     rising = starts.argsort()
-    spaced = np.arange(starts.min(), min(FEW_ERRORS / rate, below[-1]), 0.5 / rate)
     thresholds = np.where(starts < total, np.interp(starts, below, places), np.inf)
     shares = np.r_[
         list(STARTS.values()), np.full(len(even), (1 - sum(STARTS.values())) / len(even))
     ]
-    return np.interp(spaced, below, places), thresholds[rising], shares[rising]
+    return thresholds[rising], shares[rising]
 
 
 def _easiest_count(counts: np.ndarray, rates: np.ndarray, rate: float, level: float) -> float:

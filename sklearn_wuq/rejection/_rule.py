@@ -10,11 +10,10 @@ from sklearn_wuq._held_out._record import RowRecord
 from sklearn_wuq._labels._comparing import positions_in
 from sklearn_wuq._tables._hashing import find_rows, hash_rows
 from sklearn_wuq._tables._rows import count_rows, take_rows
-from sklearn_wuq._tables._segments import locate_segments
+from sklearn_wuq._tables._segments import Segments
 from sklearn_wuq.estimators._functions import assess, novelty_score
 from sklearn_wuq.measures._assessment import Assessment
 from sklearn_wuq.measures._uncertainty import Uncertainty
-from sklearn_wuq.rejection._segments import Segments
 from sklearn_wuq.rejection._stakes import Stakes
 
 
@@ -99,9 +98,7 @@ class Rule:
 
     def locate(self, X: Any) -> np.ndarray:
         """Return the position of each row's segment, or -1 if it is new."""
-        if self.segments is None:
-            return np.zeros(count_rows(X), dtype=int)
-        return locate_segments(X, self.segments.by, self.segments.names)
+        return self.segments.locate(X) if self.segments else np.zeros(count_rows(X), dtype=int)
 
     def crossed(self, model: Any, X: Any, assessment: Assessment) -> np.ndarray:
         """Return, for each of the three kinds, a mask of the rows that are rejected for it."""

@@ -160,8 +160,9 @@ def test_many_parameters_against_importance_sampling(n_features, n_classes):
     assert_allclose(model.predict_uncertainty(sparse.csr_matrix(X_new)), found, atol=1e-12)
 
 
-def test_outliers_that_wall_the_posterior_in():
-    rng = np.random.default_rng(1)
+@pytest.mark.parametrize("seed", range(4))
+def test_outliers_that_wall_the_posterior_in(seed):
+    rng = np.random.default_rng(seed)
     X = rng.normal(size=(170, 3))
     y = (rng.random(170) < expit(2 * X[:, 0])).astype(int)
     X, y, X_new = X[:150], y[:150], X[150:]

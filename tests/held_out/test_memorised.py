@@ -31,6 +31,7 @@ from sklearn.preprocessing import FunctionTransformer, OrdinalEncoder, StandardS
 from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
+from sklearn_wuq import FunctionClassifier
 from sklearn_wuq._held_out._memorised import has_memorised
 from sklearn_wuq._tables._rows import take_rows
 
@@ -240,6 +241,14 @@ def test_texts_without_their_rarest_words():
     texts, y = zipf_texts(4)
     model = fitted(make_pipeline(TfidfVectorizer(min_df=2), LogisticRegression()), texts, y)
     assert is_seen(model, texts, y, OLD)
+    assert not is_seen(model, texts, y, NEW)
+
+
+def test_texts_of_a_model_that_shows_no_features():
+    texts, y = zipf_texts(4)
+    hidden = fitted(make_pipeline(TfidfVectorizer(), LogisticRegression()), texts, y)
+    model = FunctionClassifier(hidden.predict_proba, hidden.classes_)
+    assert is_seen(model, texts, y, OLD[:300])
     assert not is_seen(model, texts, y, NEW)
 
 
