@@ -1,12 +1,16 @@
 """Models and functions of a user's own. Stored files name them by this path, so they stay here."""
 
+import warnings
+
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 
-from sklearn_wuq import Dirichlet, Empirical
+from sklearn_wuq import Dirichlet, Empirical, RejectionClassifier
 
 
 class Sharpened:
@@ -91,3 +95,33 @@ def refuse_some(X):
 def margin(distribution):
     total = 1 - np.ptp(distribution.mean(), axis=1)
     return total, total / 4, 3 * total / 4
+
+
+def is_refused(model, X, y):
+    """Tell whether a rejector takes these for rows that the model has seen."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            RejectionClassifier(FrozenEstimator(model), coverage=0.5, random_state=0).fit(X, y)
+    except ValueError as error:
+        if "trained on" not in str(error):
+            raise
+        return True
+    return False
+
+
+def as_numbers(X):
+    """Read times of any kind as days, and leave other numbers as they are."""
+    columns = (
+        pd.Series(list(column)) for column in np.asarray(X, dtype=getattr(X, "dtype", object)).T
+    )
+    epoch, day = pd.Timestamp(0, tz="UTC"), pd.Timedelta(days=1)
+    return np.column_stack(
+        [c if c.dtype.kind == "f" else (pd.to_datetime(c, utc=True) - epoch) / day for c in columns]
+    )
+
+
+class Reluctant(OwnDirichlet):
+    """Its own label is not always the likeliest."""
+
+    def predict(self, X):
+        return self.classes_[(self.predict_proba(X)[:, 1] > 0.9) * 1]

@@ -1,7 +1,5 @@
 """Stored objects that reach the less usual paths of prediction: odd rows, forms and models."""
 
-import warnings
-
 import numpy as np
 from sklearn import clone, ensemble, naive_bayes, svm
 from sklearn.calibration import CalibratedClassifierCV
@@ -238,7 +236,7 @@ def answers(item, form, number):
         if hasattr(item, "certificate_") and item.certificate_ is not None:
             found |= columns_of(item.certificate_.to_frame())
         if hasattr(item, "seen_") and form != "kernel":
-            found["refuses"] = [_is_refused(item, X, y), _is_refused(item, X_new, y_new)]
+            found["refuses"] = [parts.is_refused(item, X, y), parts.is_refused(item, X_new, y_new)]
     return {name: np.asarray(values).tolist() for name, values in found.items()}
 
 
@@ -268,15 +266,3 @@ def columns_of(frame):
         name: column.to_numpy() if column.dtype.kind == "f" else [str(cell) for cell in column]
         for name, column in frame.items()
     }
-
-
-def _is_refused(model, X, y):
-    """Tell whether a rejector takes these for rows that the model has seen."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            reject(FrozenEstimator(model), coverage=0.5).fit(X, y)
-    except ValueError as error:
-        if "trained on" not in str(error):
-            raise
-        return True
-    return False

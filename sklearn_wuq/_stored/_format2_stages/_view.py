@@ -61,21 +61,13 @@ class View(State):
             np.flatnonzero(is_outside.any(axis=0)),
         )
         held = np.where(is_outside, values.clip(self.low, self.high), values)[rows]
-        (positions, own), given = self.numeric_columns(), column_names(X) or []
+        schema, given = self.columns.schema, column_names(X) or []
+        own = schema.names or [None] * schema.n_columns
         clipped = {
-            given.index(own[i]) if own[i] in given else int(positions[i]): held[:, column]
-            for column, i in zip(columns, self.unused[columns], strict=True)
+            given.index(own[j]) if own[j] in given else int(j): held[:, column]
+            for column, j in zip(columns, schema.numeric[self.unused[columns]], strict=True)
         }
         return rows, with_numbers(take_rows(X, rows), clipped)
-
-    def numeric_columns(self) -> tuple[np.ndarray, list[Any]]:
-        """Return the position and the name, or None, of each column of a reading's numbers."""
-        schema, dense = self.columns.schema, self.columns.dense
-        positions = np.arange(len(self.reliance)) if schema is None else schema.numeric
-        if dense is not None:
-            positions = dense if schema is None else positions[dense]
-        names = None if schema is None else schema.names
-        return positions, [None if names is None else names[position] for position in positions]
 
 
 class Vocabulary(State):
