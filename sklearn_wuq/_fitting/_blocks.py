@@ -53,7 +53,9 @@ def map_blocks(
 
     joined: list[np.ndarray] = []
     for index, parts in enumerate(with_progress(blocks, len(starts), progress)):
-        joined = joined or [allocate((n_rows, *part.shape[1:]), part.dtype) for part in parts]
+        for part in parts[len(joined) :]:
+            check_memory(shape := (n_rows, *part.shape[1:]), part.dtype)
+            joined.append(np.empty(shape, part.dtype))
         for whole, part in zip(joined, parts, strict=True):
             whole[index * size : (index + 1) * size] = part
     return joined
@@ -100,12 +102,6 @@ def with_progress(items: Iterable[T], total: int, label: str | None) -> Iterable
             "Progress bars need tqdm: install it (the 'progress' extra), or set verbose=0."
         ) from error
     return tqdm(items, total=total, desc=label)
-
-
-def allocate(shape: tuple[int, ...], dtype: Any = np.float64) -> np.ndarray:
-    """Return an empty array, unless it could never be filled."""
-    check_memory(shape, dtype)
-    return np.empty(shape, dtype)
 
 
 def check_memory(shape: tuple[int, ...], dtype: Any = np.float64) -> None:

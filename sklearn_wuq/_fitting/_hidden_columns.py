@@ -44,15 +44,15 @@ class ColumnHider(TransformerMixin, BaseEstimator):
         table, kept = as_table(X), np.delete(np.arange(self.n_features_in_), self.positions)
         return (table if names is None else np.asarray(table))[:, kept]
 
-    def if_present(self, X: Any) -> Any:
-        """Leave the columns out of rows that may lack them already."""
-        has_all = X is not None and count_columns(X) == self.n_features_in_
-        return self.transform(X) if has_all else X
-
 
 def behind(hider: ColumnHider | None, model: Any) -> Any:
     """Return the model with the hider, if there is one, in front of it."""
     return model if hider is None else make_pipeline(hider, model)
+
+
+def keep_only(kept: np.ndarray, n_columns: int) -> ColumnHider:
+    """Return a step that leaves out all other columns."""
+    return ColumnHider(np.setdiff1d(range(n_columns), kept).tolist()).fit(np.empty((0, n_columns)))
 
 
 def hide_unknown_columns(model: Any, X: Any, keys: list[Any]) -> ColumnHider | None:

@@ -106,7 +106,7 @@ def is_frozen_classifier(model: Any) -> bool:
     )
 
 
-def is_prefitted(model: Any) -> bool:
+def contains_frozen(model: Any) -> bool:
     """Tell whether a frozen classifier is at the heart of a model, so that `fit` leaves it be."""
     return any(map(is_frozen_classifier, parts(model)))
 

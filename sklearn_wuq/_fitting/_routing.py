@@ -73,7 +73,9 @@ def usable_params(model: Any, params: dict[str, Any]) -> dict[str, Any]:
 
 def row_weights(n_rows: int, *params: dict[str, Any]) -> np.ndarray:
     """Return the row weights among fit parameters, also if they name a pipeline's step."""
-    found = (v for each in params for k, v in each.items() if k.split("__")[-1] == "sample_weight")
+    given = [(key, value) for each in params for key, value in each.items() if value is not None]
+    given.sort(key=lambda item: "__" in item[0])  # The bare name overrides a step's own.
+    found = (value for key, value in given if key.split("__")[-1] == "sample_weight")
     # No rows at all are for the model to refuse, in its usual words.
     return check_weights(next(found, None), n_rows) if n_rows else np.ones(0)
 

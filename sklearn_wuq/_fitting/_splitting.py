@@ -11,8 +11,7 @@ from sklearn.utils import get_tags
 from sklearn_wuq._fitting._boosters import as_codes, needs_codes
 from sklearn_wuq._fitting._nesting import (
     classes_of,
-    is_frozen_classifier,
-    parts,
+    contains_frozen,
 )
 from sklearn_wuq._fitting._routing import route, row_weights
 from sklearn_wuq._labels._checks import check_groups, check_labels
@@ -50,7 +49,7 @@ class Sample:
         y = check_labels(X, y)
         weights = row_weights(len(y), params, route(model, params))
         # A frozen model needs the columns of its own training rows, whichever rows it is given.
-        learns_pairs = is_pairwise(model) and not any(map(is_frozen_classifier, parts(model)))
+        learns_pairs = is_pairwise(model) and not contains_frozen(model)
         is_square = learns_pairs and np.shape(X) == (len(y), len(y))
         return cls(X, y, weights, check_groups(params.get("groups"), y), rng, params, is_square)
 
@@ -153,9 +152,10 @@ class Sample:
         return strata
 
 
-def shuffled_clusters(clusters: np.ndarray, rng: np.random.RandomState) -> np.ndarray:
-    """Renumber the clusters at random, so that a remainder deals them out to folds whole."""
-    return rng.permutation(clusters.max() + 1)[clusters]
+def random_folds(clusters: np.ndarray, rng: np.random.RandomState) -> np.ndarray:
+    """Deal whole clusters out to folds at random, and return each row's fold."""
+    distinct, position = np.unique(clusters, return_inverse=True)
+    return rng.permutation(len(distinct))[position] % N_FOLDS
 
 
 def is_pairwise(model: Any) -> bool:

@@ -23,10 +23,7 @@ TELLING_SHARE_IF_ALL_KNOWN = 0.72
 def knows_rare_words(model: Any, texts: Any, y: np.ndarray, rng: np.random.RandomState) -> bool:
     """Tell whether the rare words of these texts give away their labels, `y` being columns."""
     counter = CountVectorizer()
-    try:
-        rare = _rare_cells(counter.fit_transform(map(str, texts)), y, rng)
-    except ValueError:  # There are no words.
-        return False
+    rare = _rare_cells(counter.fit_transform(map(str, texts)), y, rng)
     if not rare.nnz:
         return False
     words = counter.get_feature_names_out()[rare.col].tolist()

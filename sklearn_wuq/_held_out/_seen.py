@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from sklearn_wuq._fitting._nesting import (
+    contains_frozen,
     is_precomputed,
-    is_prefitted,
     is_wrapper,
     parts,
     transform,
@@ -48,7 +48,7 @@ def has_seen(
     if found := record.holds(features):
         return True
     # Steps in front may have shown it the same rows with other values, as TargetEncoder does.
-    is_whole_story = not preprocessing and not is_prefitted(last.estimator)
+    is_whole_story = not preprocessing and not contains_frozen(last.estimator)
     if is_whole_story and (found is False or record.is_complete):
         return found
     inner = has_seen(last.estimator_, features, y, rng)

@@ -43,6 +43,16 @@ def find_errors(y_true: Any, y_pred: Any) -> np.ndarray:
     return np.asarray(truth != said)
 
 
+def chance_of_error(proba: np.ndarray, said: np.ndarray) -> np.ndarray:
+    """Return the chance of any other class than the one at each row's position."""
+    return np.asarray(1 - proba[np.arange(len(proba)), said])
+
+
+def shortfall_of(proba: np.ndarray, said: np.ndarray) -> np.ndarray:
+    """Return how much likelier the likeliest class is than the one at each row's position."""
+    return np.asarray(proba.max(axis=1) - proba[np.arange(len(proba)), said])
+
+
 def _are_texts(labels: np.ndarray) -> set[bool]:
     """Return {True} if all labels are text, {False} if none is, and both if some are."""
     kinds = set(map(type, labels)) if labels.dtype == object else {labels.dtype.type}

@@ -48,6 +48,9 @@ class Predictor:
         return Batch(parts, self.labels(rows, features, own))
 
     def novelty_score(self, rows: Any) -> np.ndarray:
+        """Return the score of the model itself, if it has one."""
+        if hasattr(self.source.model, "novelty_score"):
+            return np.asarray(self.source.model.novelty_score(self.read(rows)[1]))
         raise ValueError(
             "This model has no novelty score. Fit it with novelty='auto', or with a detector."
         )

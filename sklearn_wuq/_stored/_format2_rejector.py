@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_wuq._fitting._hidden_columns import ColumnHider, behind
+from sklearn_wuq._fitting._hidden_columns import behind, keep_only
 from sklearn_wuq._tables._segments import Segments
 from sklearn_wuq.measures._assessment import Assessment
 
@@ -42,8 +42,7 @@ def migrate(state: State) -> State:
     if "_rule" in state:
         state["_rule"].__dict__.pop("keeps_labels", None)
         if (columns := state.pop("_columns")) is not None:
-            others = np.setdiff1d(range(columns.n_columns), columns.positions)
-            hider = ColumnHider(others.tolist()).fit(np.empty((0, columns.n_columns)))
+            hider = keep_only(columns.positions, columns.n_columns)
             state["estimator_"] = behind(hider, state["estimator_"])
     return state
 

@@ -42,9 +42,6 @@ class Profile:
 
     def read(self, X: Any) -> Cells:
         """Return the cells of some rows."""
-        is_plain = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2
-        if is_plain and X.shape[1] == self.schema.n_columns == len(self.low):
-            return _without_marker(Cells(X, np.empty((len(X), 0), np.intp), []), self.marker)
         return _without_marker(self.schema.read(X), self.marker)
 
     def odd_cells(self, cells: Cells, guesses: np.ndarray) -> np.ndarray:

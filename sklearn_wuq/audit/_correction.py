@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import brentq
 
-from sklearn_wuq._fitting._splitting import N_FOLDS, shuffled_clusters
+from sklearn_wuq._fitting._splitting import random_folds
 from sklearn_wuq.audit._labels import Labels
 from sklearn_wuq.audit._regression import Problem, posterior_mode, predict, softmax
 from sklearn_wuq.audit._smoother import Kernel, fit_smoother
@@ -102,12 +102,11 @@ def fit_correction(
     """
     labelled = np.flatnonzero(labels.shares.any(axis=0))
     (own, total), shares = _among(proba, labelled), labels.shares[:, labelled]
-    clusters = np.unique(labels.clusters, return_inverse=True)[1]
-    folds = shuffled_clusters(clusters, rng) % N_FOLDS
+    folds = random_folds(labels.clusters, rng)
     # The smoother looks at the labels afresh, and at the model's mistakes. It is needed most where
     # the model is in doubt, but a little everywhere.
     targets, need = np.array([shares, shares - own.T]), 1.2 - (own * own).sum(axis=0)
-    by_folds = folds if clusters.max() + 1 < len(clusters) else None
+    by_folds = folds if np.bincount(labels.clusters).max() > 1 else None
     smoother = fit_smoother(points, targets, weights, need, by_folds, rng)
     freedom = np.full(len(proba), np.nan)
     freedom[labelled] = np.nan if smoother is None else smoother.freedom

@@ -14,7 +14,6 @@ from sklearn_wuq.audit._members import SpreadMembers, draw_ranks
 from sklearn_wuq.audit._repeats import Repeats, fit_repeats
 from sklearn_wuq.audit._spread import SpreadRule, by_rule, learn_from_votes
 from sklearn_wuq.distributions._deferred import Deferred
-from sklearn_wuq.sources._base import Options
 
 
 @dataclass
@@ -56,16 +55,16 @@ def fit_audit(
     labels: Labels,
     sample: Sample,
     classes: np.ndarray,
-    options: Options,
+    n_members: int | None,
     reads_columns: bool,
 ) -> tuple[Audit, np.ndarray]:
     """Return the audit, and its probabilities for these rows from fits that left each one out."""
     weights, proba = labels.effective_weights(proba), np.ascontiguousarray(proba.T)
-    fit = fit_correction(proba, points, surprise, labels, weights, reads_columns, options.rng)
+    fit = fit_correction(proba, points, surprise, labels, weights, reads_columns, sample.rng)
     spread = by_rule(float(weights.sum()), fit.freedom, points.shape[1])
-    ranks = draw_ranks(len(classes), options.n_members, options.rng)
+    ranks = draw_ranks(len(classes), n_members, sample.rng)
     if sample.votes is not None and len(rows := np.flatnonzero(labels.counts > 1)):
-        rows = rows[some_rows(len(rows), 4 * ENOUGH_ROWS // len(classes), options.rng)]
+        rows = rows[some_rows(len(rows), 4 * ENOUGH_ROWS // len(classes), sample.rng)]
         proba, votes = fit.held_out[:, rows], labels.shares[rows].T * labels.counts[rows]
         spread = learn_from_votes(spread, proba, surprise[rows], votes, ranks)
     repeats = fit_repeats(sample, labels, fit.held_out.T)

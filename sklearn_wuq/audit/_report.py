@@ -104,7 +104,7 @@ def warn_of_absent_classes(classes: np.ndarray, labels: Labels) -> None:
             f"{f' or {len(absent) - 5} others' if len(absent) > 5 else ''}, so the model's "
             "probability for it is kept unchecked. Give some rows of every class.",
             UserWarning,
-            stacklevel=5,
+            stacklevel=7,
         )
 
 
@@ -121,7 +121,7 @@ def warn_of_swapped_classes(classes: np.ndarray, labels: Labels, proba: np.ndarr
             f"The model's classes seem to be in another order: it mostly says {wrong!r} where the "
             f"label is {right!r}. List them in the order of its scores, or recode the labels.",
             UserWarning,
-            stacklevel=5,
+            stacklevel=7,
         )
 
 

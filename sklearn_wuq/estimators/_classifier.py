@@ -1,6 +1,7 @@
 """The meta-estimator that gives any classifier its uncertainty."""
 
 import numbers
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -19,7 +20,7 @@ from sklearn_wuq._fitting._contract import (
     copy_input_description,
     inherit_tags,
 )
-from sklearn_wuq._fitting._nesting import is_prefitted, needs_no_rows
+from sklearn_wuq._fitting._nesting import contains_frozen, needs_no_rows
 from sklearn_wuq._fitting._outputs import check_classifier
 from sklearn_wuq._fitting._routing import check_params, router_to
 from sklearn_wuq._held_out._seen import were_seen
@@ -216,15 +217,17 @@ class UncertaintyClassifier(MetaEstimatorMixin, DistributionClassifier):
         fitted = fit_model(self, template, X, sample, rng)
         self.estimator_, self.classes_ = fitted.estimator, fitted.predictor.source.classes
         bind_measure(self.measure, self.classes_)
-        self.seen_ = not is_prefitted(template)
+        # The remaining choices only add noise, which must not make a seeded model vary.
+        rng = np.random.RandomState(0) if self.random_state is None else rng
+        self.seen_ = not contains_frozen(template)
+        if not self.seen_ and sample is not None:
+            self.seen_ = bool(
+                were_seen(self.seen, self.estimator_, replace(sample, rng=rng), training)
+            )
+
         self._predictor, self.audit_ = fitted.predictor, None
-        is_learning = self.smoothing == "auto" or self.novelty is not None
-        if is_learning:
-            # The remaining choices only add noise, which must not make a seeded model vary.
-            rng = np.random.RandomState(0) if self.random_state is None else rng
+        if is_learning := self.smoothing == "auto" or self.novelty is not None:
             labelled = labelled_sample(fitted.predictor, X, sample, self.smoothing == "auto", rng)
-            if not self.seen_ and sample is not None:
-                self.seen_ = bool(were_seen(self.seen, fitted.estimator, labelled, training))
             self._predictor, self.audit_ = learn_stages(
                 self, fitted, labelled, self.seen_, training
             )

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_wuq._fitting._nesting import classes_of, is_frozen, is_prefitted, last_step
+from sklearn_wuq._fitting._nesting import classes_of, contains_frozen, is_frozen, last_step
 from sklearn_wuq._fitting._out_of_fold import out_of_fold
 from sklearn_wuq._fitting._splitting import Sample, Split
 from sklearn_wuq.estimators._functions import assess, has_seen, novelty_score
@@ -75,10 +75,10 @@ def cross_val_uncertainty(
         counts, classes = votes_for(model, X, y, votes)
         y, params["votes"] = classes[counts.argmax(axis=1)] if y is None else y, votes
     sample = Sample.checked(model, X, y, params, np.random.RandomState(0))
-    return Uncertainty(*cross_fit(model, sample, sample.folds(cv), n_jobs).T.copy())
+    return Uncertainty(*columns_out_of_fold(model, sample, sample.folds(cv), n_jobs).T.copy())
 
 
-def cross_fit(
+def columns_out_of_fold(
     model: Any,
     sample: Sample,
     folds: list[Split],
@@ -103,7 +103,7 @@ def uncertainty_columns(
 def _assess_fold(
     classes: np.ndarray | None, with_novelty: bool, model: Any, X: Any, y: np.ndarray
 ) -> np.ndarray:
-    if is_prefitted(model) and _has_seen(model, X, y):
+    if contains_frozen(model) and _has_seen(model, X, y):
         raise ValueError(
             "These include rows that the frozen model was trained on, where it looks better than "
             "it is. Give held-out rows only, or pass the model unfrozen."

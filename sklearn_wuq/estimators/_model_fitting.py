@@ -1,5 +1,6 @@
 """Fitting the wrapped model, and finding its members."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from sklearn_wuq._fitting._bootstrap import Bootstrap
 from sklearn_wuq._fitting._cloning import seed, settled_copy, unfitted_copy, with_last_step
 from sklearn_wuq._fitting._nesting import (
     classes_of,
-    is_prefitted,
+    contains_frozen,
     is_wrapper,
     last_step,
     unwrap,
@@ -43,7 +44,7 @@ def seeded_template(wrapper: Any, estimator: Any, rng: np.random.RandomState) ->
     last = last_step(template)
     draws_its_own = hasattr(last, "predict_distribution") and hasattr(last, "n_members")
     is_taken_as_it_is = wrapper.method == "auto" and wrapper.smoothing != "auto"
-    if wrapper.n_members and is_taken_as_it_is and draws_its_own and not is_prefitted(template):
+    if wrapper.n_members and is_taken_as_it_is and draws_its_own and not contains_frozen(template):
         last.set_params(n_members=wrapper.n_members)
     return template
 
@@ -57,27 +58,25 @@ def fit_model(
         check_is_fitted(estimator)
     else:
         _fit(estimator, sample)
-    preprocessing, last = unwrap(estimator)
+    _, last = unwrap(estimator)
     check_fitted_step(last)
     check_several_classes(classes_of(last))
     classes = fitted_classes(estimator, None if sample is None else sample.y)
 
     shrinkage = 0.0 if wrapper.smoothing in ("auto", None) else float(wrapper.smoothing)
     options = Options(wrapper.n_members, rng, shrinkage, is_audited)
-    source, with_members = find_source(last, options), estimator
-    is_ensemble = has_members(last, is_audited)
+    with_members, is_ensemble = estimator, has_members(last, is_audited)
     keeps_labels = hasattr(last, "predict") and not (
         is_ensemble and _leaves_labels_open(estimator, classes)
     )
-    if not is_prefitted(template):
+    if not contains_frozen(template):
         template = settled_copy(template, estimator)
     if wrapper.method == "bootstrap" or not (is_ensemble or is_audited):
         template = _resampling(wrapper, template, rng)
         assert sample is not None
         with_members = sample.fit(unfitted_copy(template))
-        preprocessing, resampled = unwrap(with_members)
-        source = find_source(resampled, options)
-    source.classes = classes
+    preprocessing, inner = unwrap(with_members)
+    source = replace(find_source(inner, options), classes=classes)
     label_model = estimator if keeps_labels else None
     predictor = Predictor(
         preprocessing, source, label_model, predicts_likeliest(source), column_names(X)
@@ -100,7 +99,7 @@ def _fit(estimator: Any, sample: Sample) -> None:
 def _leaves_labels_open(estimator: Any, classes: np.ndarray) -> bool:
     """Tell whether the user has left the choice of labels to the probabilities."""
     last = last_step(estimator)
-    if is_prefitted(estimator) or is_wrapper(last) or carries_rule(estimator):
+    if contains_frozen(estimator) or is_wrapper(last) or carries_rule(estimator):
         return False
     return not hasattr(last, "assess") or label_costs(last.measure, classes) is None
 
@@ -112,7 +111,7 @@ def _resampling(wrapper: Any, template: Any, rng: np.random.RandomState) -> Any:
     every split inside a search or a TargetEncoder.
     """
     name = type(last_step(template)).__name__
-    if is_prefitted(template):
+    if contains_frozen(template):
         raise ValueError(
             f"This {name} would have to be refitted on resamples to get members, but it is "
             "frozen. Keep smoothing='auto' and method='auto', which audit it as it is; or pass "

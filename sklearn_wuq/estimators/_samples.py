@@ -7,9 +7,9 @@ import numpy as np
 
 from sklearn_wuq._fitting._nesting import (
     classes_of,
+    contains_frozen,
     ignores_fit,
     is_frozen,
-    is_prefitted,
 )
 from sklearn_wuq._fitting._routing import row_weights
 from sklearn_wuq._fitting._splitting import Sample
@@ -31,8 +31,12 @@ def given_sample(
     Votes become one weighted entry for each row and class, and the entries of a row one group.
     """
     if votes is None:
-        has_none = y is None and ignores_fit(template)
-        return None if has_none else Sample.checked(template, X, y, params, rng)
+        if y is None and ignores_fit(template):
+            return None
+        sample = Sample.checked(template, X, y, params, rng)
+        if contains_frozen(template):  # Any other model refuses no rows in its own words.
+            check_not_empty(sample.y)
+        return sample
     counts, classes = votes_for(template, X, y, votes)
     rows, columns = np.nonzero(counts)
     each = Sample(X, counts.argmax(axis=1), row_weights(len(counts), params), None, rng)
@@ -59,7 +63,7 @@ def training_sample(
     """Return a frozen model's own training rows, if they are given, with the columns of `X`."""
     if X_train is None and y_train is None:
         return None
-    if not is_prefitted(template):
+    if not contains_frozen(template):
         raise ValueError(
             "X_train and y_train are the rows that a frozen model was trained on. This model is "
             "not frozen, and is trained on X and y: put them there."
@@ -84,7 +88,6 @@ def labelled_sample(
 ) -> Sample:
     """Return the sample to learn from. Novelty alone can make do with the model's predictions."""
     if sample is not None:
-        check_not_empty(sample.y)
         # A single group cannot be dealt out to folds, and tells nothing of its rows.
         is_one = sample.groups is not None and not sample.clusters.max()
         return replace(sample, rng=rng, groups=sample.voted_rows if is_one else sample.groups)

@@ -17,7 +17,7 @@ from sklearn_wuq._fitting._nesting import classes_of, measure_of
 from sklearn_wuq._fitting._routing import check_params, router_to
 from sklearn_wuq._fitting._splitting import Sample
 from sklearn_wuq.distributions import Empirical
-from sklearn_wuq.estimators._cross_fitting import cross_fit, uncertainty_columns
+from sklearn_wuq.estimators._cross_fitting import columns_out_of_fold, uncertainty_columns
 from sklearn_wuq.estimators._wrapping import ready_to_fit, with_uncertainty
 from sklearn_wuq.measures._quantify import MeasureLike, quantify
 from sklearn_wuq.measures._uncertainty import Uncertainty
@@ -142,7 +142,9 @@ class UncertaintyTransformer(MetaEstimatorMixin, TransformerMixin, BaseEstimator
         self.fit(X, y, **params)
         model = ready_to_fit(self.estimator, self.measure, self.random_state)
         sample = self._sample(model, X, y, params)
-        columns = cross_fit(model, sample, sample.folds(self.cv), self.n_jobs, *self._extras())
+        columns = columns_out_of_fold(
+            model, sample, sample.folds(self.cv), self.n_jobs, *self._extras()
+        )
         if (is_untested := np.isnan(columns[:, 0])).any():
             columns[is_untested] = self._ignorance()
         return columns

@@ -13,8 +13,7 @@ from sklearn_wuq._fitting._nesting import (
     wrappers,
 )
 from sklearn_wuq._fitting._outputs import check_fitted_step, probabilities
-from sklearn_wuq._labels._comparing import positions_in
-from sklearn_wuq._labels._rates import chance_of_error
+from sklearn_wuq._labels._comparing import chance_of_error, positions_in
 from sklearn_wuq.estimators._functions import assess, novelty_score, predict_distribution
 from sklearn_wuq.measures._quantify import quantify
 from sklearn_wuq.measures._uncertainty import Uncertainty

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_wuq._labels._rates import shortfall_of
+from sklearn_wuq._labels._comparing import shortfall_of
 from sklearn_wuq.distributions import Empirical
 from sklearn_wuq.measures._base import Measure
 from sklearn_wuq.measures._quantify import MeasureLike, quantify, resolve_measure

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from sklearn_wuq._labels._comparing import find_errors
-from sklearn_wuq._labels._rates import rate_interval
+from sklearn_wuq._labels._intervals import rate_interval
 from sklearn_wuq._tables._rows import check_weights
 
 # The edges of the levels. Fixed ones compare across models and segments, and need no sorting.

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from sklearn_wuq._fitting._contract import check_choice, check_share
 from sklearn_wuq._labels._comparing import label_pair
-from sklearn_wuq._labels._rates import CONFIDENCE, rate_interval
+from sklearn_wuq._labels._intervals import CONFIDENCE, rate_interval
 from sklearn_wuq._printing._cells import ALL, format_rate, format_segment, format_share
 from sklearn_wuq._printing._pages import as_html, as_text, first_lines
 from sklearn_wuq._tables._rows import check_weights

@@ -18,8 +18,7 @@ from sklearn_wuq._fitting._nesting import (
 )
 from sklearn_wuq._fitting._out_of_fold import out_of_fold
 from sklearn_wuq._fitting._splitting import Sample
-from sklearn_wuq._labels._comparing import find_errors, label_pair, positions_in
-from sklearn_wuq._labels._rates import chance_of_error
+from sklearn_wuq._labels._comparing import chance_of_error, find_errors, label_pair, positions_in
 from sklearn_wuq._tables._rows import check_weights
 from sklearn_wuq.estimators._classifier import UncertaintyClassifier
 from sklearn_wuq.estimators._functions import assess
@@ -193,17 +192,15 @@ class UncertaintyScorer:
         """Return what each row costs, answered or rejected."""
         classes, given = classes_of(model), self.params.get("cost_matrix")
         matrix = _cost_matrix(model, given, classes)
-        losses, doubt = find_errors(y, result.labels), result.ranking(self.kind)
-        if matrix is not None:
-            truth, said = (positions_in(classes, each) for each in label_pair(y, result.labels))
-            losses = np.vstack([matrix, matrix.max(axis=0)])[truth, said]  # Unknown labels are -1.
-            if self.kind == "total":
-                doubt = np.einsum("rk,kr->r", result.proba, matrix[:, said])
-        if getattr(model, "stakes", None) is not None:
-            truth, said = (positions_in(classes, each) for each in label_pair(y, result.labels))
-            matrix = 1 - np.eye(len(classes)) if matrix is None else matrix
-            by_truth = model.read_stakes(X) * matrix[:, said].T
-            losses = np.c_[by_truth, by_truth.max(axis=1)][np.arange(len(truth)), truth]
+        truth, said = (positions_in(classes, each) for each in label_pair(y, result.labels))
+        by_truth = (1 - np.eye(len(classes)) if matrix is None else matrix).T[said]
+        doubt = result.ranking(self.kind)
+        if matrix is not None and self.kind == "total":
+            doubt = np.einsum("rk,rk->r", result.proba, by_truth)
+        if hasattr(model, "read_stakes"):
+            by_truth = by_truth * model.read_stakes(X)
+        # A true label that the model does not know has the position -1.
+        losses = np.where(truth < 0, by_truth.max(axis=1), by_truth[np.arange(len(truth)), truth])
         cost = self.params["cost"]
         accepted = model.accept(X, result) if hasattr(model, "accept") else doubt <= cost
         return np.where(accepted, losses, cost)

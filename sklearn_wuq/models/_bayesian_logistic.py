@@ -10,7 +10,7 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import validate_data
 
 from sklearn_wuq._fitting._blocks import check_memory
-from sklearn_wuq._fitting._contract import all_or_nothing, check_count
+from sklearn_wuq._fitting._contract import all_or_nothing, check_count, copy_input_description
 from sklearn_wuq._labels._checks import check_labels, check_several_classes
 from sklearn_wuq._prediction._methods import DistributionClassifier
 from sklearn_wuq._prediction._predictor import Predictor
@@ -220,9 +220,8 @@ class BayesianLogisticRegression(DistributionClassifier):
         A source that held this model would make a cycle, which skops cannot save.
         """
         outline = BayesianLogisticRegression()
-        for name in ("classes_", "n_features_in_", "feature_names_in_"):
-            if hasattr(self, name):
-                setattr(outline, name, getattr(self, name))
+        outline.classes_ = self.classes_
+        copy_input_description(outline, self)
         return outline
 
     def _count_vectors(self) -> int:

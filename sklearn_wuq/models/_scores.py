@@ -11,6 +11,7 @@ from scipy.special import expit, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 
+from sklearn_wuq._fitting._contract import check_choice
 from sklearn_wuq._tables._frames import are_column_keys, as_table, column_at, column_position
 from sklearn_wuq._tables._rows import count_rows
 from sklearn_wuq._tables._values import to_numbers
@@ -55,8 +56,7 @@ class ScoresClassifier(ClassifierMixin, BaseEstimator, ABC):
         """Return the scores as the user gives them."""
 
     def _given_classes(self) -> np.ndarray:
-        if self.output not in ("probability", "logit"):
-            raise ValueError(f"output must be 'probability' or 'logit', got {self.output!r}.")
+        check_choice(self.output, "output", ("probability", "logit"))
         classes = np.asarray(self.classes)
         if classes.ndim != 1 or not 1 < len(classes) == len(set(classes.tolist())):
             raise ValueError(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sklearn_wuq._encoding._encoder import Encoded
-from sklearn_wuq._fitting._splitting import N_FOLDS, shuffled_clusters
+from sklearn_wuq._fitting._splitting import random_folds
 from sklearn_wuq.audit._labels import Labels
 from sklearn_wuq.novelty._detector import OwnDetector, fit_detector
 from sklearn_wuq.novelty._distance import Centroids, fit_centroids
@@ -67,8 +67,7 @@ def _cross_fit(
 ) -> tuple[Centroids, np.ndarray]:
     """Return the centroids of all rows, and each fold's distances to those of the other folds."""
     folds, distances = np.full(len(points), -1), np.full(len(guesses), np.nan)
-    clusters = np.unique(labels.clusters, return_inverse=True)[1]
-    folds[: len(guesses)] = shuffled_clusters(clusters, rng) % N_FOLDS
+    folds[: len(guesses)] = random_folds(labels.clusters, rng)
     is_level = ((points == points.min(axis=0)) | (points == points.max(axis=0))).all(axis=0)
     for fold in np.unique(folds[: len(guesses)]):
         rows, others = np.flatnonzero(folds == fold), np.where(folds == fold, -1, known)

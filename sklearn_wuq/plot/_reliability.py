@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sklearn_wuq._fitting._nesting import classes_of
-from sklearn_wuq._labels._comparing import positions_in
-from sklearn_wuq._labels._rates import CONFIDENCE, chance_of_error
+from sklearn_wuq._labels._comparing import chance_of_error, positions_in
+from sklearn_wuq._labels._intervals import CONFIDENCE
 from sklearn_wuq.estimators._functions import assess
 from sklearn_wuq.metrics._calibration import checked_levels
 from sklearn_wuq.plot._style import GREY, axes_or_new, plain

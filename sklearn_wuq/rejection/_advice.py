@@ -7,7 +7,7 @@ import numpy as np
 
 from sklearn_wuq.rejection._bounds import fewest_rows, p_value
 from sklearn_wuq.rejection._certificate import Certificate, Line
-from sklearn_wuq.rejection._certification import Outcome, Segment, certify
+from sklearn_wuq.rejection._certification import Outcome, SegmentState, certify
 from sklearn_wuq.rejection._promises import Promise, Rows
 
 # A warning lists this many cases; the certificate has them all.
@@ -27,7 +27,7 @@ def advise_on_coverage(wanted: float, reached: float, weights: np.ndarray, where
 
 
 def advise_on_failures(
-    certificate: Certificate, results: list[Segment], has_groups: bool, per_label: bool
+    certificate: Certificate, results: list[SegmentState], has_groups: bool, per_label: bool
 ) -> list[str]:
     """Say what is rejected because promises could not be certified, and what would do."""
     outcomes = [(outcome, each.rows) for each in results for outcome in each.outcomes]
@@ -84,7 +84,7 @@ def _attainable_risk(rows: Rows, certificate: Certificate) -> str:
 
 
 def advise_on_neglect(
-    segments: list[Segment], classes: list[Any], promises: list[Promise]
+    segments: list[SegmentState], classes: list[Any], promises: list[Promise]
 ) -> list[str]:
     """Name the classes that mostly get a wrong answer although a risk is kept, if any do."""
     missed, sizes = np.zeros((2, len(classes)), dtype=int)

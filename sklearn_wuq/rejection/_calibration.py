@@ -77,10 +77,7 @@ def rule_for_coverage(held: Calibration, coverage: float) -> tuple[Rule, list[st
         where = "" if held.rule.segments is None else f" in segment {name!r}"
         advice += advise_on_coverage(coverage, reached, weights[rows], where)
     table = np.repeat(np.c_[thresholds], len(held.rule.classes), axis=1)
-    if held.split.samples is not None:
-        advice += advise_on_copies(
-            coverage, scores <= table[held.segment, 0], held.sample, held.split
-        )
+    advice += advise_on_copies(coverage, scores <= table[held.segment, 0], held.sample, held.split)
     return replace(held.rule, thresholds={held.kind: table}, scoring=scoring, guard=guard), advice
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import binom
 
-from sklearn_wuq._fitting._nesting import is_prefitted, needs_no_rows
+from sklearn_wuq._fitting._nesting import contains_frozen, needs_no_rows
 from sklearn_wuq._fitting._splitting import Sample
 
 # A frozen model's audit only has to rank the rows, and gains little beyond a couple of thousand.
@@ -43,7 +43,7 @@ def split_rows(
     if needs_no_rows(model):
         return hold_all(sample, to_promise)
     _check_groups(sample, FEWEST_GROUPS_TO_PROMISE if to_promise else FEWEST_GROUPS)
-    if is_prefitted(model):
+    if contains_frozen(model):
         share = 1 - min(AUDIT_SHARE, AUDIT_ROWS / len(sample.y))
     units = replace(sample, groups=np.arange(len(sample.y))) if sample.groups is None else sample
     fitted, held = units.hold_out(share, shuffle=shuffle, stratify=not to_promise)

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sklearn_wuq._labels._intervals import rate_interval
 from sklearn_wuq._printing._cells import ALL, format_segment, format_share
 from sklearn_wuq._printing._pages import Section, printable
 from sklearn_wuq.rejection._bounds import p_value
-from sklearn_wuq.rejection._certification import Outcome, Segment
+from sklearn_wuq.rejection._certification import Outcome, SegmentState
 from sklearn_wuq.rejection._promises import Promise, sort_rows, tally_path
 
 if TYPE_CHECKING:
@@ -41,6 +42,12 @@ class Line:
     def allowed(self) -> float:
         """The highest rate of failures that keeps the promise."""
         return Promise(self.promise, self.target).rate
+
+    def observed_rate(self, sums: np.ndarray, confidence: float) -> tuple[float, float, float]:
+        """Return the promised rate and its interval, from the rows that fail and that pass."""
+        sums = sums if self.promise == "risk" else sums[::-1]
+        low, high = rate_interval(sums, confidence).tolist()
+        return float(sums[0] / sums.sum()) if sums.any() else np.nan, low, high
 
 
 @printable(align_left=False)
@@ -123,7 +130,7 @@ def promise_frame(certificate: Certificate, records: list[dict[str, Any]]) -> "p
     return frame if certificate.has_segments else frame.drop(columns="segment")
 
 
-def describe(outcome: Outcome, segment: Segment, name: Any, classes: list[Any]) -> Line:
+def describe(outcome: Outcome, segment: SegmentState, name: Any, classes: list[Any]) -> Line:
     """Return the certificate's line for one promise."""
     promise = outcome.promise
     answered = outcome.rows.answered(segment.thresholds)

@@ -41,7 +41,7 @@ class Outcome(NamedTuple):
 
 
 @dataclass
-class Segment:
+class SegmentState:
     """One segment's rows in random order, and what has been certified on them so far."""
 
     rows: Rows
@@ -83,7 +83,7 @@ class Segment:
 
 def certify(
     samples: list[Rows], promises: list[list[Promise]], confidence: float, *, per_label: bool = True
-) -> list[Segment]:
+) -> list[SegmentState]:
     """Return the certified thresholds of each segment, given its rows in random order.
 
     The segments' promises may differ in the target of the risk alone. Without `per_label`, a risk
@@ -112,7 +112,7 @@ def certify(
     return segments
 
 
-def _divide(rows: Rows, promises: list[Promise], budget: float) -> Segment:
+def _divide(rows: Rows, promises: list[Promise], budget: float) -> SegmentState:
     """Set some rows aside for planning, and let them divide the others between the two stages."""
     per_class = [promise for promise in promises if promise.name != "risk"]
     risk = next((promise for promise in promises if promise.name == "risk"), None)
@@ -131,10 +131,10 @@ def _divide(rows: Rows, promises: list[Promise], budget: float) -> Segment:
             levels = (1 - shares) * budget / len(per_class)
             answered &= expect_answered(promise, planning, (1 - shares) * n_left, levels)
         share = RISK_SHARES[answered.sum(axis=1).argmax()]
-    return Segment(rows, risk, len(planning), share, np.full(rows.n_labels, np.inf))
+    return SegmentState(rows, risk, len(planning), share, np.full(rows.n_labels, np.inf))
 
 
-def _certify_classes(segments: list[Segment], promises: list[Promise], budget: float) -> None:
+def _certify_classes(segments: list[SegmentState], promises: list[Promise], budget: float) -> None:
     level, laid_out = budget / (len(segments) * len(promises)), []
     for segment in segments:
         planning = segment.rows[: segment.n_planning]
@@ -152,7 +152,7 @@ def _certify_classes(segments: list[Segment], promises: list[Promise], budget: f
         segment.lower(np.where(binds, path.thresholds(passed), np.inf))
 
 
-def _certify_risk(segments: list[Segment], budget: float, per_label: bool) -> None:
+def _certify_risk(segments: list[SegmentState], budget: float, per_label: bool) -> None:
     """Test the risk of rules within the thresholds found so far, on rows not used so far."""
     level, paths = budget / len(segments), []
     risks = [segment.risk for segment in segments if segment.risk is not None]

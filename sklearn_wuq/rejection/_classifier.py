@@ -18,7 +18,11 @@ from sklearn_wuq._fitting._contract import (
     copy_input_description,
     inherit_tags,
 )
-from sklearn_wuq._fitting._hidden_columns import ColumnHider, behind, hide_unknown_columns
+from sklearn_wuq._fitting._hidden_columns import (
+    behind,
+    hide_unknown_columns,
+    keep_only,
+)
 from sklearn_wuq._fitting._nesting import classes_of, measure_of
 from sklearn_wuq._fitting._routing import check_params, router_to
 from sklearn_wuq._fitting._splitting import Sample
@@ -33,7 +37,6 @@ from sklearn_wuq.estimators._functions import (
     predict_distribution,
     predict_uncertainty,
 )
-from sklearn_wuq.estimators._samples import training_sample
 from sklearn_wuq.estimators._wrapping import ready_to_fit, with_uncertainty
 from sklearn_wuq.measures._assessment import Assessment, label_costs
 from sklearn_wuq.measures._quantify import MeasureLike
@@ -53,11 +56,12 @@ from sklearn_wuq.rejection._decision import (
 )
 from sklearn_wuq.rejection._label_probability import check_label_probability, thin
 from sklearn_wuq.rejection._model_fitting import (
+    Votes,
     check_unseen,
     draw_votes,
     fit_before_calibrating,
-    fit_model,
-    frozen_core,
+    fit_on_rows,
+    model_input,
 )
 from sklearn_wuq.rejection._rule import Rule
 from sklearn_wuq.rejection._stakes import find_stakes, read_stake, stake_keys
@@ -233,7 +237,8 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
             Counts of several labels for each row, in place of `y`. The model learns from all of a
             row's votes or from none. A promise is about one random vote of a new row.
         X_train : array-like, frame, sparse matrix or list of texts, default=None
-            A frozen model's own training rows. They count as known, and settle `seen`.
+            A frozen model's own training rows. They settle `seen`, and count as known unless the
+            model's :class:`UncertaintyClassifier` is itself a step of a pipeline.
         y_train : array-like of shape (n_training_samples,), default=None
             Their labels.
         **params : dict
@@ -250,34 +255,21 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         self._check_options()
         check_params(self, params)
         model = ready_to_fit(self.estimator, self.measure, self.random_state, self.seen)
-        rng = check_random_state(self.random_state)
-        if votes is not None:
-            votes, y = draw_votes(model, X, y, votes, self._calibration_rng(rng))
-        sample = Sample.checked(model, X, y, params, rng)
-        self._check_sample(sample)
+        sample, votes = self._read_sample(model, X, y, votes, params)
         segments, segment = read_segments(X, self.by)
-        hider = hide_unknown_columns(frozen_core(model), X, self._column_keys())
-        for_model = sample
-        if hider is not None:
-            for_model, X_train = replace(sample, X=hider.transform(X)), hider.if_present(X_train)
-        training = training_sample(model, for_model.X, X_train, y_train, rng)
-
+        given = model_input(model, sample, votes, X_train, y_train, self._column_keys())
         if self.threshold is not None:
-            fit_model(model, for_model, None, votes, training)
-            self._adopt(behind(hider, model), X, segments)
+            fit_on_rows(model, given)
+            self._adopt(behind(given.hider, model), X, segments)
             self._set_given_thresholds(X)
             return self
         split = split_rows(model, sample, self.calibration_size, self.shuffle, self._has_promise())
-        is_known_unseen = fit_before_calibrating(
-            model, for_model, split, votes, training, self.seen
-        )
-        if sample.is_pairwise:  # The model knows only the columns of its own rows.
-            others = np.setdiff1d(range(len(sample.y)), split.fitted)
-            hider = ColumnHider(others.tolist()).fit(np.empty((0, len(sample.y))))
+        is_known_unseen = fit_before_calibrating(model, given, split, self.seen)
+        # Of a precomputed kernel, the model knows only the columns of its own rows.
+        hider = keep_only(split.fitted, len(sample.y)) if sample.is_pairwise else given.hider
         self._adopt(behind(hider, model), X, segments)
-        self._calibrate(
-            sample, split, segment, list_labels(self.classes_, sample.y), is_known_unseen
-        )
+        labels = list_labels(self.classes_, sample.y)
+        self._calibrate(sample, split, segment, labels, is_known_unseen)
         return self
 
     @all_or_nothing
@@ -350,7 +342,14 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         if not isinstance(self.shuffle, bool | np.bool_):
             raise ValueError(f"shuffle must be True or False, got {self.shuffle!r}.")
 
-    def _check_sample(self, sample: Sample) -> None:
+    def _read_sample(
+        self, model: Any, X: Any, y: Any, votes: Any, params: dict[str, Any]
+    ) -> tuple[Sample, Votes | None]:
+        """Check the rows. With votes, one of each row's is its label."""
+        rng = check_random_state(self.random_state)
+        if votes is not None:
+            votes, y = draw_votes(model, X, y, votes, self._calibration_rng(rng))
+        sample = Sample.checked(model, X, y, params, rng)
         check_not_empty(sample.y)
         for key in stake_keys(self.stakes):
             read_stake(sample.X, key)
@@ -360,6 +359,7 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
                 "them. Fit a weighted model and pass it in a FrozenEstimator, or use coverage. For "
                 "rows that were labelled with unequal chances, see recertify."
             )
+        return sample, votes
 
     def _adopt(self, model: Any, X: Any, segments: Segments | None) -> None:
         """Make a fitted model ours, with a rule that has no thresholds yet."""

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from sklearn_wuq._fitting._outputs import reach_method
-from sklearn_wuq._labels._comparing import positions_in
-from sklearn_wuq._labels._rates import shortfall_of
+from sklearn_wuq._labels._comparing import positions_in, shortfall_of
 from sklearn_wuq.measures._assessment import Assessment
 from sklearn_wuq.measures._uncertainty import Uncertainty
 

@@ -1,15 +1,16 @@
 """Fitting a rejector's model, and making sure that it has not seen the calibration rows."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from sklearn_wuq._fitting._hidden_columns import ColumnHider, hide_unknown_columns
 from sklearn_wuq._fitting._nesting import (
+    contains_frozen,
     ignores_fit,
     is_frozen,
     is_frozen_classifier,
-    is_prefitted,
     last_step,
     needs_no_rows,
     parts,
@@ -17,10 +18,10 @@ from sklearn_wuq._fitting._nesting import (
 from sklearn_wuq._fitting._routing import route
 from sklearn_wuq._fitting._splitting import Sample
 from sklearn_wuq._held_out._seen import were_seen
-from sklearn_wuq._tables._frames import column_names
+from sklearn_wuq._tables._frames import column_names, count_columns
 from sklearn_wuq._tables._rows import take_params, take_rows
 from sklearn_wuq.estimators._classifier import UncertaintyClassifier
-from sklearn_wuq.estimators._samples import given_sample, votes_for
+from sklearn_wuq.estimators._samples import given_sample, training_sample, votes_for
 from sklearn_wuq.rejection._calibration_rows import RowSplit
 
 
@@ -34,6 +35,32 @@ class Votes:
     y: np.ndarray
 
 
+class ModelInput(NamedTuple):
+    """What the model gets of the rows that a rejector was given."""
+
+    sample: Sample
+    votes: Votes | None
+    #: A frozen model's own training rows.
+    training: Sample | None
+    #: Keeps the other columns from it.
+    hider: ColumnHider | None
+
+
+def model_input(
+    model: Any, sample: Sample, votes: Votes | None, X_train: Any, y_train: Any, keys: list[Any]
+) -> ModelInput:
+    """Leave out those of the columns `keys` that a frozen model was trained without."""
+    core = model
+    while core is not None and not ignores_fit(core):  # It may be inside our wrappers.
+        core = getattr(core, "estimator", None)
+    if hider := hide_unknown_columns(core, sample.X, keys):
+        sample = replace(sample, X=hider.transform(sample.X))
+        if X_train is not None and count_columns(X_train) == hider.n_features_in_:
+            X_train = hider.transform(X_train)
+    training = training_sample(model, sample.X, X_train, y_train, sample.rng)
+    return ModelInput(sample, votes, training, hider)
+
+
 def draw_votes(model: Any, X: Any, y: Any, votes: Any, rng: Any) -> tuple[Votes, np.ndarray]:
     """Return the votes, and a random one of each row's: the label that a promise is about."""
     frozen = next(filter(is_frozen_classifier, parts(model)), model)
@@ -44,14 +71,9 @@ def draw_votes(model: Any, X: Any, y: Any, votes: Any, rng: Any) -> tuple[Votes,
     return Votes(given, classes, classes[counts.argmax(axis=1)]), classes[drawn]
 
 
-def fit_model(
-    model: Any,
-    sample: Sample,
-    rows: np.ndarray | None,
-    votes: Votes | None,
-    training: Sample | None,
-) -> None:
+def fit_on_rows(model: Any, given: ModelInput, rows: np.ndarray | None = None) -> None:
     """Fit `model` in place, on some of the rows or on all."""
+    sample, votes, training, _ = given
     if votes is None and training is None:
         sample.fit(model, rows)
         return
@@ -76,25 +98,20 @@ def fit_model(
 
 
 def fit_before_calibrating(
-    model: Any,
-    sample: Sample,
-    split: RowSplit,
-    votes: Votes | None,
-    training: Sample | None,
-    seen: bool | str,
+    model: Any, given: ModelInput, split: RowSplit, seen: bool | str
 ) -> bool:
     """Fit `model` in place, and tell whether the held rows are known to be new to it."""
-    wrapper = last_step(model)
+    wrapper, sample, training = last_step(model), given.sample, given.training
     is_open_wrapper = isinstance(wrapper, UncertaintyClassifier) and not is_frozen(model)
-    if is_prefitted(model) and is_open_wrapper:
+    if contains_frozen(model) and is_open_wrapper:
         # The question is settled here, once. If the answer is yes, the rows are refused.
         seen = wrapper.seen if isinstance(seen, str) else seen
         wrapper.set_params(seen=False)
     if needs_no_rows(model):
         model.fit(None, None)
     else:
-        fit_model(model, sample, split.fitted, votes, training)
-    if not is_prefitted(model):
+        fit_on_rows(model, given, split.fitted)
+    if not contains_frozen(model):
         return True
     if model is wrapper and is_open_wrapper and is_frozen(model.estimator):
         return check_unseen(model.estimator_, sample, seen, training)
@@ -114,10 +131,3 @@ def check_unseen(
             "with the model unfrozen. If this is a false alarm, set seen=False."
         )
     return found is not None
-
-
-def frozen_core(model: Any) -> Any:
-    """Return the frozen model inside some wrappers that are yet to be fitted, or None."""
-    while model is not None and not ignores_fit(model):
-        model = getattr(model, "estimator", None)
-    return model

@@ -9,7 +9,6 @@ from sklearn_wuq._fitting._nesting import last_step, reach
 from sklearn_wuq._fitting._outputs import check_method
 from sklearn_wuq._labels._checks import check_labels
 from sklearn_wuq._labels._comparing import find_errors
-from sklearn_wuq._labels._rates import rate_interval
 from sklearn_wuq._printing._cells import format_share
 from sklearn_wuq._printing._pages import Section, printable
 from sklearn_wuq._tables._rows import count_rows
@@ -133,15 +132,16 @@ class PromiseMonitor:
             certificate.lines, self._watches, self._alarms(), strict=True
         ):
             # The interval is as wide as if every row had had the smallest chance of a label.
-            errors, rows = watch.totals * watch.least_chance
-            ends = rate_interval(np.array([errors, rows - errors]), certificate.confidence)
-            with np.errstate(invalid="ignore"):
-                rates = np.array([errors / rows, *ends, np.divide(*watch.recent)])
-            rates = rates if line.promise == "risk" else 1 - rates[[0, 2, 1, 3]]
+            overall, recent = (
+                line.observed_rate(sums * watch.least_chance, certificate.confidence)
+                for sums in (watch.totals, watch.recent)
+            )
             records.append(
                 {name: getattr(line, name) for name in ("segment", "promise", "label", "target")}
                 | {"rows": watch.n_rows}
-                | dict(zip(("observed", "low", "high", "recent"), rates.tolist(), strict=True))
+                | dict(
+                    zip(("observed", "low", "high", "recent"), (*overall, recent[0]), strict=True)
+                )
                 | {"broken": alarm}
             )
         return records

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import bdtr, ndtri
 
-from sklearn_wuq._labels._rates import chance_of_error
+from sklearn_wuq._labels._comparing import chance_of_error
 from sklearn_wuq.rejection._bounds import Tests, fewest_rows, most_errors, p_value
 
 # Where the error budget starts, as multiples of the number of rows at which a test is expected to

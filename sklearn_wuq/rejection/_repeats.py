@@ -12,10 +12,10 @@ from sklearn_wuq._fitting._splitting import Sample
 from sklearn_wuq.rejection._advice import NOTABLE
 from sklearn_wuq.rejection._bounds import fewest_rows
 from sklearn_wuq.rejection._calibration_rows import RowSplit, recurs
-from sklearn_wuq.rejection._certification import Segment
+from sklearn_wuq.rejection._certification import SegmentState
 from sklearn_wuq.rejection._promises import Rows
 
-Certify = Callable[..., list[Segment]]
+Certify = Callable[..., list[SegmentState]]
 REMEDY = (
     "If equal rows are popular items that will come again, say that each row counts: "
     "groups=np.arange(len(y)). If they are accidental copies, drop them, or give the copies of "
@@ -25,7 +25,7 @@ REMEDY = (
 
 def certify_with_repeats(
     run: Certify, samples: list[Rows], is_known: list[np.ndarray], confidence: float
-) -> tuple[list[Segment], bool]:
+) -> tuple[list[SegmentState], bool]:
     """Return thresholds that are safe under both readings, and whether for known rows only.
 
     Where most rows recur, the distinct ones may be too few to certify anything. A rule that answers
@@ -50,7 +50,7 @@ def advise_on_readings(
     run: Certify,
     samples: list[Rows],
     confidence: float,
-    results: list[Segment],
+    results: list[SegmentState],
     sample: Sample,
     is_known_only: bool,
 ) -> list[str]:
@@ -77,8 +77,10 @@ def advise_on_copies(
     coverage: float, answered: np.ndarray, sample: Sample, split: RowSplit
 ) -> list[str]:
     """Warn if a coverage rests on calibration rows that repeat those that fitted the model."""
+    if split.samples is None:
+        return []
     seen = np.isin(sample.repeats[split.held], sample.repeats[split.fitted]).mean()
-    new = answered if split.samples is None else answered[split.samples[:, 1]]
+    new = answered[split.samples[:, 1]]
     on_new = new.sum() / max(len(new), 1)
     # Fewer distinct rows could set no such threshold, even if they were known to be copies.
     n_distinct = (sample.repeats.max() + 1) * len(split.held) / len(sample.y)
@@ -90,6 +92,6 @@ def advise_on_copies(
     ]
 
 
-def _coverage(results: list[Segment]) -> float:
+def _coverage(results: list[SegmentState]) -> float:
     n_rows = sum(len(each.rows) for each in results)
     return sum(each.n_answered for each in results) / max(n_rows, 1)

@@ -31,7 +31,7 @@ class Watch:
     capital: np.ndarray = field(default_factory=lambda: np.full(len(ODDS), -np.inf))
     #: The log of the highest total capital so far.
     peak: float = 0.0
-    #: The errors and the rows, each over its chance of a label: in all, and lately.
+    #: The errors and the other rows, each over its chance of a label: in all, and lately.
     totals: np.ndarray = field(default_factory=lambda: np.zeros(2))
     recent: np.ndarray = field(default_factory=lambda: np.zeros(2))
 
@@ -53,7 +53,7 @@ class Watch:
         totals = np.r_[capital[:, errors], np.log(waiting[None, 1:][:, errors])]
         peak = logsumexp(totals, axis=0).max() if errors.any() else 0
 
-        counts = np.array([errors / chances, 1 / chances])
+        counts = np.array([errors, 1 - errors]) / chances
         ages = (least / chances)[::-1].cumsum()[::-1] * self.rate / MEMORY
         recent = self.recent * np.exp(-ages[0]) + counts @ np.exp(-np.r_[ages[1:], 0])
         return Watch(

@@ -101,3 +101,12 @@ def test_a_model_that_takes_no_weights_is_refused_with_the_remedy():
     X, votes, _ = world(50, 1, 0)
     with pytest.raises(TypeError, match="FrozenEstimator"):
         UncertaintyClassifier(KNeighborsClassifier()).fit(X, votes=votes)
+
+
+def test_weights_that_name_a_step_multiply_the_votes_too():
+    X, votes, *_ = world(400, 1.0, 0)
+    model = UncertaintyClassifier(make_pipeline(StandardScaler(), LogisticRegression()))
+    weights = 1 + np.arange(400) % 2
+    expected = model.fit(X, votes=votes, sample_weight=weights).predict_uncertainty(X)
+    model.fit(X, votes=votes, logisticregression__sample_weight=weights)
+    assert_allclose(model.predict_uncertainty(X), expected)

@@ -1,8 +1,12 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import KFold, RepeatedKFold, TimeSeriesSplit
 from sklearn.naive_bayes import GaussianNB
@@ -11,6 +15,7 @@ from sklearn.pipeline import make_pipeline, make_union
 from sklearn.tree import DecisionTreeClassifier
 
 from sklearn_wuq import UncertaintyClassifier, UncertaintyTransformer, cross_val_uncertainty
+from sklearn_wuq.inspection import find_label_issues
 from tests.helpers import classes_data, forest, mixed_frame, unaudited
 
 X, y = classes_data(150)
@@ -89,3 +94,23 @@ def test_frames_unions_and_column_transformers():
     union = make_pipeline(make_union(columns, clone(columns))).set_output(transform="pandas")
     assert_allclose(union.fit_transform(frame, labels), np.c_[result, result])
     assert union.get_feature_names_out()[0].endswith("__total")
+
+
+@pytest.mark.parametrize("is_audited", [True, False])
+def test_training_rows_never_pass_as_out_of_fold_whatever_the_wrapper_does(is_audited):
+    noisy = np.where(np.arange(150) % 4, y, np.roll(y, 1))
+    frozen = FrozenEstimator(RandomForestClassifier(30, random_state=0).fit(X, noisy))
+    options = {} if is_audited else {"smoothing": None, "novelty": None}
+    wrapper = UncertaintyClassifier(frozen, **options)
+    assert clone(wrapper).fit(X, noisy).seen_
+    assert not clone(wrapper).set_params(seen=False).fit(X, noisy).seen_
+    remeasured = UncertaintyTransformer(
+        FrozenEstimator(clone(wrapper).fit(X, noisy)), measure="entropy"
+    )
+    for judge in (
+        partial(cross_val_uncertainty, wrapper),
+        partial(find_label_issues, wrapper),
+        remeasured.fit_transform,
+    ):
+        with pytest.raises(ValueError, match="trained on"):
+            judge(X, noisy)

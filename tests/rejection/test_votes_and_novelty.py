@@ -122,3 +122,17 @@ def test_a_recall_of_an_unknown_label_rejects_its_rows():
     accepted = model.fit(*requests(4000)).accept(rows)
     assert accepted[labels == "oos"].mean() < 0.1
     assert accepted[labels != "oos"].mean() > 0.75
+
+
+def test_a_measure_given_to_the_rejector_is_as_one_given_to_its_model():
+    votes = np.random.default_rng(0).binomial(5, 0.2 + 0.6 * np.eye(2)[y]) + np.eye(2, dtype=int)[y]
+    inner = UncertaintyClassifier(LogisticRegression(), random_state=0)
+    outer = RejectionClassifier(inner, threshold={"novelty": 0.9, "epistemic": 0.02})
+    expected = clone(outer).set_params(estimator__measure="entropy").fit(X, votes=votes)
+    found = clone(outer).set_params(measure="entropy").fit(X, votes=votes)
+    assert_array_equal(found.decide(X_new).to_frame(), expected.decide(X_new).to_frame())
+    assert found.estimator.measure == "wasserstein"
+
+    frozen = FrozenEstimator(inner.fit(X, y))
+    outer.set_params(estimator=frozen, measure="entropy").fit(X_new, y_new)
+    assert_array_equal(outer.novelty_score(X_new), inner.novelty_score(X_new))

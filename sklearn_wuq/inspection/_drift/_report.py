@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from sklearn_wuq._fitting._nesting import classes_of, last_step, transform, unwrap
-from sklearn_wuq._labels._comparing import positions_in
-from sklearn_wuq._labels._rates import chance_of_error, rate_interval
+from sklearn_wuq._labels._comparing import chance_of_error, positions_in
+from sklearn_wuq._labels._intervals import rate_interval
 from sklearn_wuq._tables._rows import count_rows, some_rows, take_rows
 from sklearn_wuq.estimators._functions import assess
 from sklearn_wuq.inspection._drift._columns import PooledColumns, pool_columns

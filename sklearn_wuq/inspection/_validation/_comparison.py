@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from sklearn_wuq._labels._rates import CONFIDENCE, chance_of_error
+from sklearn_wuq._labels._comparing import chance_of_error
+from sklearn_wuq._labels._intervals import CONFIDENCE
 from sklearn_wuq.metrics._tally import tally
 
 # Coverage is compared at risks of these shares of the bare model's error rate.

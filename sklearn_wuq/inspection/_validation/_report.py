@@ -10,8 +10,8 @@ from sklearn_wuq._fitting._contract import check_seen
 from sklearn_wuq._fitting._hidden_columns import behind, hide_unknown_columns
 from sklearn_wuq._fitting._nesting import is_wrapper, reach, transform, unwrap
 from sklearn_wuq._labels._checks import check_labels
-from sklearn_wuq._labels._comparing import find_errors, positions_in
-from sklearn_wuq._labels._rates import CONFIDENCE, chance_of_error, rate_interval
+from sklearn_wuq._labels._comparing import chance_of_error, find_errors, positions_in
+from sklearn_wuq._labels._intervals import CONFIDENCE
 from sklearn_wuq._labels._votes import read_votes
 from sklearn_wuq._printing._cells import ALL
 from sklearn_wuq._tables._frames import are_column_keys
@@ -189,11 +189,10 @@ def _beside_bare(
 
 def _judge_promises(certificate: Any, tallies: np.ndarray) -> Iterator[dict[str, Any]]:
     for line, sums in zip(certificate.lines, tallies, strict=True):
-        low, high = rate_interval(sums, 1 - (1 - CONFIDENCE) / len(tallies))
-        verdict = "broken" if low > line.allowed else "kept" if high <= line.allowed else "unclear"
-        rate = sums[0] / sums.sum() if sums.any() else np.nan
-        if line.promise != "risk":
-            rate, low, high = 1 - rate, 1 - high, 1 - low
+        rate, low, high = line.observed_rate(sums, 1 - (1 - CONFIDENCE) / len(tallies))
+        # How far the two ends of the interval are beyond the target, on its wrong side.
+        excess = np.subtract([low, high], line.target) * (1 if line.promise == "risk" else -1)
+        verdict = "broken" if excess.min() > 0 else "kept" if excess.max() <= 0 else "unclear"
         yield {
             "segment": line.segment if certificate.has_segments else ALL,
             "promise": line.promise,

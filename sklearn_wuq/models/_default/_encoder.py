@@ -24,8 +24,8 @@ from sklearn_wuq._tables._rows import check_weights
 from sklearn_wuq._tables._schema import UNSEEN, Cells
 from sklearn_wuq._tables._values import count_from, map_cells, to_number, to_text
 from sklearn_wuq.models._default._checks import check_finite, check_markers, check_text
-from sklearn_wuq.models._default._label_scores import fit_label_scores
 from sklearn_wuq.models._default._rescaling import find_origins, fit_rescaling
+from sklearn_wuq.models._default._target_encoding import fit_label_scores
 
 # With more indicators than this, a forest seldom draws the one that it needs.
 MOST_INDICATORS = 64

@@ -8,8 +8,10 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.optimize import minimize
 
-# The energy's passes stay in the cache. The Hessian's products want larger blocks.
-BLOCK_VALUES, HESSIAN_VALUES = 2**16, 2**22
+from sklearn_wuq._fitting._blocks import CACHE_VALUES
+
+# The energy's passes stay in the cache, but the Hessian's products want larger blocks.
+HESSIAN_VALUES = 2**22
 # The search for the mode starts from features cut off at this many units of their scale.
 USUAL_RANGE = 30.0
 # A row is a wall if one prior standard deviation of a coefficient moves its log-odds this far.
@@ -52,7 +54,7 @@ class LogisticPosterior:
         gradient -= self.observed
         per_row = len(points) * self.shape[0]
         per_row += 0 if sparse.issparse(self.design) else min(self.shape[1], 64) // 2
-        for design, weights in self._blocks(max(64, BLOCK_VALUES // per_row)):
+        for design, weights in self._blocks(max(64, CACHE_VALUES // per_row)):
             odds, total, top = self._odds(points, design)
             if height:
                 value += (np.log(total) + top) @ weights

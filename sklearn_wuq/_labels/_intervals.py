@@ -1,20 +1,10 @@
-"""Error rates, as stated and as observed."""
+"""Confidence intervals for an observed rate."""
 
 import numpy as np
 from scipy.special import betaincinv
 
 # That of the intervals which reports print.
 CONFIDENCE = 0.9
-
-
-def chance_of_error(proba: np.ndarray, said: np.ndarray) -> np.ndarray:
-    """Return the chance of any other class than the one at each row's position."""
-    return np.asarray(1 - proba[np.arange(len(proba)), said])
-
-
-def shortfall_of(proba: np.ndarray, said: np.ndarray) -> np.ndarray:
-    """Return how much likelier the likeliest class is than the one at each row's position."""
-    return np.asarray(proba.max(axis=1) - proba[np.arange(len(proba)), said])
 
 
 def rate_interval(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.linear_model import Ridge
 
-from sklearn_wuq._fitting._splitting import N_FOLDS, shuffled_clusters
+from sklearn_wuq._fitting._splitting import random_folds
 
 # The number of scores for a column does not grow past this with the number of classes.
 MOST_SCORES = 8
@@ -36,7 +36,7 @@ def fit_label_scores(
         points = np.eye(len(classes))[:, -1:] if len(classes) == 2 else np.eye(len(classes))
     targets = points[labels] - np.average(points[labels], axis=0, weights=weights)
     weights = weights / weights[weights > 0].mean()
-    folds = shuffled_clusters(np.unique(clusters, return_inverse=True)[1], rng) % N_FOLDS
+    folds = random_folds(clusters, rng)
     return [_cross_fit(features, targets, weights, folds) for features in columns]
 
 
