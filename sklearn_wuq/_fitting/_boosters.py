@@ -75,8 +75,11 @@ def as_codes(classes: np.ndarray, X: Any, y: Any) -> tuple[Any, np.ndarray]:
 
 def known_columns(model: Any) -> tuple[list[Any], int]:
     """Return the names and the number of a model's columns, as far as it tells them."""
-    while is_wrapper(last_step(model)) and not hasattr(model, "n_features_in_"):
-        model = last_step(model).estimator_
+    while not hasattr(model, "n_features_in_"):
+        preprocessing, last = unwrap(model)
+        if preprocessing or not is_wrapper(last):
+            break
+        model = last.estimator_
     # A FunctionClassifier tells nothing, but the model whose method it calls may.
     model = getattr(getattr(model, "func", None), "__self__", model)
     # These are the words of scikit-learn, CatBoost, XGBoost and LightGBM.

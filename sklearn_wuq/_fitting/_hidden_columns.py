@@ -1,20 +1,23 @@
 """Keeping from a model the columns that it was trained without, such as those of `by`."""
 
+import copy
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 
 from sklearn_wuq._fitting._boosters import known_columns
+from sklearn_wuq._fitting._nesting import unwrap
+from sklearn_wuq._fitting._splitting import is_pairwise
 from sklearn_wuq._tables._frames import (
-    as_table,
     column_names,
     column_position,
     count_columns,
     is_table,
     select_columns,
 )
+from sklearn_wuq._tables._schema import checked_table
 
 
 class ColumnHider(TransformerMixin, BaseEstimator):
@@ -30,18 +33,26 @@ class ColumnHider(TransformerMixin, BaseEstimator):
             self.feature_names_in_ = np.fromiter(names, object)
         return self
 
+    def hidden_in(self, X: Any) -> list[Any]:
+        """Return the names, or else the positions, of the hidden columns that a table has."""
+        names = column_names(X)
+        if names is None or not hasattr(self, "feature_names_in_"):
+            return [position for position in self.positions if position < count_columns(X)]
+        return [name for name in self.feature_names_in_[self.positions].tolist() if name in names]
+
     def transform(self, X: Any) -> Any:
         """Return the other columns."""
         names = column_names(X)
         if names is not None and hasattr(self, "feature_names_in_"):
-            hidden = self.feature_names_in_[self.positions].tolist()
+            hidden = self.hidden_in(X)
             return select_columns(X, [name for name in names if name not in hidden])
-        if count_columns(X) != self.n_features_in_:
+        table = checked_table(X)
+        if table.shape[1] != self.n_features_in_:
             raise ValueError(
-                f"X has {count_columns(X)} features, but RejectionClassifier is expecting "
-                f"{self.n_features_in_} features as input: all that were given to its fit."
+                f"X has {table.shape[1]} features, but RejectionClassifier is expecting "
+                f"{self.n_features_in_} features as input: all that it was calibrated with."
             )
-        table, kept = as_table(X), np.delete(np.arange(self.n_features_in_), self.positions)
+        kept = np.delete(np.arange(self.n_features_in_), self.positions)
         return (table if names is None else np.asarray(table))[:, kept]
 
 
@@ -55,6 +66,20 @@ def keep_only(kept: np.ndarray, n_columns: int) -> ColumnHider:
     return ColumnHider(np.setdiff1d(range(n_columns), kept).tolist()).fit(np.empty((0, n_columns)))
 
 
+def with_columns_hidden(model: Any, X: Any, keys: list[Any]) -> Any:
+    """Return a fitted model that takes `X`, where it may lack these columns and those it hid."""
+    preprocessing, last = unwrap(model)
+    if hasattr(last, "decide") and not preprocessing:  # A rejector reads them itself.
+        rejector = copy.copy(last)
+        rejector.estimator_ = with_columns_hidden(last.estimator_, X, keys)
+        return rejector
+    if isinstance(model, Pipeline) and isinstance(model[0], ColumnHider) and is_table(X):
+        if is_pairwise(model[-1]):
+            return model
+        keys, model = keys + model[0].hidden_in(X), model[-1]
+    return behind(hide_unknown_columns(model, X, keys), model)
+
+
 def hide_unknown_columns(model: Any, X: Any, keys: list[Any]) -> ColumnHider | None:
     """Return a step that leaves out those of these columns that a fitted model does not know."""
     if model is None or not keys or not is_table(X):
@@ -64,8 +89,10 @@ def hide_unknown_columns(model: Any, X: Any, keys: list[Any]) -> ColumnHider | N
     named = sorted({column_position(X, key) for key in keys})
     # LightGBM stores names with underscores for spaces, and makes some up for an array.
     given = [str(name).replace(" ", "_") for name in names]
-    if shared := {str(name).replace(" ", "_") for name in known} & set(given):
-        hidden = [position for position in named if given[position] not in shared]
+    own = {str(name).replace(" ", "_") for name in known}
+    if own & set(given):
+        # A model that names other columns too has made them of these, and may need any.
+        hidden = [j for j in named if given[j] not in own] if own <= set(given) else []
     elif not 0 < n_known < n_columns:
         return None
     elif len(named) == n_columns - n_known:

@@ -186,7 +186,8 @@ def _fitted_copies(model: Any) -> list[tuple[StepPath, Any]]:
     copies += [fold.estimator for fold in state.get("calibrated_classifiers_", [])[:1]]
     copies += state.get("named_estimators_", {}).values()
     if "estimators_" not in state:  # Beside those, `estimator_` is an unfitted template.
-        copies += [state[name] for name in ("best_estimator_", "estimator_") if name in state]
+        inner = (state.get(name) for name in ("best_estimator_", "estimator_"))
+        copies += [each for each in inner if hasattr(each, "fit")]
     return [((), copy) for copy in copies]
 
 

@@ -36,7 +36,7 @@ def check_fitted_step(last: Any) -> None:
         )
     if not hasattr(last, "classes_"):
         raise TypeError(f"{name} has no classes_. A classifier must set that attribute in fit.")
-    if _has_several_outputs(last):
+    if has_several_outputs(last):
         raise ValueError(f"{name} is a multi-output model. {MULTI_OUTPUT}")
     by_pairs = getattr(last, "decision_function_shape", None) == "ovo" and len(last.classes_) > 2
     if by_pairs and not hasattr(last, "predict_proba"):
@@ -76,7 +76,7 @@ def check_method(last: Any, method: str, wrapper: str) -> None:
     """Refuse a last step that lacks a method, and say how to get it."""
     if hasattr(last, method):
         return
-    if _has_several_outputs(last):
+    if has_several_outputs(last):
         is_wrapped = hasattr(getattr(last, "estimator", None), method)
         advice = "Pass one output's model, such as estimators_[0]."
         raise TypeError(
@@ -90,7 +90,7 @@ def check_method(last: Any, method: str, wrapper: str) -> None:
     )
 
 
-def _has_several_outputs(model: Any) -> bool:
+def has_several_outputs(model: Any) -> bool:
     """Tell whether a fitted classifier has one set of classes for each of several outputs."""
     classes = getattr(model, "classes_", None)
     return isinstance(classes, list) and np.ndim(classes[0]) > 0

@@ -8,14 +8,14 @@ rows close by. The model is never refitted.
 """
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from sklearn_wuq._fitting._nesting import reach, walk
+from sklearn_wuq._fitting._nesting import StepPath, reach, walk
 from sklearn_wuq._fitting._outputs import probabilities
 from sklearn_wuq._held_out._kept_rows import (
     fills_leaves,
@@ -59,7 +59,7 @@ def has_memorised(model: Any, X: Any, y: Any, rng: np.random.RandomState) -> boo
         return False
     # Whatever the model has to say about made-up rows does not concern the user.
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        inner, some = list(walk(model)), take_rows(X, distinct)
+        inner, some = list(_classifiers_of_whole_rows(model)), take_rows(X, distinct)
         if _shows(fills_vocabulary, model, X) or any(
             _shows(keeps_rows, *each, some) or _shows(fills_leaves, *each, X) for each in inner
         ):
@@ -69,6 +69,13 @@ def has_memorised(model: Any, X: Any, y: Any, rng: np.random.RandomState) -> boo
         if len(single) < FEWEST_ROWS or _recurrence(counts) > MOST_RECURRENCE:
             return False
         return _shows(_prefers_real_rows, model, take_rows(X, single), y[single], rng)
+
+
+def _classifiers_of_whole_rows(model: Any) -> Iterator[tuple[StepPath, Any]]:
+    """A step that is given only some columns may rightly know those of a new row."""
+    for path, step in walk(model):
+        if hasattr(step, "classes_") and all(hasattr(each, "transform") for each in path):
+            yield path, step
 
 
 def _shows(sign: Callable[..., bool], *args: Any) -> bool:
@@ -116,8 +123,6 @@ def _balanced_sample(y: np.ndarray, rng: np.random.RandomState) -> np.ndarray:
 
 def _favours_rows(model: Any, X: Any, y: np.ndarray, rng: np.random.RandomState) -> bool:
     """Tell whether the model does clearly better on these rows than on made-up ones close by."""
-    if sparse.issparse(X) and X.shape[1] > 1000:  # It holds words, and is never made dense.
-        return False
     # Few rows get more donors, so that enough of them meet a change in the model's answer.
     nearby = find_nearby(X, y, int(np.clip(2400 // len(y), 3, 12)))
     real, crossed, close = _ask(model, [X], y), _ask(model, nearby.crossed(rng), y), nearby.is_close
@@ -127,6 +132,8 @@ def _favours_rows(model: Any, X: Any, y: np.ndarray, rng: np.random.RandomState)
     excess, doubt = crossed.errors - 2 * real.errors, (real.top - crossed.top).mean(axis=0)
     if min(_z_score(excess[close]), _z_score(_net_fall(doubt, 2)[close])) > BAR:
         return True
+    if not nearby.numbers.size:
+        return False
 
     # Models made of trees show it close to the row, even among many new rows: after a small step,
     # the true label's probability falls far more than it rises. Roots keep a few rows from ruling.

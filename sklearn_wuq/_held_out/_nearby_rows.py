@@ -10,7 +10,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.stats import rankdata
+from sklearn.metrics.pairwise import euclidean_distances
 
 from sklearn_wuq._tables._column_kinds import fit_schema
 from sklearn_wuq._tables._schema import Schema
@@ -24,6 +26,8 @@ MOST_DONORS = 4
 # Crossing takes this share of the cells from the nearest donor. More, or a further donor, leads
 # off the data too.
 CROSSED_SHARE = 0.25
+# A sparse matrix with more columns than this holds words or categories, and is never made dense.
+MOST_DENSE_COLUMNS = 1000
 
 
 @dataclass
@@ -67,16 +71,23 @@ class NearbyRows:
         """Yield tables in which each row has some random cells of its nearest donor."""
         rows = np.arange(len(self.numbers))[:, None]
         for _ in self.donors:
-            is_own = rng.rand(len(rows), self.schema.n_columns) > CROSSED_SHARE
-            yield gather_cells(self.X, np.where(is_own, rows, self.donors[0, :, None]))
+            if _is_wide(self.X):  # All rows take the same columns.
+                is_own = rng.rand(self.schema.n_columns) > CROSSED_SHARE
+                yield (self.X.multiply(is_own) + self.X[self.donors[0]].multiply(~is_own)).tocsr()
+            else:
+                is_own = rng.rand(len(rows), self.schema.n_columns) > CROSSED_SHARE
+                yield gather_cells(self.X, np.where(is_own, rows, self.donors[0, :, None]))
 
 
 def find_nearby(X: Any, y: np.ndarray, n_donors: int) -> NearbyRows:
     """Give each row so many donors."""
     schema, rows = fit_schema(X), np.arange(len(y))
-    numbers, codes, texts = schema.read(X)
-    ranks = rankdata(numbers, axis=0, nan_policy="omit") - 1
-    distances = _distances(ranks, [*codes.T, *map(np.array, texts)])
+    numbers, codes, texts = (schema.select([]) if _is_wide(X) else schema).read(X)
+    if _is_wide(X):
+        ranks, distances = numbers, euclidean_distances(X.astype(float), squared=True)
+    else:
+        ranks = rankdata(numbers, axis=0, nan_policy="omit") - 1
+        distances = _distances(ranks, [*codes.T, *map(np.array, texts)])
     np.fill_diagonal(distances, np.inf)
     spacing = np.sort(distances, axis=1)[:, :3].max(axis=1)
     distances[y[:, None] != y] = np.inf
@@ -89,6 +100,10 @@ def find_nearby(X: Any, y: np.ndarray, n_donors: int) -> NearbyRows:
     return NearbyRows(
         X, schema, numbers, ranks, np.where(far < np.inf, donors, rows), steps, is_close
     )
+
+
+def _is_wide(X: Any) -> bool:
+    return sparse.issparse(X) and X.shape[1] > MOST_DENSE_COLUMNS
 
 
 def _distances(ranks: np.ndarray, categories: list[np.ndarray]) -> np.ndarray:

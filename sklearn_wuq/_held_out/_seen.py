@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from sklearn_wuq._fitting._hidden_columns import ColumnHider
 from sklearn_wuq._fitting._nesting import (
     contains_frozen,
     is_precomputed,
@@ -48,7 +49,8 @@ def has_seen(
     if found := record.holds(features):
         return True
     # Steps in front may have shown it the same rows with other values, as TargetEncoder does.
-    is_whole_story = not preprocessing and not contains_frozen(last.estimator)
+    are_unchanged = all(isinstance(step, ColumnHider) for step in preprocessing)
+    is_whole_story = are_unchanged and not contains_frozen(last.estimator)
     if is_whole_story and (found is False or record.is_complete):
         return found
     inner = has_seen(last.estimator_, features, y, rng)

@@ -9,10 +9,11 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_wuq._fitting._blocks import BATCH_VALUES, map_blocks
 from sklearn_wuq._fitting._nesting import (
     classes_of,
+    last_step,
     reach,
     wrappers,
 )
-from sklearn_wuq._fitting._outputs import check_fitted_step, probabilities
+from sklearn_wuq._fitting._outputs import check_fitted_step, has_several_outputs, probabilities
 from sklearn_wuq._labels._comparing import chance_of_error, positions_in
 from sklearn_wuq.estimators._functions import assess, novelty_score, predict_distribution
 from sklearn_wuq.measures._quantify import quantify
@@ -34,12 +35,15 @@ def measured_by(measures: tuple[str, ...], model: Any, X: Any) -> tuple[Any, ...
 
 def plain_probabilities(model: Any, X: Any) -> np.ndarray:
     """Return any classifier's probabilities, or the softmax of its scores."""
-    last, features = reach(model, X)
-    if not hasattr(last, "classes_"):
-        check_is_fitted(last)
+    if not hasattr(model, "classes_"):
+        check_is_fitted(model)
+        if hasattr(model, "predict_proba"):
+            return np.asarray(model.predict_proba(X), dtype=float)
+    if has_several_outputs(last := last_step(model)):
+        raise ValueError("The model has several outputs. Pass the model of one of them.")
     check_fitted_step(last)
-    has_scores = hasattr(last, "predict_proba") or hasattr(last, "decision_function")
-    return probabilities(last, features) if has_scores else assess(last, features, ()).proba
+    has_scores = hasattr(model, "predict_proba") or hasattr(model, "decision_function")
+    return probabilities(model, X) if has_scores else assess(model, X, ()).proba
 
 
 class Predictions(NamedTuple):

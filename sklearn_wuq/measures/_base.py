@@ -3,9 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
+from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
 
 from sklearn_wuq._fitting._blocks import map_blocks
 from sklearn_wuq._tables._rows import distinct_rows
@@ -19,7 +19,7 @@ Formula = Callable[[Rows], Sequence[np.ndarray]]
 BoundMeasure = Callable[[Distribution], Sequence[np.ndarray]]
 
 
-class Measure(BaseEstimator, ABC):
+class Measure(ABC):
     """A measure is a formula for one block of rows; this class applies it to any number."""
 
     @abstractmethod
@@ -53,6 +53,21 @@ class Measure(BaseEstimator, ABC):
         return Uncertainty(
             *map_blocks(bound, distribution, values_per_row=distribution._values_per_row)
         )
+
+    def __repr__(self) -> str:
+        given = {k: v for k, v in vars(self).items() if v is not None and v is not False}
+        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in given.items())})"
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the options, so that a search can reach them as ``measure__<option>``."""
+        return dict(vars(self))
+
+    def set_params(self, **params: Any) -> Self:
+        """Set options by name."""
+        if unknown := params.keys() - vars(self).keys():
+            raise ValueError(f"{self!r} has no option {min(unknown)!r}; it has {list(vars(self))}.")
+        vars(self).update(params)
+        return self
 
 
 def _apply(formula: Formula, block: Distribution) -> Sequence[np.ndarray]:

@@ -20,8 +20,8 @@ from sklearn_wuq._fitting._contract import (
 )
 from sklearn_wuq._fitting._hidden_columns import (
     behind,
-    hide_unknown_columns,
     keep_only,
+    with_columns_hidden,
 )
 from sklearn_wuq._fitting._nesting import classes_of, measure_of
 from sklearn_wuq._fitting._routing import check_params, router_to
@@ -312,8 +312,7 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         chances = check_label_probability(label_probability, len(y))
         groups = check_groups(groups, y)
         segments, segment = read_segments(X, self.by)
-        hider = hide_unknown_columns(self.estimator_, X, self._column_keys())
-        self._adopt(behind(hider, self.estimator_), X, segments)
+        self._adopt(with_columns_hidden(self.estimator_, X, self._column_keys()), X, segments)
         labels, weights = list_labels(self.classes_, y), 1 / chances
         if self._has_promise() and len(rows := thin(chances, segment, rng)) < len(y):
             X, y, weights, segment = take_rows(X, rows), y[rows], weights[rows], segment[rows]

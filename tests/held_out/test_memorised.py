@@ -24,7 +24,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics.pairwise import euclidean_distances, rbf_kernel
 from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
 from sklearn.naive_bayes import GaussianNB
-from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsTransformer
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OrdinalEncoder, StandardScaler
@@ -309,3 +309,12 @@ def test_nothing_is_changed():
     before = pickle.dumps(model)
     has_memorised(model, rows, y[NEW], np.random.RandomState(0))
     assert pickle.dumps(model) == before
+
+
+def test_known_places_in_new_rows_are_no_sign():
+    rng = np.random.RandomState(0)
+    X = np.c_[np.tile(rng.rand(300, 2), (2, 1)), rng.normal(size=(600, 3))]
+    y = (X[:, 2] + rng.normal(size=600) > 0) * 1
+    places = make_column_transformer((KNeighborsTransformer(), [0, 1]), remainder="passthrough")
+    model = make_pipeline(places, LogisticRegression()).fit(X[:300], y[:300])
+    assert not is_seen(model, X[300:], y[300:])

@@ -8,6 +8,7 @@ from imblearn.ensemble import BalancedBaggingClassifier, BalancedRandomForestCla
 from imblearn.over_sampling import SMOTE
 from imblearn.pipeline import make_pipeline
 from lightgbm import LGBMClassifier
+from scipy import sparse
 from sklearn.datasets import make_classification
 from sklearn.ensemble import RandomForestClassifier
 from xgboost import XGBClassifier
@@ -52,3 +53,12 @@ def test_training_rows_are_told_from_new_ones(model):
 )
 def test_categories_and_gaps_reach_a_booster_as_it_knows_them(model):
     check(model, X.assign(f=X.f.mask(X.index % 7 == 0), g=pd.cut(X.g, 3, labels=list("xyz"))))
+
+
+def test_a_booster_on_a_wide_sparse_matrix():
+    rng = np.random.RandomState(0)
+    X = sparse.random(1000, 1200, 0.05, random_state=rng, format="csr")
+    y = (X[:, :30] @ rng.randn(30) + 0.2 * rng.randn(1000) > 0) * 1
+    model = LGBMClassifier(verbose=-1).fit(X[:500], y[:500])
+    assert has_memorised(model, X[:500], y[:500], rng)
+    assert not has_memorised(model, X[500:], y[500:], rng)

@@ -4,6 +4,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate, stats
+from sklearn.base import clone
 
 from sklearn_wuq import Dirichlet, Empirical, quantify
 from sklearn_wuq.measures import Wasserstein
@@ -105,3 +106,11 @@ def test_bad_options_are_refused(options, message):
 def test_a_large_programme_is_refused():
     with pytest.raises(ValueError, match="limit is 50,000"):
         Wasserstein(cost=1 - np.eye(50))(Empirical(np.full((1, 100, 50), 0.02)))
+
+
+def test_a_subclass_that_passes_its_options_on_keeps_them_in_a_copy():
+    class Mine(Wasserstein):
+        def __init__(self, **options):
+            super().__init__(**options)
+
+    assert clone(Mine(order=[1, 0])).order == [1, 0]

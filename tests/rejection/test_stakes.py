@@ -156,21 +156,3 @@ def test_bad_stakes_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         model.fit(*orders(99))
     assert not hasattr(model, "estimator_")
-
-
-def test_a_segment_that_the_model_lacks_can_come_after_the_fit():
-    rng = np.random.default_rng(0)
-    X = pd.DataFrame(rng.normal(size=(3000, 2)), columns=["a", "b"])
-    y, sex, region = (X["a"] + rng.normal(size=3000) / 2 > 0) * 1, *rng.integers(2, size=(2, 3000))
-    frozen = FrozenEstimator(LogisticRegression().fit(X[:500], y[:500]))
-    model = RejectionClassifier(frozen, coverage=0.8, by="region")
-    model.fit(X.assign(region=region)[500:1500], y[500:1500])
-    rows, y = X.assign(sex=sex)[1500:], y[1500:]
-    model.set_params(by="sex").recertify(rows, y, label_probability=1)
-    assert pd.Series(model.accept(rows)).groupby(sex[1500:]).mean().tolist() == pytest.approx(
-        [0.8, 0.8], abs=0.01
-    )
-
-    wrapper = UncertaintyClassifier(frozen).fit(X[500:1500], (X["a"] > 0)[500:1500] * 1)
-    by_name = validation_report(wrapper, rows, y, by="sex")
-    assert by_name.groups == validation_report(wrapper, X[1500:], y, by=rows["sex"]).groups

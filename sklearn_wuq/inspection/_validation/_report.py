@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sklearn_wuq._fitting._contract import check_seen
-from sklearn_wuq._fitting._hidden_columns import behind, hide_unknown_columns
+from sklearn_wuq._fitting._hidden_columns import with_columns_hidden
 from sklearn_wuq._fitting._nesting import is_wrapper, reach, transform, unwrap
 from sklearn_wuq._labels._checks import check_labels
 from sklearn_wuq._labels._comparing import chance_of_error, find_errors, positions_in
@@ -92,7 +92,8 @@ def validation_report(
     if not count_rows(X) or (y is None and votes is None):
         raise ValueError("Give rows with their labels as y, or with counts of labels as votes.")
     check_seen(seen)
-    model = behind(hide_unknown_columns(model, X, _column_keys(by, count_rows(X))), model)
+    if keys := _column_keys(by, count_rows(X)):
+        model = with_columns_hidden(model, X, keys)
     last, features = reach(model, X)
     found = assess(last, features, ("total",))
     classes = np.asarray(last.classes_)
@@ -117,12 +118,11 @@ def validation_report(
     parts = [Levels(*np.sum(by_class, axis=1, keepdims=True)), by_class]
     names: list[Any] = []
     if by is not None:
-        is_derived = callable(by) or _column_keys(by, len(said))
-        columns = segment_columns(X, by) if is_derived else as_columns(by)
+        columns = segment_columns(X, by) if keys or callable(by) else as_columns(by)
         names, segment = find_segments(columns, len(said))
         parts.append(sum_by_level(wrong, stated, group=segment, n_votes=n_votes))
-    keys = [(ALL, ALL), *((ALL, k) for k in classes[labels].tolist()), *((s, ALL) for s in names)]
-    levels, groups = _calibration_tables(keys, Levels(*np.concatenate(parts, axis=1)))
+    heads = [(ALL, ALL), *((ALL, k) for k in classes[labels].tolist()), *((s, ALL) for s in names)]
+    levels, groups = _calibration_tables(heads, Levels(*np.concatenate(parts, axis=1)))
 
     comparison = _beside_bare(last, features, found.proba, said, shares)
     verdicts = {line["verdict"] for line in comparison if line["figure"] in ("log loss", "AURC")}
