@@ -129,7 +129,7 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         See :func:`quantify`. None keeps the estimator's own.
     random_state : int, RandomState or None, default=None
         Seeds the split, and any part of `estimator` that has no seed.
-        With None, a frozen model's thresholds are still repeatable.
+        With None, the split has a fixed seed, so a frozen or seeded model stays repeatable.
 
     Attributes
     ----------
@@ -307,7 +307,7 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
                 "A threshold of your own has nothing to certify. Set a coverage or a promise, "
                 "as in set_params(threshold=None, risk=0.05)."
             )
-        y, rng = check_labels(X, y), self._calibration_rng(self.random_state)
+        y, rng = check_labels(X, y), self._rng()
         check_not_empty(y)
         chances = check_label_probability(label_probability, len(y))
         groups = check_groups(groups, y)
@@ -345,9 +345,9 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         self, model: Any, X: Any, y: Any, votes: Any, params: dict[str, Any]
     ) -> tuple[Sample, Votes | None]:
         """Check the rows. With votes, one of each row's is its label."""
-        rng = check_random_state(self.random_state)
+        rng = self._rng()
         if votes is not None:
-            votes, y = draw_votes(model, X, y, votes, self._calibration_rng(rng))
+            votes, y = draw_votes(model, X, y, votes, rng)
         sample = Sample.checked(model, X, y, params, rng)
         check_not_empty(sample.y)
         for key in stake_keys(self.stakes):
@@ -390,7 +390,6 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         is_known_unseen: bool,
     ) -> None:
         """Set the rule and the certificate from the held rows."""
-        sample.rng = self._calibration_rng(sample.rng)
         X = sample.take(split.held) if len(split.held) < len(sample.y) else sample.X
         found = self._rule.assess(self.estimator_, X, {self.kind, "total", "aleatoric"})
         held = Calibration(sample, split, X, found, segment[split.held], self._rule, self.kind)
@@ -406,9 +405,9 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         for message in advice:
             warnings.warn(message, UserWarning, stacklevel=4)
 
-    def _calibration_rng(self, seed: Any) -> np.random.RandomState:
-        # These choices only add noise, which must not make a frozen model's rule vary.
-        return check_random_state(0 if self.random_state is None else seed)
+    def _rng(self) -> np.random.RandomState:
+        # Our own choices only add noise, which must not make a frozen or seeded model's rule vary.
+        return check_random_state(0 if self.random_state is None else self.random_state)
 
     @property
     def threshold_(self) -> Any:

@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 from sklearn import config_context
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
@@ -230,3 +231,13 @@ def test_the_whole_job_on_a_mixed_frame():
     assert report.overall_error < 0.12
     assert 0.3 < report.overall_coverage < 1
     assert set(decision.reason[~decision.accepted]) <= {"aleatoric", "epistemic"}
+
+
+@pytest.mark.parametrize("target", [{"coverage": 0.8}, {"risk": 0.2}])
+@pytest.mark.parametrize("is_frozen", [True, False])
+def test_a_repeatable_model_gets_the_same_thresholds_without_a_seed(is_frozen, target):
+    X, y, _ = two_gaussians(1500)
+    model = LogisticRegression()
+    model = FrozenEstimator(model.fit(X[:300], y[:300])) if is_frozen else model
+    first, second = (RejectionClassifier(model, **target).fit(X[300:], y[300:]) for _ in range(2))
+    assert first.threshold_ == second.threshold_
