@@ -95,4 +95,5 @@ def test_a_segment_that_the_model_lacks_can_come_after_the_fit():
 
     wrapper = UncertaintyClassifier(frozen).fit(X[500:1500], (X["a"] > 0)[500:1500] * 1)
     by_name = validation_report(wrapper, rows, y, by="sex")
-    assert by_name.groups == validation_report(wrapper, X[1500:], y, by=rows["sex"]).groups
+    by_values = validation_report(wrapper, X[1500:], y, by=rows["sex"])
+    pd.testing.assert_frame_equal(by_name.to_frame("groups"), by_values.to_frame("groups"))
