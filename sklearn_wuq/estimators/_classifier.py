@@ -24,6 +24,7 @@ from sklearn_wuq._fitting._nesting import contains_frozen, needs_no_rows
 from sklearn_wuq._fitting._outputs import check_classifier
 from sklearn_wuq._fitting._routing import check_params, router_to
 from sklearn_wuq._held_out._seen import were_seen
+from sklearn_wuq._labels._checks import check_not_empty
 from sklearn_wuq._prediction._methods import DistributionClassifier
 from sklearn_wuq._tables._rows import take_rows
 from sklearn_wuq.estimators._learning import learn_stages
@@ -215,6 +216,8 @@ class UncertaintyClassifier(MetaEstimatorMixin, DistributionClassifier):
         training = training_sample(template, X, X_train, y_train, rng)
 
         fitted = fit_model(self, template, X, sample, rng)
+        if sample is not None:  # Most models have refused no rows by now, in their own words.
+            check_not_empty(sample.y)
         self.estimator_, self.classes_ = fitted.estimator, fitted.predictor.source.classes
         bind_measure(self.measure, self.classes_)
         # The remaining choices only add noise, which must not make a seeded model vary.

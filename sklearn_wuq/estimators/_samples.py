@@ -15,7 +15,7 @@ from sklearn_wuq._fitting._routing import row_weights
 from sklearn_wuq._fitting._splitting import Sample
 from sklearn_wuq._held_out._predictions import source_proba
 from sklearn_wuq._held_out._record import RowRecord, record_rows
-from sklearn_wuq._labels._checks import check_groups, check_not_empty
+from sklearn_wuq._labels._checks import check_groups
 from sklearn_wuq._labels._votes import read_votes
 from sklearn_wuq._prediction._predictor import Predictor
 from sklearn_wuq._tables._frames import column_names, count_columns, is_table, select_columns
@@ -31,12 +31,8 @@ def given_sample(
     Votes become one weighted entry for each row and class, and the entries of a row one group.
     """
     if votes is None:
-        if y is None and ignores_fit(template):
-            return None
-        sample = Sample.checked(template, X, y, params, rng)
-        if contains_frozen(template):  # Any other model refuses no rows in its own words.
-            check_not_empty(sample.y)
-        return sample
+        has_none = y is None and ignores_fit(template)
+        return None if has_none else Sample.checked(template, X, y, params, rng)
     counts, classes = votes_for(template, X, y, votes)
     rows, columns = np.nonzero(counts)
     each = Sample(X, counts.argmax(axis=1), row_weights(len(counts), params), None, rng)

@@ -110,3 +110,9 @@ def test_weights_that_name_a_step_multiply_the_votes_too():
     expected = model.fit(X, votes=votes, sample_weight=weights).predict_uncertainty(X)
     model.fit(X, votes=votes, logisticregression__sample_weight=weights)
     assert_allclose(model.predict_uncertainty(X), expected)
+
+
+def test_no_rows_of_votes_are_refused_with_the_remedy():
+    frozen = FrozenEstimator(LogisticRegression().fit(np.eye(2), [0, 1]))
+    with pytest.raises(ValueError, match="Give labelled rows"):
+        UncertaintyClassifier(frozen).fit(np.zeros((0, 2)), votes=np.zeros((0, 2)))
