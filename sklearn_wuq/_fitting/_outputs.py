@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit, softmax
 from sklearn.base import is_regressor
 
-from sklearn_wuq._fitting._nesting import OUTPUTS, last_step, reach
+from sklearn_wuq._fitting._nesting import OUTPUTS, last_step, transform, unwrap
 
 MULTI_OUTPUT = "Fit one model per output: MultiOutputClassifier(UncertaintyClassifier(model))."
 
@@ -68,8 +68,9 @@ def reach_method(
     model: Any, X: Any, method: str, wrapper: str = "UncertaintyClassifier"
 ) -> tuple[Any, Any]:
     """Do what `reach` does, for a last step that must have a method which `wrapper` would add."""
-    check_method(last_step(model), method, wrapper)
-    return reach(model, X)
+    preprocessing, last = unwrap(model)
+    check_method(last, method, wrapper)
+    return last, transform(preprocessing, X)
 
 
 def check_method(last: Any, method: str, wrapper: str) -> None:

@@ -82,10 +82,11 @@ class NearbyRows:
 def find_nearby(X: Any, y: np.ndarray, n_donors: int) -> NearbyRows:
     """Give each row so many donors."""
     schema, rows = fit_schema(X), np.arange(len(y))
-    numbers, codes, texts = (schema.select([]) if _is_wide(X) else schema).read(X)
-    if _is_wide(X):
-        ranks, distances = numbers, euclidean_distances(X.astype(float), squared=True)
+    if _is_wide(X):  # No cell is stepped.
+        numbers = ranks = np.empty((len(y), 0))
+        distances = euclidean_distances(X.astype(float), squared=True)
     else:
+        numbers, codes, texts = schema.read(X)
         ranks = rankdata(numbers, axis=0, nan_policy="omit") - 1
         distances = _distances(ranks, [*codes.T, *map(np.array, texts)])
     np.fill_diagonal(distances, np.inf)

@@ -42,11 +42,16 @@ def read_segments(X: Any, by: Any) -> tuple[Segments | None, np.ndarray]:
     return Segments([stable_key(X, key) for key in keys] or by, names), position
 
 
+def as_list(by: Any) -> list[Any]:
+    """Return the items of a list or a tuple, and anything else as one item."""
+    return list(by) if isinstance(by, list | tuple) else [by]
+
+
 def segment_keys(by: Any) -> list[Any]:
     """Return the columns that the option `by` names."""
     if by is None or callable(by):
         return []
-    keys = list(by) if isinstance(by, list | tuple) else [by]
+    keys = as_list(by)
     if not are_column_keys(keys) or len(set(keys)) < len(keys):
         raise ValueError(
             "by must be a column's name or position, a list of them, or a function of X. It cannot "
@@ -81,7 +86,7 @@ def segment_columns(X: Any, by: Any) -> list[np.ndarray]:
     """Return the columns that a function makes of X, or those that a key or a list names."""
     if callable(by):
         return as_columns(by(X))
-    return [get_column(X, key) for key in (by if isinstance(by, list | tuple) else [by])]
+    return [get_column(X, key) for key in as_list(by)]
 
 
 def as_columns(values: Any) -> list[np.ndarray]:

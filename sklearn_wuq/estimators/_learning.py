@@ -57,10 +57,11 @@ def learn_stages(
     remoteness, swaps, if_new = _fit_remoteness(wrapper.novelty, rows)
     surprise = if_new if remoteness is None else remoteness.tail(if_new)
     audit, novelty, report, proba = None, None, None, rows.held_out.proba
+    keeps_order = is_monotone(fitted.estimator)
     if wrapper.smoothing == "auto":
-        audit, proba, report = _fit_audit(fitted, rows, surprise, wrapper.n_members)
+        audit, proba, report = _fit_audit(fitted, rows, surprise, wrapper.n_members, keeps_order)
     if remoteness is not None:
-        is_held_out, keeps_order = audit is not None or not seen, is_monotone(fitted.estimator)
+        is_held_out = audit is not None or not seen
         novelty = fit_novelty(
             remoteness, swaps, if_new, proba, rows.labels, is_held_out, keeps_order
         )
@@ -101,7 +102,11 @@ def _fit_remoteness(
 
 
 def _fit_audit(
-    fitted: Fitted, rows: LabelledRows, surprise: np.ndarray, n_members: int | None
+    fitted: Fitted,
+    rows: LabelledRows,
+    surprise: np.ndarray,
+    n_members: int | None,
+    keeps_order: bool,
 ) -> tuple[Audit, np.ndarray, AuditReport]:
     """Return the audit, its cross-validated probabilities for the held-out rows, and its report."""
     sample, held_out, labels, _, encoder, encoded = rows
@@ -110,8 +115,7 @@ def _fit_audit(
     if is_frozen(fitted.estimator):
         warn_of_swapped_classes(classes, in_scope, proba[places])
     given = proba[places], encoded.points[places], surprise[places], in_scope
-    reads_columns = not is_monotone(fitted.estimator)
-    audit, proba[places] = fit_audit(*given, sample, classes, n_members, reads_columns)
+    audit, proba[places] = fit_audit(*given, sample, classes, n_members, not keeps_order)
     return audit, proba, report_audit(audit, held_out, labels, proba, sample, encoder.kinds())
 
 

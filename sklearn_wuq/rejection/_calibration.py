@@ -130,5 +130,7 @@ def rule_for_promises(
     advice += advise_on_failures(certificate, results, sample.groups is not None, per_label)
     advice += advise_on_neglect(results, labels, promises[0])
     table = {held.kind: np.array([result.thresholds for result in results])}
-    rule = replace(held.rule, thresholds=table, scoring=scoring, guard=guard)
-    return replace(rule, per_label=per_label, known=known), certificate, advice
+    rule = replace(
+        held.rule, thresholds=table, scoring=scoring, guard=guard, per_label=per_label, known=known
+    )
+    return rule, certificate, advice

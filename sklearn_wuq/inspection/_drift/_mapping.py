@@ -1,6 +1,6 @@
 """Quantile mapping: what a model would say of a batch whose columns had not drifted."""
 
-from collections.abc import Iterator
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,27 +82,27 @@ def measure_harm(model: Any, mapping: QuantileMapping) -> dict[int, float]:
     """
     if not (columns := list(mapping.donors)):
         return {}
+    as_they_came = cache(lambda: _answers(model, mapping.apply([])))
+
+    def reaches(some: list[int]) -> bool:
+        """Tell whether the model says anything else once these columns hold other rows' cells."""
+        swapped = mapping._replace(donors=dict.fromkeys(some, mapping.neighbours)).apply(some)
+        return not np.allclose(as_they_came(), _answers(model, swapped), rtol=0, atol=1e-9)
+
     mapped, effects = predictions_of(model, mapping.apply(columns)), {}
     for position in columns[:MOST_RANKED]:
         proba, said = predictions_of(model, mapping.apply([j for j in columns if j != position]))
         effect = float(np.mean(said != mapped.said)), abs(proba - mapped.proba).mean().round(12)
-        if any(effect) or _reaches(model, mapping, [position]):
+        if any(effect) or reaches([position]):
             effects[position] = effect
     harm = {j: effects[j][0] for j in sorted(effects, key=effects.__getitem__, reverse=True)}
     rest = columns[MOST_RANKED:]
-    return harm | dict.fromkeys(rest if rest and _reaches(model, mapping, rest) else (), np.nan)
+    return harm | dict.fromkeys(rest if rest and reaches(rest) else (), np.nan)
 
 
-def _reaches(model: Any, mapping: QuantileMapping, columns: list[int]) -> bool:
-    """Tell whether the model says anything else once these columns hold other rows' cells."""
-
-    def answers(rows: Any) -> Iterator[np.ndarray]:
-        last, features = reach(model, rows)
-        yield (found := assess(last, features, ())).proba
-        yield novelty_of(last, features)[0]
-        if hasattr(last, "decide"):
-            yield last.accept(features, found)
-
-    swapped = mapping._replace(donors=dict.fromkeys(columns, mapping.neighbours))
-    pairs = zip(answers(mapping.apply([])), answers(swapped.apply(columns)), strict=True)
-    return not all(np.allclose(before, after, rtol=0, atol=1e-9) for before, after in pairs)
+def _answers(model: Any, X: Any) -> np.ndarray:
+    """Return each row's probabilities and novelty and, from a rejector, whether it is answered."""
+    last, features = reach(model, X)
+    found = assess(last, features, ())
+    accepted = [last.accept(features, found)] if hasattr(last, "decide") else []
+    return np.column_stack([found.proba, novelty_of(last, features)[0], *accepted])

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from sklearn_wuq._fitting._nesting import classes_of, last_step, transform, unwrap
+from sklearn_wuq._fitting._nesting import classes_of, last_step, reach
 from sklearn_wuq._labels._comparing import chance_of_error, positions_in
 from sklearn_wuq._labels._intervals import rate_interval
 from sklearn_wuq._tables._rows import count_rows, some_rows, take_rows
@@ -114,8 +114,8 @@ def drift_report(model: Any, X: Any, reference: Any, *, random_state: Any = 0) -
 
     coverage = promise_applies = None
     if hasattr(last_step(model), "decide"):
-        preprocessing, rejector = unwrap(model)
-        coverage = float(rejector.accept(transform(preprocessing, X), found).mean())
+        rejector, features = reach(model, X)
+        coverage = float(rejector.accept(features, found).mean())
         if rejector.certificate_ is not None:
             sample_rows = mapping.apply([])
             promise_applies = not _in_danger(model, sample_rows, scenarios.beliefs, usual_rows)
@@ -169,11 +169,11 @@ def _in_danger(model: Any, X: Any, beliefs: list[np.ndarray], reference: Any) ->
     """Tell whether a promise would clearly fail on these rows under any of these beliefs."""
     if len(beliefs) == 1:  # Nothing shows that the rows are not like the reference.
         return False
-    preprocessing, rejector = unwrap(model)
+    rejector = last_step(model)
 
     def tallies(rows: Any, beliefs: list[np.ndarray] | None = None) -> np.ndarray:
         """Return the rows that are expected to fail and to pass, for each belief and promise."""
-        found = rejector.assess(features := transform(preprocessing, rows), ())
+        found = rejector.assess(features := reach(model, rows)[1], ())
         said, expected = positions_in(rejector.classes_, found.labels), []
         for belief in beliefs or [found.proba]:
             chance_of = partial(_chance_of, belief, rejector.classes_)

@@ -16,7 +16,7 @@ from sklearn_wuq._labels._votes import read_votes
 from sklearn_wuq._printing._cells import ALL
 from sklearn_wuq._tables._frames import are_column_keys
 from sklearn_wuq._tables._rows import count_rows
-from sklearn_wuq._tables._segments import as_columns, find_segments, segment_columns
+from sklearn_wuq._tables._segments import as_columns, as_list, find_segments, segment_columns
 from sklearn_wuq.estimators._functions import assess, has_seen
 from sklearn_wuq.inspection._predictions import measured_by, plain_probabilities, tally_promises
 from sklearn_wuq.inspection._validation._comparison import compare
@@ -142,7 +142,7 @@ def validation_report(
 
 def _column_keys(by: Any, n_rows: int) -> list[Any]:
     """Return the columns that `by` names. Unlike a rejector's, it may be the values too."""
-    keys = list(by) if isinstance(by, list | tuple) else [by]
+    keys = as_list(by)
     return keys if are_column_keys(keys) and (len(keys) < n_rows or len(keys) == 1) else []
 
 
