@@ -68,7 +68,7 @@ class StagedPredictor(Predictor):
             remoteness = self.novelty.remoteness(encoded, guesses)
             surprise = self.novelty.remoteness.tail(remoteness)
         if self.audit is not None:
-            codes = self.audit.encode(own, encoded.points, surprise)
+            codes = self.audit.encode(self.source, codes, own, encoded.points, surprise)
             if self.audit.repeats is not None:
                 is_known = self.audit.repeats.update(rows, codes)
                 surprise[is_known], is_odd[is_known] = 0, False

@@ -11,9 +11,9 @@ from typing import Any
 
 from sklearn.base import BaseEstimator
 
-from sklearn_wuq._stored import _format1, _format2
+from sklearn_wuq._stored import _format1, _format2, _format3
 
-FORMAT = 3
+FORMAT = 4
 STAMP = "_sklearn_wuq_format"
 
 State = dict[str, Any]
@@ -47,6 +47,8 @@ def _restore_path(path: str, cls: type) -> None:
 
 
 for _class, _migration in _format1.MIGRATIONS.items():
-    _stamp(_class, [_migration, _format2.MIGRATIONS.get(_class, dict)])
-for _path, _class in (_format1.PATHS | _format2.PATHS).items():
+    _stamp(
+        _class, [_migration, *(each.MIGRATIONS.get(_class, dict) for each in (_format2, _format3))]
+    )
+for _path, _class in (_format1.PATHS | _format2.PATHS | _format3.PATHS).items():
     _restore_path(_path, _class)

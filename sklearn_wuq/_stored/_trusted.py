@@ -2,7 +2,7 @@
 
 import sys
 
-from sklearn_wuq._stored import _format1, _format2
+from sklearn_wuq._stored import _format1, _format2, _format3
 
 
 def trusted_types() -> list[str]:
@@ -30,4 +30,5 @@ def trusted_types() -> list[str]:
         for name, value in vars(module).items()
         if isinstance(value, type) and value.__module__ == path
     }
-    return sorted(current | {f"sklearn_wuq.{path}" for path in _format1.PATHS | _format2.PATHS})
+    earlier = _format1.PATHS | _format2.PATHS | _format3.PATHS
+    return sorted(current | {f"sklearn_wuq.{path}" for path in earlier})

@@ -1,6 +1,7 @@
 """The audit: how a model errs, learnt from its answers for labelled rows that it did not see."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from sklearn_wuq.audit._members import SpreadMembers, draw_ranks
 from sklearn_wuq.audit._repeats import Repeats, fit_repeats
 from sklearn_wuq.audit._spread import SpreadRule, by_rule, learn_from_votes
 from sklearn_wuq.distributions._deferred import Deferred
+from sklearn_wuq.sources._base import Source
 
 
 @dataclass
@@ -27,7 +29,14 @@ class Audit:
     ranks: np.ndarray
     repeats: Repeats | None = None
 
-    def encode(self, proba: np.ndarray, points: np.ndarray, surprise: np.ndarray) -> np.ndarray:
+    def encode(
+        self,
+        source: Source,
+        codes: Any,
+        proba: np.ndarray,
+        points: np.ndarray,
+        surprise: np.ndarray,
+    ) -> np.ndarray:
         """Return each row's probabilities, followed by the spread of its logits."""
 
         def block(rows: range) -> list[np.ndarray]:

@@ -1,10 +1,11 @@
 """What a user has given to `fit`, as samples."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from sklearn_wuq._encoding._encoder import Encoded, KnownRows, RowEncoder
 from sklearn_wuq._fitting._nesting import (
     classes_of,
     contains_frozen,
@@ -13,7 +14,7 @@ from sklearn_wuq._fitting._nesting import (
 )
 from sklearn_wuq._fitting._routing import row_weights
 from sklearn_wuq._fitting._splitting import Sample
-from sklearn_wuq._held_out._predictions import source_proba
+from sklearn_wuq._held_out._predictions import HeldOut, source_proba
 from sklearn_wuq._held_out._record import RowRecord, record_rows
 from sklearn_wuq._labels._checks import check_groups
 from sklearn_wuq._labels._votes import read_votes
@@ -21,6 +22,20 @@ from sklearn_wuq._prediction._predictor import Predictor
 from sklearn_wuq._tables._frames import column_names, count_columns, is_table, select_columns
 from sklearn_wuq._tables._rows import count_rows, take_params, take_rows
 from sklearn_wuq._tables._stacking import stack_rows
+from sklearn_wuq.audit._labels import Labels
+
+
+class LabelledRows(NamedTuple):
+    """What the audit and novelty learn from."""
+
+    sample: Sample
+    #: The rows that have a held-out prediction, with their labels.
+    held_out: HeldOut
+    labels: Labels
+    #: Those and all other rows that count as known, and the same as the encoder reads them.
+    known: KnownRows
+    encoder: RowEncoder
+    encoded: Encoded
 
 
 def given_sample(
