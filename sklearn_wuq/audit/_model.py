@@ -29,6 +29,13 @@ class Audit:
     ranks: np.ndarray
     repeats: Repeats | None = None
 
+    #: Whether the members stand for a continuous distribution.
+    is_continuous = False
+
+    def kept(self, codes: np.ndarray) -> np.ndarray:
+        """Return the weight of each row's members. The rest lies on the simplex's vertices."""
+        return np.ones(len(codes))
+
     def encode(
         self,
         source: Source,

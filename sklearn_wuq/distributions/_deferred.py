@@ -13,6 +13,12 @@ class Deferred(Empirical):
     def __init__(self, rows: Members, classes: np.ndarray) -> None:
         self._rows, self.classes, self._rough = rows, classes, False
 
+    @classmethod
+    def _trusted(
+        cls, probabilities: np.ndarray, weights: np.ndarray | None, classes: np.ndarray
+    ) -> Empirical:
+        return Empirical._trusted(probabilities, weights, classes)
+
     def __len__(self) -> int:
         return len(self._rows.mean())
 

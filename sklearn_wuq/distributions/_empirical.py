@@ -67,12 +67,12 @@ class Empirical(Distribution):
         self._rough = check_probabilities(self.probabilities)
         self.weights = None if weights is None else normalize_weights(weights, *shape[:2])
 
-    @staticmethod
+    @classmethod
     def _trusted(
-        probabilities: np.ndarray, weights: np.ndarray | None, classes: np.ndarray
+        cls, probabilities: np.ndarray, weights: np.ndarray | None, classes: np.ndarray
     ) -> "Empirical":
         """Build one from float64 arrays that are valid by construction, without checks."""
-        self = Empirical.__new__(Empirical)
+        self = cls.__new__(cls)
         self.probabilities, self.weights, self.classes = probabilities, weights, classes
         self._rough = False
         return self

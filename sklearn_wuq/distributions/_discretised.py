@@ -1,0 +1,59 @@
+"""A continuous distribution, held as a few members at its quantiles.
+
+Sixteen members give its mean and its measures well, but they end at the levels 1/32 and 31/32. An
+interval at any level comes from a normal quantile plot of their logits: it is interpolated between
+the members, and extended along the plot's slope beyond them.
+"""
+
+import numpy as np
+from scipy.special import expit, logit, ndtri
+
+from sklearn_wuq.distributions._empirical import Empirical
+from sklearn_wuq.distributions._members import Members
+
+# Probabilities closer to 0 or 1 than this have no exact logit in floating point.
+EDGE = 1e-15
+
+
+class Discretised(Empirical):
+    """Members that stand for a continuous distribution, followed by one vertex for each class."""
+
+    def _summary(self) -> Members:
+        rows = super()._summary()
+        return _Quantiles(rows.values, self._row_weights())
+
+
+class _Quantiles(Members):
+    def interval(self, tail: float) -> tuple[np.ndarray, np.ndarray]:
+        assert self.weights is not None
+        n_classes = len(self.values)
+        weights, at_one = self.weights[:, :-n_classes], self.weights[:, -n_classes:].T
+        kept, at_zero = weights.sum(axis=1), at_one.sum(axis=0) - at_one
+        members = Members(self.values[..., :-n_classes], weights / kept[:, None])
+        ordered, starts, ends = members._steps(members.values)
+        logits = logit(ordered.clip(EDGE, 1 - EDGE))
+        scores = _normal_scores(starts, ends)
+
+        def quantile(level: float) -> np.ndarray:
+            among_members = (level - at_zero) / kept
+            inside = expit(_interpolate(ndtri(among_members.clip(EDGE, 1 - EDGE)), scores, logits))
+            return np.where(among_members <= 0, 0, np.where(among_members >= 1, 1, inside)).T
+
+        return quantile(tail), quantile(1 - tail)
+
+
+def _normal_scores(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Return the standard normal quantile in the middle of each member's levels, at variance 1."""
+    scores = ndtri(((starts + ends) / 2).clip(EDGE, 1 - EDGE))
+    deviation = np.sqrt(((ends - starts) * scores**2).sum(axis=-1, keepdims=True))
+    return np.asarray(scores / np.maximum(deviation, EDGE))
+
+
+def _interpolate(at: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Interpolate along the last axis. Beyond the ends, go on at the slope from end to end."""
+    inside = at[..., None].clip(x[..., :1], x[..., -1:])
+    right = (x < inside).sum(axis=-1, keepdims=True).clip(1, x.shape[-1] - 1)
+    x0, x1, y0, y1 = (np.take_along_axis(v, i, axis=-1) for v in (x, y) for i in (right - 1, right))
+    between = y0 + (inside - x0) * (y1 - y0) / np.maximum(x1 - x0, EDGE)
+    slope = (y[..., -1] - y[..., 0]) / np.maximum(x[..., -1] - x[..., 0], EDGE)
+    return np.asarray(between[..., 0] + slope * (at - inside[..., 0]))
