@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_wuq._fitting._blocks import BATCH_VALUES, map_blocks
 from sklearn_wuq._prediction._predictor import Batch, Predictor
 from sklearn_wuq.distributions import Dirichlet, Distribution, Empirical
+from sklearn_wuq.distributions._discretised import Discretised
 from sklearn_wuq.measures._assessment import Assessment, assessment, cheapest, label_costs
 from sklearn_wuq.measures._quantify import MeasureLike, bind_measure
 from sklearn_wuq.measures._uncertainty import KINDS, Uncertainty
@@ -145,13 +146,20 @@ class DistributionClassifier(ClassifierMixin, BaseEstimator):
         return assessment(self.measure, self.classes_, proba, Uncertainty(*parts), batch.chosen)
 
     def _distribution(self, X: Any, predictor: Predictor) -> Distribution:
+        kinds: set[type] = set()
+
+        def parameters(block: Distribution) -> list[np.ndarray]:
+            kinds.add(type(block))
+            return _parameters(block)
+
         arrays = self._in_batches(
-            lambda rows: _apply(_parameters, predictor.batch(rows, same_members=True)), X
+            lambda rows: _apply(parameters, predictor.batch(rows, same_members=True)), X
         )
         if arrays[0].ndim == 2:
             return Dirichlet(arrays[0], classes=self.classes_)
         weights = arrays[1] if len(arrays) > 1 else None
-        return Empirical._trusted(arrays[0], weights, self.classes_.copy())
+        kind = Discretised if predictor.is_continuous or kinds == {Discretised} else Empirical
+        return kind._trusted(arrays[0], weights, self.classes_.copy())
 
     def _reduce(self, X: Any, reduce: Reduction) -> Sequence[np.ndarray]:
         return self._in_batches(lambda rows: _apply(reduce, self._predictor.batch(rows)), X)

@@ -38,6 +38,11 @@ class Predictor:
     def batch_width(self) -> int:
         return self.source.batch_width
 
+    @property
+    def is_continuous(self) -> bool:
+        """Whether the members stand for a continuous distribution."""
+        return False
+
     def batch(self, rows: Any, *, with_labels: bool = False, same_members: bool = False) -> Batch:
         """Call the model. With `same_members`, the distributions of all rows have one shape."""
         rows, features = self.read(rows)

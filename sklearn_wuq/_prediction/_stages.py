@@ -22,6 +22,8 @@ class StageOutputs(NamedTuple):
     #: The model's own probabilities, and those after the audit.
     own: np.ndarray
     proba: np.ndarray
+    #: The weight that the audit leaves its members. The rest lies on the vertices.
+    kept: np.ndarray
     remoteness: np.ndarray
     surprise: np.ndarray
     #: Shape (row, column).
@@ -41,13 +43,19 @@ class StagedPredictor(Predictor):
         n_values = len(self.encoder.points.weights) + len(self.source.classes)
         return max(self.source.batch_width, 4 * n_values)
 
+    @property
+    def is_continuous(self) -> bool:
+        return self.audit is not None and self.audit.is_continuous
+
     def batch(self, rows: Any, *, with_labels: bool = False, same_members: bool = False) -> Batch:
         """Call the model once, and again for the rows that have an odd cell."""
         rows, features = self.read(rows)
         found = self.outputs(rows, features)
-        parts = (
-            self._parts(self.novelty, rows, found, same_members) if self.novelty else [found.part]
-        )
+        parts = [found.part]
+        if self.novelty is not None:
+            parts = self._parts(self.novelty, rows, found, same_members)
+        elif self.is_continuous:
+            parts = Ignorance(np.zeros(len(found.kept)), found.kept).parts(found.part, same_members)
         return Batch(parts, self.labels(rows, features, found.own) if with_labels else None)
 
     def novelty_score(self, rows: Any) -> np.ndarray:
@@ -62,7 +70,7 @@ class StagedPredictor(Predictor):
         codes = self.source.encode(features)
         part, own = Part.of(self.source, codes), self.source.proba(features, codes)
         encoded = self.encoder.encode(rows, features, guesses := own.argmax(axis=1))
-        proba, is_odd = own, encoded.is_odd
+        proba, kept, is_odd = own, np.ones(len(own)), encoded.is_odd
         remoteness = surprise = np.zeros(len(own))
         if self.novelty is not None:
             remoteness = self.novelty.remoteness(encoded, guesses)
@@ -72,15 +80,15 @@ class StagedPredictor(Predictor):
             if self.audit.repeats is not None:
                 is_known = self.audit.repeats.update(rows, codes)
                 surprise[is_known], is_odd[is_known] = 0, False
-            part, proba = Part.of(self.audit, codes), codes[:, :-1]
-        return StageOutputs(part, own, proba, remoteness, surprise, is_odd)
+            part, proba, kept = Part.of(self.audit, codes), codes[:, :-1], self.audit.kept(codes)
+        return StageOutputs(part, own, proba, kept, remoteness, surprise, is_odd)
 
     def _parts(
         self, novelty: Novelty, X: Any, found: StageOutputs, same_members: bool
     ) -> list[Part]:
         """Add ignorance, and ask about rows with odd cells again, with those taken as unknown."""
         if not found.is_odd.any():
-            return novelty.ignorance(found.surprise, found.proba).parts(found.part, same_members)
+            return _ignorance(novelty, found).parts(found.part, same_members)
         odd = sort_odd_cells(found.is_odd, self.encoder.positions(), novelty.swaps)
 
         def swapped(rows: np.ndarray) -> list[Part] | None:
@@ -90,12 +98,12 @@ class StagedPredictor(Predictor):
             except Exception:  # The model refuses some made-up row.
                 return None
             # A swap can make a row strange that is not, so the likeliest copy speaks for it.
-            by_copy = novelty.ignorance(again.surprise, again.proba)
+            by_copy = _ignorance(novelty, again)
             shares, kept = (each.reshape(-1, N_SWAPS) for each in by_copy)
             ignorance = Ignorance(shares.min(axis=1), kept.max(axis=1))
             return ignorance.parts(pooled(again.part, again.surprise, rows), same_members)
 
-        ignorance = novelty.ignorance(found.surprise, found.proba, odd.blank)
+        ignorance = _ignorance(novelty, found, odd.blank)
         parts = ignorance.parts(found.part, same_members)
         # The copies of a block are about as many rows as the batch has.
         size = max(len(found.proba) // N_SWAPS, 128)
@@ -103,3 +111,9 @@ class StagedPredictor(Predictor):
             for _, more in by_halves(swapped, odd.rows[start : start + size]):
                 parts += more or []  # A row whose copies are refused keeps its first answer.
         return parts
+
+
+def _ignorance(novelty: Novelty, found: StageOutputs, blank: Any = slice(0)) -> Ignorance:
+    """Return what novelty and the audit together put on the vertices."""
+    shares, kept = novelty.ignorance(found.surprise, found.proba, blank)
+    return Ignorance(shares, kept * found.kept)
