@@ -29,6 +29,7 @@ def label_pair(y_true: Any, y_pred: Any) -> tuple[np.ndarray, np.ndarray]:
         )
     if truth.dtype.kind in "Of" and any(map(is_missing, set(truth.tolist()))):
         raise ValueError("y_true contains NaN or missing labels. Drop those rows.")
+    _refuse_scores(truth, said)
     return truth, said
 
 
@@ -51,6 +52,28 @@ def chance_of_error(proba: np.ndarray, said: np.ndarray) -> np.ndarray:
 def shortfall_of(proba: np.ndarray, said: np.ndarray) -> np.ndarray:
     """Return how much likelier the likeliest class is than the one at each row's position."""
     return np.asarray(proba.max(axis=1) - proba[np.arange(len(proba)), said])
+
+
+def _refuse_scores(truth: np.ndarray, said: np.ndarray) -> None:
+    """Refuse fractions on one side only. A single one may be the marker of rejected rows."""
+    in_truth, in_said = _fractions(truth), _fractions(said)
+    if len(in_said) > 1 and not len(in_truth):
+        raise ValueError(
+            f"y_pred must hold labels, but has values such as {in_said[0]:.6g}, which look like "
+            "probabilities or scores. Pass the output of predict, not of predict_proba."
+        )
+    if len(in_truth) > 1 and not len(in_said):
+        raise ValueError(
+            f"y_true must hold labels, but has values such as {in_truth[0]:.6g}, which look like "
+            "probabilities or scores. Pass the true labels first, and then the predicted ones."
+        )
+
+
+def _fractions(labels: np.ndarray) -> np.ndarray:
+    """Return the distinct labels that are numbers, but no whole ones."""
+    if labels.dtype == object:
+        labels = np.array([each for each in set(labels) if isinstance(each, float | np.floating)])
+    return np.unique(labels[np.floor(labels) < labels]) if labels.dtype.kind == "f" else labels[:0]
 
 
 def _are_texts(labels: np.ndarray) -> set[bool]:

@@ -9,6 +9,8 @@ from sklearn_wuq._fitting._blocks import map_blocks
 
 # Sums this close to 1 are left alone; dividing by them would only cost time.
 EXACT_SUM = 1e-12
+# Rounding may leave sums this far from 1. Beyond it, the last axis may not be that of the classes.
+ROUGH_SUM = 0.2
 
 
 def as_numbers(values: ArrayLike, name: str) -> np.ndarray:
@@ -48,7 +50,7 @@ def check_probabilities(probabilities: np.ndarray) -> bool:
         sums = block.reshape(-1, len(ones)) @ ones if block.min(initial=0) >= 0 else None
         error = np.inf if sums is None else max(sums.max(initial=1) - 1, 1 - sums.min(initial=1))
         if not error <= tolerance:
-            raise ValueError(_diagnose(block, tolerance))
+            raise ValueError(_diagnose(block, probabilities, tolerance))
         worst = max(worst, error)
         return ()
 
@@ -56,7 +58,7 @@ def check_probabilities(probabilities: np.ndarray) -> bool:
     return worst > EXACT_SUM
 
 
-def _diagnose(block: np.ndarray, tolerance: float) -> str:
+def _diagnose(block: np.ndarray, whole: np.ndarray, tolerance: float) -> str:
     finite = np.isfinite(block).all(axis=(0, 2))
     if not finite.all():
         return (
@@ -69,15 +71,23 @@ def _diagnose(block: np.ndarray, tolerance: float) -> str:
             f"{block.max():g}. If these are logits, apply scipy.special.softmax(logits, axis=-1)."
         )
     for axis, remedy in ((1, "transpose(0, 2, 1)"), (0, "transpose(1, 2, 0)")):
-        if np.allclose(block.sum(axis=axis, dtype=np.float64), 1, rtol=0, atol=tolerance):
+        if np.allclose(whole.sum(axis=axis, dtype=np.float64), 1, rtol=0, atol=tolerance):
             return (
                 f"Probabilities sum to 1 along axis {axis}, not the last: the axes look swapped. "
                 f"They must be (n_samples, n_members, n_classes); try .{remedy}."
             )
     sums = block.sum(axis=2, dtype=np.float64)
-    return (
+    worst = sums.flat[np.abs(sums - 1).argmax()]
+    fault = (
         "Probabilities must sum to 1 along the last axis of (n_samples, n_members, n_classes), "
-        f"but one sum is {sums.flat[np.abs(sums - 1).argmax()]:.6g}. Divide them by their sums."
+        f"but one sum is {worst:.6g}."
+    )
+    if abs(worst - 1) < ROUGH_SUM:
+        return f"{fault} Divide them by their sums."
+    return (
+        f"{fault} Is the last axis of the shape {whole.shape} that of the classes? For draws of "
+        "one class's probability as (chain, draw, row), take p = draws.reshape(-1, n_samples).T "
+        "and pass np.stack([1 - p, p], axis=-1). Scores of each class need to be normalised."
     )
 
 
