@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, Self
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit, softmax
@@ -12,10 +13,16 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 
 from sklearn_wuq._fitting._contract import check_choice
-from sklearn_wuq._tables._frames import are_column_keys, as_table, column_at, column_position
+from sklearn_wuq._tables._frames import (
+    are_column_keys,
+    as_table,
+    column_at,
+    column_names,
+    column_position,
+)
 from sklearn_wuq._tables._rows import count_rows
-from sklearn_wuq._tables._values import to_numbers
-from sklearn_wuq.distributions import Empirical
+from sklearn_wuq._tables._values import to_numbers, to_text
+from sklearn_wuq.distributions import Distribution, Empirical
 from sklearn_wuq.sources._scores import as_distribution
 
 # Stored probabilities are often rounded, so a row's sum may miss 1 by this much.
@@ -107,7 +114,9 @@ class FunctionClassifier(ScoresClassifier):
         Takes rows as they were given, and returns an array of shape (n_samples, n_classes), or
         (n_samples, n_members, n_classes) for a deep ensemble or passes with dropout. With two
         classes, one score for the second of `classes` is enough. It is called on batches of rows,
-        some of them made up. To pickle the classifier, give a function that pickles.
+        some of them made up. To pickle the classifier, give a function that pickles. A frame
+        whose columns are named for the classes is read by name, and so are the members of an
+        unweighted :class:`Empirical`.
     classes : array-like of shape (n_classes,)
         The labels, in the order of the scores.
     output : {"probability", "logit"}, default="probability"
@@ -144,7 +153,12 @@ class FunctionClassifier(ScoresClassifier):
                 "func must be a function from rows to scores, such as booster.predict; got a "
                 f"{type(self.func).__name__}."
             )
-        return self.func(X)
+        scores = self.func(X)
+        if not isinstance(scores, Distribution):
+            return _by_class_name(scores, self._given_classes(), self.output)
+        if self.output == "logit":
+            raise ValueError("func returned probabilities. Set output='probability'.")
+        return _members_of(scores, self._given_classes())
 
 
 class PrecomputedClassifier(ScoresClassifier):
@@ -199,6 +213,55 @@ class PrecomputedClassifier(ScoresClassifier):
         positions, table = self._positions(X), as_table(X)
         columns = [to_numbers(column_at(table, position)) for position in positions.flat]
         return np.column_stack(columns).reshape(count_rows(X), *positions.shape)
+
+
+def _positions_by_name(names: list[Any], classes: np.ndarray) -> list[int] | None:
+    """Return where each class is among these names, if they are the classes in any order."""
+    given, wanted = list(map(to_text, names)), list(map(to_text, classes.tolist()))
+    return [given.index(name) for name in wanted] if sorted(given) == sorted(wanted) else None
+
+
+def _given_names(scores: Any) -> list[Any]:
+    """Return the names of a frame's columns, or that of a series; none if they are a count."""
+    if nw.dependencies.is_into_series(scores):
+        return [name] if isinstance(name := getattr(scores, "name", None), str) else []
+    is_counted = getattr(getattr(scores, "columns", None), "start", None) == 0  # A RangeIndex.
+    return [] if is_counted else column_names(scores) or []
+
+
+def _by_class_name(scores: Any, classes: np.ndarray, output: str) -> Any:
+    """Return a frame's scores in the order of `classes`, if its columns are named for them."""
+    names, texts = _given_names(scores), list(map(to_text, classes.tolist()))
+    if (order := _positions_by_name(names, classes)) is not None:
+        return np.column_stack([column_at(as_table(scores), position) for position in order])
+    named = [name for name in names if isinstance(name, str) and name in texts]
+    if len(classes) == 2 and named == names == texts[:1]:  # The lone score is the first class's.
+        return -np.asarray(scores) if output == "logit" else 1 - np.asarray(scores)
+    if len(names) == len(texts) and any(names.index(name) != texts.index(name) for name in named):
+        raise ValueError(
+            f"func returned the columns {names}, of which only some are among the classes "
+            f"{classes.tolist()}, and in other places. Name each column for its class."
+        )
+    return scores
+
+
+def _members_of(belief: Distribution, classes: np.ndarray) -> np.ndarray:
+    """Return the members of a distribution that a function gave, in the order of `classes`."""
+    if not isinstance(belief, Empirical) or belief.weights is not None:
+        kind = "weighted Empirical" if isinstance(belief, Empirical) else type(belief).__name__
+        raise TypeError(
+            f"func returned a {kind}, but FunctionClassifier takes scores or members of equal "
+            "weight. Return its mean(), and audit that with UncertaintyClassifier. To keep the "
+            "distribution, write an estimator with classes_ and predict_distribution."
+        )
+    if (names := belief.classes.tolist()) == list(range(len(names))):  # It was given none.
+        return belief.probabilities
+    if (order := _positions_by_name(names, classes)) is None:
+        raise ValueError(
+            f"func returned an Empirical of the classes {names}, but classes is "
+            f"{classes.tolist()}. Give both the same labels."
+        )
+    return belief.probabilities[..., order]
 
 
 def _by_member(given: Any, n_rows: int, classes: np.ndarray, name: str) -> np.ndarray:
