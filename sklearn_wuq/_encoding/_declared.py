@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
 
-from sklearn_wuq._fitting._boosters import native_categories
+from sklearn_wuq._fitting._boosters import native_categories, native_levels
 from sklearn_wuq._fitting._nesting import StepPath, score_columns, unwrap, walk
 from sklearn_wuq._tables._frames import (
     as_table,
@@ -58,8 +58,7 @@ def declared_levels(model: Any, X: Any, is_complete: bool) -> dict[int, np.ndarr
     table, (preprocessing, last) = as_table(X), unwrap(model)
     levels = {} if is_complete else listed_levels(table)
     if not preprocessing:
-        own = getattr(getattr(last, "booster_", None), "pandas_categorical", None)  # LightGBM
-        levels |= dict(zip(levels, map(np.array, own or ()), strict=False))
+        levels |= dict(zip(levels, native_levels(last), strict=False))
         levels = {int(column): np.empty(0) for column in native_categories(last)} | levels
     for path, step in walk(model):
         if not isinstance(step, OneHotEncoder | OrdinalEncoder | TargetEncoder):

@@ -1,17 +1,50 @@
 """What is particular to LightGBM, XGBoost and CatBoost, none of which is imported."""
 
+import json
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from sklearn_wuq._fitting._nesting import is_frozen, is_wrapper, last_step, unwrap
+from sklearn_wuq._fitting._nesting import (
+    is_frozen,
+    is_wrapper,
+    last_step,
+    transform,
+    unwrap,
+    walk,
+)
 from sklearn_wuq._labels._comparing import positions_in
+from sklearn_wuq._tables._frames import column_names
 from sklearn_wuq._tables._rows import take_rows
+
+LIBRARIES = ("catboost", "lightgbm", "xgboost")
+# LightGBM's other names for `n_estimators`, any of which overrides it.
+LIGHTGBM_ROUNDS = (
+    "max_iter",
+    "n_iter",
+    "nrounds",
+    "num_boost_round",
+    "num_iteration",
+    "num_iterations",
+    "num_round",
+    "num_rounds",
+    "num_tree",
+    "num_trees",
+)
 
 
 def is_catboost(model: Any) -> bool:
     return hasattr(model, "get_cat_feature_indices")
+
+
+def is_lightgbm(model: Any) -> bool:
+    """Tell a fitted LightGBM estimator."""
+    return hasattr(model, "booster_")
+
+
+def is_xgboost(model: Any) -> bool:
+    return hasattr(model, "get_booster")
 
 
 def refit_options(model: Any) -> dict[str, Any] | None:
@@ -20,17 +53,10 @@ def refit_options(model: Any) -> dict[str, Any] | None:
     One that stopped early would need its validation rows, which are gone. It may also have been
     told in `fit` alone which columns are categories.
     """
-    if hasattr(model, "booster_"):  # LightGBM
-        stops = [name for name in model.get_params() if name.startswith("early_stopping")]
-        options: dict[str, Any] = dict.fromkeys(stops, 0)
-        if model.best_iteration_:
-            options["n_estimators"] = model.best_iteration_
-        if categories := native_categories(model):
-            options["categorical_column"] = categories
-        return options
-    if hasattr(model, "get_booster") and hasattr(model, "best_iteration"):  # XGBoost
-        n_rounds = model.best_iteration + 1
-        return {"n_estimators": n_rounds, "early_stopping_rounds": None, "callbacks": None}
+    if is_lightgbm(model):
+        return _lightgbm_options(model)
+    if is_xgboost(model) and model.__sklearn_is_fitted__():
+        return _xgboost_options(model)
     if is_catboost(model) and model.is_fitted():
         names = ("n_estimators", "num_boost_round", "num_trees", "use_best_model")
         return {k: v for k, v in model.get_params().items() if k not in names} | {
@@ -41,11 +67,47 @@ def refit_options(model: Any) -> dict[str, Any] | None:
     return None
 
 
+def _lightgbm_options(model: Any) -> dict[str, Any]:
+    given = model.get_params()
+    stops = [name for name in given if name.startswith(("early_stopping", "n_iter_no_change"))]
+    options: dict[str, Any] = dict.fromkeys(stops, 0)
+    if model.best_iteration_:
+        rounds = ["n_estimators", *(name for name in LIGHTGBM_ROUNDS if name in given)]
+        options |= dict.fromkeys(rounds, model.best_iteration_)
+    if categories := native_categories(model):
+        options["categorical_column"] = categories
+    return options
+
+
+def _xgboost_options(model: Any) -> dict[str, Any]:
+    """A model file holds the trees, but not the depth, rate or other options that grew them."""
+    # Loading fills in these two options, and training chooses a metric.
+    is_filled_in = model.booster is not None and model.base_score is not None
+    is_loaded = not json.loads(model.get_booster().save_config())["learner"].get("metrics")
+    if is_filled_in and is_loaded and model.n_estimators is None:
+        raise ValueError(
+            "These include rows that the model was trained on, so copies of it have to be fitted. "
+            "But it was loaded from a file, in which XGBoost does not keep its options. Give "
+            "held-out rows, or load it into an XGBClassifier that has n_estimators and all the "
+            "other options of its training. If this is a false alarm, set seen=False."
+        )
+    if not hasattr(model, "best_iteration"):
+        return {}
+    n_rounds = model.best_iteration + 1
+    return {"n_estimators": n_rounds, "early_stopping_rounds": None, "callbacks": None}
+
+
+def native_levels(model: Any) -> list[np.ndarray]:
+    """Return the levels that LightGBM met in each of a frame's categorical columns."""
+    levels = model.booster_.pandas_categorical if is_lightgbm(model) else None
+    return [np.array(each) for each in levels or ()]
+
+
 def native_categories(model: Any) -> Any:
     """Return the positions of the columns that a booster or a forest splits as categories."""
     if is_catboost(model):
         return model.get_cat_feature_indices()
-    if hasattr(model, "booster_"):  # LightGBM
+    if is_lightgbm(model):
         return model.booster_.params.get("categorical_column") or ()
     is_categorical = getattr(model, "is_categorical_", None)
     return () if is_categorical is None else np.flatnonzero(is_categorical)
@@ -60,7 +122,7 @@ def missing_marker(model: Any) -> float:
 
 def needs_codes(model: Any) -> bool:
     """XGBoost learns only the labels 0 to K - 1, none of which may be absent."""
-    return hasattr(last_step(model), "get_booster") and not is_frozen(model)
+    return is_xgboost(last_step(model)) and not is_frozen(model)
 
 
 def as_codes(classes: np.ndarray, X: Any, y: Any) -> tuple[Any, np.ndarray]:
@@ -80,13 +142,41 @@ def known_columns(model: Any) -> tuple[list[Any], int]:
         if preprocessing or not is_wrapper(last):
             break
         model = last.estimator_
-    # A FunctionClassifier tells nothing, but the model whose method it calls may.
-    model = getattr(getattr(model, "func", None), "__self__", model)
+    model = model_behind(model)
     # These are the words of scikit-learn, CatBoost, XGBoost and LightGBM.
     names = _first(model, "feature_names_in_", "feature_names_", "feature_names", "feature_name")
-    if names is not None:
-        return list(names), len(names)
-    return [], _first(model, "n_features_in_", "num_features") or 0
+    if names is None:
+        return [], _first(model, "n_features_in_", "num_features") or 0
+    # CatBoost and LightGBM number the columns of an array.
+    is_made_up = all(name in (str(j), f"Column_{j}") for j, name in enumerate(names))
+    return [] if is_made_up else list(names), len(names)
+
+
+def model_behind(model: Any) -> Any:
+    """Return the model whose method a FunctionClassifier calls, if any, or else `model`."""
+    return getattr(getattr(model, "func", None), "__self__", model)
+
+
+def as_stored(names: list[Any]) -> list[str]:
+    """Return column names as LightGBM stores them: as text, with underscores for spaces."""
+    return [str(name).replace(" ", "_") for name in names]
+
+
+def check_column_order(model: Any, X: Any) -> None:
+    """Refuse a frame that has a trained LightGBM's columns in another order.
+
+    It would read them by position. The other libraries go by name, or refuse by themselves.
+    """
+    for path, step in walk(model):
+        if type(model_behind(step)).__module__.startswith("lightgbm.") or is_lightgbm(step):
+            own = as_stored(known_columns(step)[0])
+            names = column_names(transform(path, take_rows(X, slice(1)))) or []
+            if (given := as_stored(names)) != own and sorted(given) == sorted(own):
+                raise ValueError(
+                    "X has the model's columns in another order than it was trained on, and "
+                    "LightGBM reads them by position. Put them in the order "
+                    f"{[names[given.index(name)] for name in own]}."
+                )
 
 
 def _first(model: Any, *attributes: str) -> Any:

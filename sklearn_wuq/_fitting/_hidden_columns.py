@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.pipeline import Pipeline, make_pipeline
 
-from sklearn_wuq._fitting._boosters import known_columns
+from sklearn_wuq._fitting._boosters import as_stored, known_columns
 from sklearn_wuq._fitting._nesting import unwrap
 from sklearn_wuq._fitting._splitting import is_pairwise
 from sklearn_wuq._tables._frames import (
@@ -87,9 +87,7 @@ def hide_unknown_columns(model: Any, X: Any, keys: list[Any]) -> ColumnHider | N
     (known, n_known), n_columns = known_columns(model), count_columns(X)
     names = column_names(X) or []
     named = sorted({column_position(X, key) for key in keys})
-    # LightGBM stores names with underscores for spaces, and makes some up for an array.
-    given = [str(name).replace(" ", "_") for name in names]
-    own = {str(name).replace(" ", "_") for name in known}
+    given, own = as_stored(names), set(as_stored(known))
     if own & set(given):
         # A model that names other columns too has made them of these, and may need any.
         hidden = [j for j in named if given[j] not in own] if own <= set(given) else []

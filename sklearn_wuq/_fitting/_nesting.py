@@ -8,6 +8,7 @@ from scipy import sparse
 from sklearn.compose import ColumnTransformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
+from sklearn.semi_supervised import LabelPropagation, LabelSpreading, SelfTrainingClassifier
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_is_fitted
 
@@ -96,6 +97,20 @@ def is_precomputed(model: Any) -> bool:
 def score_columns(last: Any, X: Any) -> np.ndarray:
     """Return the positions in `X` of a PrecomputedClassifier's scores; none for other models."""
     return last._positions(X).ravel() if is_precomputed(last) else np.arange(0)
+
+
+def stored_score_columns(model: Any, X: Any) -> np.ndarray:
+    """Do the same for a model, fitted or not, that passes `X` as it is to such a classifier."""
+    while isinstance(model, FrozenEstimator) or hasattr(model, "assess"):
+        model = getattr(model, "estimator", None)
+    return np.unique(score_columns(model, X))
+
+
+def is_unlabelled(model: Any, y: np.ndarray) -> np.ndarray:
+    """Tell which rows have -1 for a label, if the model is semi-supervised and so ignores it."""
+    kinds = (LabelPropagation, LabelSpreading, SelfTrainingClassifier)
+    is_semi_supervised = any(isinstance(part, kinds) for part in parts(model, fitted=True))
+    return np.asarray(y == -1) if is_semi_supervised else np.zeros(len(y), dtype=bool)
 
 
 def is_frozen_classifier(model: Any) -> bool:

@@ -23,12 +23,13 @@ from sklearn_wuq._held_out._kept_rows import (
     is_own_kernel,
     keeps_rows,
 )
-from sklearn_wuq._held_out._nearby_rows import find_nearby
+from sklearn_wuq._held_out._nearby_rows import NearbyRows, find_nearby
 from sklearn_wuq._held_out._rare_words import knows_rare_columns, knows_rare_words
 from sklearn_wuq._labels._comparing import positions_in
 from sklearn_wuq._tables._frames import is_table, is_texts
 from sklearn_wuq._tables._hashing import hash_rows, tally_hashes
 from sklearn_wuq._tables._rows import take_rows
+from sklearn_wuq._tables._stacking import gather_cells
 
 MOST_ROWS = 1000
 # With fewer rows than this, no evidence could reach the bar.
@@ -136,9 +137,11 @@ def _favours_rows(model: Any, X: Any, y: np.ndarray, rng: np.random.RandomState)
         return False
 
     # Models made of trees show it close to the row, even among many new rows: after a small step,
-    # the true label's probability falls far more than it rises. Roots keep a few rows from ruling.
-    falls = real.own - _ask(model, nearby.stepped(rng), y).own
-    peak = _z_score(_net_fall(np.sign(falls) * np.sqrt(np.abs(falls)), 1.5).mean(axis=0))
+    # the true label's probability falls far more than it rises.
+    peak = _peak(real, _ask(model, nearby.stepped(rng), y))
+    nearly_as_high = min(peak - CONFIRMING_BAR, 0.8 * peak)
+    if peak > BAR and _peak_of_codes(model, nearby, y, rng) > nearly_as_high:
+        peak = _peak(real, _ask(model, nearby.without_whole_steps().stepped(rng), y))
     # A step can also lead into the gap between two classes, and so accuse a faultless model. Then
     # crossing, which keeps out of the gap, must harm it too; or the peak be high, and it in doubt.
     is_harmed = _z_score((real.own - crossed.own).mean(axis=0)[close]) > CONFIRMING_BAR
@@ -161,6 +164,30 @@ def _ask(model: Any, tables: Iterable[Any], y: np.ndarray) -> _Answers:
     pairs = [(proba[np.arange(len(y)), y], proba.max(axis=1)) for proba in answers]
     own, top = np.nan_to_num(np.array(pairs, dtype=float)).swapaxes(0, 1)
     return _Answers(own, top, (own < top).mean(axis=0))
+
+
+def _peak(real: _Answers, stepped: _Answers) -> float:
+    """Return how clearly steps lower the label's probability. Roots keep few rows from ruling."""
+    falls = real.own - stepped.own
+    return _z_score(_net_fall(np.sign(falls) * np.sqrt(np.abs(falls)), 1.5).mean(axis=0))
+
+
+def _peak_of_codes(
+    model: Any, nearby: NearbyRows, y: np.ndarray, rng: np.random.RandomState
+) -> float:
+    """Return the peak at rows that take each cell from a random row of their class.
+
+    The model cannot have seen those. If steps harm them too, some whole numbers are codes, such as
+    tokens, between which no step is small.
+    """
+    if not nearby.is_whole.any():
+        return 0.0
+    by_class = np.argsort(y, kind="stable")
+    index = np.empty((len(y), nearby.schema.n_columns), dtype=np.intp)
+    index[by_class] = np.argsort(y[:, None] + rng.rand(*index.shape), axis=0)
+    mixed = _ask(model, [gather_cells(nearby.X, index)], y)
+    stepped = _ask(model, (gather_cells(table, index) for table in nearby.stepped(rng)), y)
+    return _peak(mixed, stepped)
 
 
 def _net_fall(falls: np.ndarray, weight: float) -> np.ndarray:

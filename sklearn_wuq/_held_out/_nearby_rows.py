@@ -6,7 +6,7 @@ them.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,15 @@ class NearbyRows:
     #: The rows whose nearest donor is at most twice as far as the lower quartile. That of any
     #: other row may lie in another cluster, with no data between the two.
     is_close: np.ndarray
+
+    @property
+    def is_whole(self) -> np.ndarray:
+        """Which numeric columns hold only whole numbers."""
+        return np.asarray(~(np.floor(self.numbers) < self.numbers).any(axis=0))
+
+    def without_whole_steps(self) -> "NearbyRows":
+        """Return the same, but that steps leave the columns of whole numbers as they are."""
+        return replace(self, ranks=np.where(self.is_whole, np.nan, self.ranks))
 
     def stepped(self, rng: np.random.RandomState) -> Iterator[Any]:
         """Yield, for each donor, the table with its numbers moved a little to it and from it.

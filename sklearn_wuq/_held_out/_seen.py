@@ -3,19 +3,27 @@
 from typing import Any
 
 import numpy as np
+from sklearn.gaussian_process import GaussianProcessClassifier
+from sklearn.neural_network import MLPClassifier
 
+from sklearn_wuq._fitting._boosters import LIBRARIES, model_behind
 from sklearn_wuq._fitting._hidden_columns import ColumnHider
 from sklearn_wuq._fitting._nesting import (
+    OUTPUTS,
     contains_frozen,
+    defined_in,
     is_precomputed,
+    is_trained_elsewhere,
     is_wrapper,
+    last_step,
     parts,
+    stored_score_columns,
     transform,
     unwrap,
 )
 from sklearn_wuq._fitting._splitting import Sample
 from sklearn_wuq._held_out._memorised import has_memorised
-from sklearn_wuq._held_out._record import record_rows
+from sklearn_wuq._held_out._shared_rows import share_rows
 
 
 def were_seen(seen: bool | str, model: Any, sample: Sample, training: Sample | None) -> bool | None:
@@ -30,14 +38,16 @@ def has_seen(
 ) -> bool | None:
     """Tell whether a fitted model, or a frozen one inside it, was fitted on some of these rows.
 
-    False means that a record of its rows shows these to be new, and None that no sign was found.
-    `X_train` holds the frozen model's own training rows, if the user gave them.
+    False means that neither a record of its rows nor the test of the model finds them, and None
+    that there is only the test, which found no sign. `X_train` holds the frozen model's own
+    training rows, if the user gave them.
+
+    A record alone cannot clear rows: they may have been changed since, or be missing from it.
     """
     preprocessing, last = unwrap(model)
     if X_train is not None:
-        # One of our own models has also seen the rows that it was audited on.
-        was_audited = is_wrapper(last) and has_seen(model, X, y, rng)
-        return was_audited or record_rows(X_train, most=None).holds(X)
+        found = share_rows(X_train, X, ignored=stored_score_columns(model, X))
+        return found or has_seen(model, X, y, rng) or found
     if not is_wrapper(last):
         can_predict = hasattr(last, "predict_proba") or hasattr(last, "decision_function")
         # Stored scores are no answer to a made-up row.
@@ -46,12 +56,40 @@ def has_seen(
     features, record = transform(preprocessing, X), getattr(last, "_row_record", None)
     if record is None:
         return has_seen(last.estimator_, features, y, rng)
-    if found := record.holds(features):
+    if (found := record.holds(features)) or (inner := has_seen(last.estimator_, features, y, rng)):
         return True
-    # Steps in front may have shown it the same rows with other values, as TargetEncoder does.
+    return found if inner is False or _is_whole_story(model) else None
+
+
+def is_opaque(model: Any) -> bool:
+    """Tell whether a fitted model is of a kind whose training rows the test often misses.
+
+    A network can overfit without a peak at each row, and a function may hide any model.
+    """
+    last = last_step(model)
+    if is_wrapper(last):
+        has_record = getattr(last, "_row_record", None) is not None and _is_whole_story(model)
+        return not has_record and is_opaque(last.estimator_)
+    return any(map(_is_opaque_part, parts(last, fitted=True)))
+
+
+def _is_opaque_part(part: Any) -> bool:
+    if is_trained_elsewhere(part):
+        inner = model_behind(part)
+        if hasattr(inner, "fit"):
+            return inner is part or is_opaque(inner)
+        return type(inner).__module__.split(".")[0] not in LIBRARIES
+    if isinstance(part, MLPClassifier | GaussianProcessClassifier):
+        return True
+    libraries = {defined_in(part, method).split(".")[0] for method in OUTPUTS}
+    return not libraries <= {"", "imblearn", "sklearn", "sklearn_wuq", *LIBRARIES}
+
+
+def _is_whole_story(model: Any) -> bool:
+    """Tell whether the record of our own estimator, at the end of `model`, is of all its rows.
+
+    Steps in front may have shown it the same rows with other values, as TargetEncoder does.
+    """
+    preprocessing, last = unwrap(model)
     are_unchanged = all(isinstance(step, ColumnHider) for step in preprocessing)
-    is_whole_story = are_unchanged and not contains_frozen(last.estimator)
-    if is_whole_story and (found is False or record.is_complete):
-        return found
-    inner = has_seen(last.estimator_, features, y, rng)
-    return found if inner is False else inner
+    return are_unchanged and not contains_frozen(last.estimator)

@@ -55,6 +55,22 @@ def with_numbers(X: Any, columns: Mapping[int, np.ndarray]) -> Any:
     )
 
 
+def with_empty_columns(frame: Any, names: list[Any]) -> Any:
+    """Return a copy of a frame with further columns, which hold NaN."""
+    if is_pandas(frame):
+        return frame.reindex(columns=[*frame.columns, *names])
+    return as_table(frame).with_columns(**{name: nw.lit(np.nan) for name in names}).to_native()
+
+
+def insert_empty_columns(X: Any, positions: np.ndarray) -> Any:
+    """Return the cells of a table, with columns of zeros that come to lie at rising positions."""
+    table, before = as_table(X), positions - np.arange(len(positions))
+    if not sparse.issparse(table):
+        return np.insert(np.asarray(table), before, 0, axis=1)
+    kept = np.delete(np.arange(n_columns := table.shape[1] + len(positions)), positions)
+    return type(table)((table.data, kept[table.indices], table.indptr), (table.shape[0], n_columns))
+
+
 def _are_same(cells: np.ndarray, values: np.ndarray) -> bool:
     """Compare whatever the dtypes, and to single precision."""
     return bool((hash_cells(cells) == hash_cells(values)).all())

@@ -12,6 +12,7 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.metadata_routing import MetadataRouter
 from sklearn.utils.validation import check_is_fitted
 
+from sklearn_wuq._fitting._boosters import check_column_order
 from sklearn_wuq._fitting._contract import (
     all_or_nothing,
     check_choice,
@@ -178,7 +179,8 @@ class UncertaintyClassifier(MetaEstimatorMixin, DistributionClassifier):
             splitters. A frame has a column named for each class; an array follows `classes_`.
             A model that is not frozen gets them as `sample_weight`.
         X_train : array-like, frame, sparse matrix or list of texts, default=None
-            A frozen model's own training rows. They count as known, and settle `seen`.
+            A frozen model's own training rows, all of them. They count as known, and `X` is
+            checked against them. They need not have the columns of stored scores.
         y_train : array-like of shape (n_training_samples,), default=None
             Their labels.
         **params : dict
@@ -223,6 +225,8 @@ class UncertaintyClassifier(MetaEstimatorMixin, DistributionClassifier):
         # The remaining choices only add noise, which must not make a seeded model vary.
         rng = np.random.RandomState(0) if self.random_state is None else rng
         self.seen_ = not contains_frozen(template)
+        if not self.seen_ and X is not None:
+            check_column_order(self.estimator_, X)
         if not self.seen_ and sample is not None:
             self.seen_ = bool(
                 were_seen(self.seen, self.estimator_, replace(sample, rng=rng), training)

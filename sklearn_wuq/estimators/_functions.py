@@ -158,7 +158,7 @@ def has_seen(model: Any, X: Any, y: Any, *, random_state: Any = 0) -> bool | Non
     Returns
     -------
     bool or None
-        True if it was, and False if its record shows that the rows are new. None means that no
-        sign was found, which does not prove them new.
+        True if it was. False if it keeps a record of its rows, which lacks these, and shows no
+        sign of them either. None means only that no sign was found, which does not prove them new.
     """
     return _seen.has_seen(model, X, check_labels(X, y), check_random_state(random_state))

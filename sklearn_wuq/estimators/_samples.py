@@ -11,6 +11,8 @@ from sklearn_wuq._fitting._nesting import (
     contains_frozen,
     ignores_fit,
     is_frozen,
+    is_unlabelled,
+    stored_score_columns,
 )
 from sklearn_wuq._fitting._routing import row_weights
 from sklearn_wuq._fitting._splitting import Sample
@@ -19,6 +21,7 @@ from sklearn_wuq._held_out._record import RowRecord, record_rows
 from sklearn_wuq._labels._checks import check_groups
 from sklearn_wuq._labels._votes import read_votes
 from sklearn_wuq._prediction._predictor import Predictor
+from sklearn_wuq._tables._editing import insert_empty_columns, with_empty_columns
 from sklearn_wuq._tables._frames import column_names, count_columns, is_table, select_columns
 from sklearn_wuq._tables._rows import count_rows, take_params, take_rows
 from sklearn_wuq._tables._stacking import stack_rows
@@ -46,8 +49,14 @@ def given_sample(
     Votes become one weighted entry for each row and class, and the entries of a row one group.
     """
     if votes is None:
-        has_none = y is None and ignores_fit(template)
-        return None if has_none else Sample.checked(template, X, y, params, rng)
+        if y is None and ignores_fit(template):
+            return None
+        sample = Sample.checked(template, X, y, params, rng)
+        # The model is fitted on unlabelled rows too, but they cannot judge it.
+        weights = sample.weights * ~is_unlabelled(template, sample.y)
+        if sample.weights.any() and not weights.any():
+            raise ValueError("Every label is -1, which means unlabelled. Give labelled rows too.")
+        return replace(sample, weights=weights)
     counts, classes = votes_for(template, X, y, votes)
     rows, columns = np.nonzero(counts)
     each = Sample(X, counts.argmax(axis=1), row_weights(len(counts), params), None, rng)
@@ -81,6 +90,7 @@ def training_sample(
         )
     if X_train is None or y_train is None:
         raise ValueError("Give both X_train and y_train, or neither.")
+    X_train = _with_score_columns(template, X, X_train)
     names, given = column_names(X), column_names(X_train)
     if names is not None and given is not None:
         if absent := [name for name in names if name not in given]:
@@ -92,6 +102,20 @@ def training_sample(
             "Give both the same."
         )
     return Sample.checked(template, X_train, y_train, {}, rng)
+
+
+def _with_score_columns(template: Any, X: Any, X_train: Any) -> Any:
+    """Give training rows the columns of stored scores, if they lack them. Nothing reads those."""
+    scores = stored_score_columns(template, X)
+    if not len(scores) or not is_table(X_train):
+        return X_train
+    names, given, n_columns = column_names(X), column_names(X_train), count_columns(X)
+    if names is not None and given is not None:
+        absent = [names[position] for position in scores if names[position] not in given]
+        return with_empty_columns(X_train, absent)
+    if count_columns(X_train) != n_columns - len(scores):
+        return X_train
+    return insert_empty_columns(X_train, np.sort(scores))
 
 
 def labelled_sample(
