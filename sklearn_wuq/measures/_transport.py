@@ -1,6 +1,6 @@
 """Uncertainty under any cost matrix, where the epistemic part is a transport problem."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 import numpy as np
@@ -28,7 +28,8 @@ def check_size(n_members: int, n_classes: int) -> None:
         raise ValueError(
             f"A cost matrix needs a linear programme of n_members * n_classes**2 = {n_members} * "
             f"{n_classes}**2 variables per row, and the limit is {MAX_VARIABLES:,}. Use fewer "
-            "members, or Wasserstein(order=...) if the labels lie on a line."
+            "members, costs that depend on the true class alone, or Wasserstein(order=...) without "
+            "stakes by class if the labels lie on a line."
         )
 
 
@@ -38,22 +39,39 @@ def parts_under_costs(
     """Return AU and EU, or NaN unless they are among `kinds`, under (from, to, row) costs.
 
     AU is the mean over members of the least expected cost of any label. EU is the least mean cost
-    of moving every member onto one probability vector. Fixed draws stand in for a Dirichlet.
+    of moving every member onto one probability vector.
     """
-    aleatoric = epistemic = np.full(costs.shape[2], np.nan)
-    if isinstance(rows, Members):
+
+    def parts(members: Members, part: np.ndarray | slice) -> Sequence[np.ndarray]:
+        own = costs[..., part]
+        aleatoric = epistemic = np.full(own.shape[2], np.nan)
         if "aleatoric" in kinds:
-            aleatoric = rows.average(np.einsum("krm,kyr->yrm", rows.values, costs).min(axis=0))
-        return aleatoric, _spread(costs, rows) if "epistemic" in kinds else epistemic
+            least = np.einsum("krm,kyr->yrm", members.values, own).min(axis=0)
+            aleatoric = members.average(least)
+        return aleatoric, _spread(own, members) if "epistemic" in kinds else epistemic
+
+    return on_members(parts, kinds, rows)
+
+
+def on_members(
+    parts: Callable[[Members, np.ndarray | slice], Sequence[np.ndarray]],
+    kinds: Collection[str],
+    rows: Rows,
+) -> Sequence[np.ndarray]:
+    """Return AU and EU from `parts`, which gets members and the positions of their rows.
+
+    Fixed draws stand in for a Dirichlet.
+    """
+    if isinstance(rows, Members):
+        return parts(rows, slice(None))
+    n_rows, n_classes = rows.alpha.shape
     if {"aleatoric", "epistemic"}.isdisjoint(kinds):
-        return aleatoric, epistemic
+        return [np.full(n_rows, np.nan)] * 2
 
     def block(part: np.ndarray) -> Sequence[np.ndarray]:
-        draws = Dirichlet(rows.alpha[part])._as_members(DIRICHLET_DRAWS)
-        return parts_under_costs(costs[..., part], kinds, draws._summary())
+        return parts(Dirichlet(rows.alpha[part])._as_members(DIRICHLET_DRAWS)._summary(), part)
 
-    width = DIRICHLET_DRAWS * len(costs)
-    return map_blocks(block, np.arange(len(rows.alpha)), values_per_row=width)
+    return map_blocks(block, np.arange(n_rows), values_per_row=DIRICHLET_DRAWS * n_classes)
 
 
 def largest_uncertainty(cost: np.ndarray) -> float:
@@ -72,11 +90,16 @@ def largest_uncertainty(cost: np.ndarray) -> float:
     return float(-solution.fun * cost.max())
 
 
+def two_class_spread(first: np.ndarray, second: np.ndarray, rows: Members) -> np.ndarray:
+    """Return EU, given each row's cost of an error on the first class and on the second."""
+    both = first + second
+    return np.asarray(both * rows.pinball((second / np.where(both > 0, both, 1))[:, None]))
+
+
 def _spread(costs: np.ndarray, rows: Members) -> np.ndarray:
     check_size(rows.values.shape[2], len(costs))
     if len(costs) == 2:
-        both = costs[0, 1] + costs[1, 0]
-        return both * rows.pinball((costs[1, 0] / np.where(both > 0, both, 1))[:, None])
+        return two_class_spread(costs[0, 1], costs[1, 0], rows)
     members, weights = _merge_equal(rows)
     # Rows are solved together with those of their size. The size depends on the row alone.
     counts = np.count_nonzero(weights, axis=1)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sklearn_wuq.measures._base import Formula, Measure, Rows
+from sklearn_wuq.measures._class_stakes import class_stakes, parts_under_stakes
 from sklearn_wuq.measures._label_distances import read_cost, read_order
 from sklearn_wuq.measures._transport import check_size, largest_uncertainty, parts_under_costs
 from sklearn_wuq.measures._uncertainty import KINDS
@@ -32,7 +33,8 @@ class Wasserstein(Measure):
         ``cost[i, j]`` is the cost of saying class j when the truth is i: non-negative, with
         a zero diagonal. An array follows ``classes_``; a frame is matched by label. Beyond two
         classes EU needs a linear programme, and ``n_members * n_classes**2`` may not
-        exceed 50,000. A Dirichlet then counts as 256 members.
+        exceed 50,000, unless all errors on one true class cost the same. Under any cost, a
+        Dirichlet counts as 256 members.
     order : sequence or mapping, default=None
         The labels from lowest to highest, one step apart, or each label's position. A mistake
         costs the distance between the labels. Labels absent from the data may be listed.
@@ -83,8 +85,11 @@ class Wasserstein(Measure):
             formula, largest = partial(_on_a_line, positions, kinds), span / 2
         elif self.cost is not None:
             cost = read_cost(self.cost, classes)
-            check_size(1, len(classes))
-            formula = partial(_under_cost, cost, kinds)
+            if (stakes := class_stakes(cost)) is not None:
+                formula = partial(_under_stakes, stakes, kinds)
+            else:
+                check_size(1, len(classes))
+                formula = partial(_under_cost, cost, kinds)
             largest = largest_uncertainty(cost) if self.normalize else 1.0
         else:
             formula, largest = partial(_equal_costs, kinds), 1 - 1 / len(classes)
@@ -120,6 +125,12 @@ def _under_cost(cost: np.ndarray, kinds: Collection[str], rows: Rows) -> list[np
     total = np.einsum("rk,ky->ry", rows.mean(), cost).min(axis=1)
     by_row = np.broadcast_to(cost[..., None], (*cost.shape, len(total)))
     return [total, *parts_under_costs(by_row, kinds, rows)]
+
+
+def _under_stakes(stakes: np.ndarray, kinds: Collection[str], rows: Rows) -> list[np.ndarray]:
+    losses = rows.mean() * stakes
+    by_row = np.broadcast_to(stakes, losses.shape)
+    return [losses.sum(axis=1) - losses.max(axis=1), *parts_under_stakes(by_row, kinds, rows)]
 
 
 def _on_a_line(positions: np.ndarray, kinds: Collection[str], rows: Rows) -> list[np.ndarray]:

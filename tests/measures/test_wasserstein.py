@@ -104,8 +104,9 @@ def test_bad_options_are_refused(options, message):
 
 
 def test_a_large_programme_is_refused():
+    distances = np.abs(np.arange(50)[:, None] - np.arange(50))
     with pytest.raises(ValueError, match="limit is 50,000"):
-        Wasserstein(cost=1 - np.eye(50))(Empirical(np.full((1, 100, 50), 0.02)))
+        Wasserstein(cost=distances)(Empirical(np.full((1, 100, 50), 0.02)))
 
 
 def test_a_subclass_that_passes_its_options_on_keeps_them_in_a_copy():
