@@ -13,8 +13,11 @@ from sklearn.utils.metadata_routing import (
 )
 from sklearn.utils.validation import has_fit_parameter
 
-from sklearn_wuq._fitting._nesting import is_search, last_step, layers
+from sklearn_wuq._fitting._nesting import ignores_fit, is_search, last_step, layers
 from sklearn_wuq._tables._rows import check_weights
+
+# The fit parameters that our estimators read themselves.
+OURS = ("sample_weight", "votes", "groups")
 
 
 def router_to(owner: Any, estimator: Any) -> MetadataRouter:
@@ -24,9 +27,34 @@ def router_to(owner: Any, estimator: Any) -> MetadataRouter:
 
 
 def check_params(owner: Any, params: dict[str, Any]) -> None:
-    """Under metadata routing, refuse the parameters that nothing has asked for."""
+    """Refuse the parameters that nothing asks for, or that a frozen model would swallow."""
     if _is_routing_enabled():
         process_routing(owner, "fit", **params)
+    if swallowed := _swallowed(owner.estimator, [name for name in params if name not in OURS]):
+        raise TypeError(
+            f"{type(owner).__name__}.fit got {swallowed}, which nothing would use: the model is "
+            "frozen, and takes no fit parameters. Beside its named arguments, this fit reads "
+            "groups and sample_weight. Check the spelling, or leave them out."
+        )
+
+
+def _swallowed(model: Any, names: list[str]) -> list[str]:
+    """Return the parameters that end at a frozen model, whose `fit` accepts anything."""
+    if ignores_fit(model):
+        return names
+    if isinstance(model, Pipeline):
+        prefix = f"{model.steps[-1][0]}__"
+        own = [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
+        found = _swallowed(model.steps[-1][1], [name for name in own if name not in OURS])
+        return [prefix + name for name in found]
+    if is_search(model) or _is_our_wrapper(model):
+        # The wrapper's own named arguments stop there.
+        return _swallowed(model.estimator, [n for n in names if not has_fit_parameter(model, n)])
+    return []
+
+
+def _is_our_wrapper(model: Any) -> bool:
+    return hasattr(model, "predict_uncertainty") and "estimator" in vars(model)
 
 
 def route(model: Any, params: dict[str, Any]) -> dict[str, Any]:
@@ -35,7 +63,7 @@ def route(model: Any, params: dict[str, Any]) -> dict[str, Any]:
         router = _with_child(MetadataRouter(owner="fit"), model)
         return dict(router.route_params(caller="fit", params=params).estimator.fit)
     # Weights and votes go to the last step; groups to each layer that splits by them.
-    routed = {k: v for k, v in params.items() if k not in ("sample_weight", "votes", "groups")}
+    routed = {k: v for k, v in params.items() if k not in OURS}
     prefix, wants_groups = "", {}
     for layer in layers(model):
         if isinstance(layer, Pipeline):
@@ -43,7 +71,7 @@ def route(model: Any, params: dict[str, Any]) -> dict[str, Any]:
         elif is_search(layer):
             splitter = get_routing_for_object(layer.cv)
             wants_groups[prefix] = bool(splitter.consumes("split", ["groups"]))
-        elif hasattr(layer, "predict_uncertainty") and "estimator" in vars(layer):
+        elif _is_our_wrapper(layer):
             wants_groups.setdefault(prefix, True)  # A search keeps the bare name for itself.
     if prefix and prefix not in wants_groups:  # The search that they were meant for is settled.
         routed.pop(f"{prefix}groups", None)

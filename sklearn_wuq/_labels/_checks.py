@@ -1,6 +1,7 @@
 """Refusing labels that cannot be learnt from."""
 
 import numbers
+import warnings
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,10 @@ def check_labels(X: Any, y: Any) -> np.ndarray:
         labels = np.array(labels.tolist())  # pandas' nullable types arrive as objects.
     if np.inf in cells or -np.inf in cells:
         raise ValueError("Input y contains infinity. Drop those rows.")
-    check_classification_targets(labels)
+    with warnings.catch_warnings():
+        # A small batch may well have many classes. A model that learns from them has its own say.
+        warnings.filterwarnings("ignore", "The number of unique classes is greater than 50%")
+        check_classification_targets(labels)
     if len(labels) != count_rows(X):
         raise ValueError(
             f"X and y have inconsistent numbers of samples: {count_rows(X)} and {len(labels)}."

@@ -26,7 +26,7 @@ class Format1Rule:
     kind: str
     #: Rows exactly at a threshold are answered if their fingerprint is at most this.
     tie_share: float
-    stakes, may_dispute = None, False
+    stakes, segments, dropped, answer_shares, may_dispute = None, None, None, None, False
 
     def assess(self, model: Any, X: Any, kinds: Collection[str]) -> Assessment:
         """Format 1 gives the likeliest class, also where a user's own model would say another."""
@@ -48,6 +48,9 @@ class Format1Rule:
             if self.tie_share < 1 and len(tied := np.flatnonzero(scores == limit)):
                 crossed[index, tied] = fingerprints(take_rows(X, tied)) > self.tie_share
         return crossed
+
+    def find_uncertified(self, X: Any, assessment: Assessment) -> np.ndarray:
+        return np.zeros(len(assessment.labels), dtype=bool)
 
     def readable_thresholds(self) -> Any:
         return self.threshold

@@ -63,7 +63,7 @@ def segment_keys(by: Any) -> list[Any]:
 def find_segments(columns: list[np.ndarray], n_rows: int) -> tuple[list[Any], np.ndarray]:
     """Return the distinct values or tuples of values, sorted, and which of them each row has.
 
-    Values that read alike, such as 1, 1.0 and "1", are one; all missing values are None.
+    Values that read alike, such as 1, 1.0, "1" and True, are one; all missing values are None.
     """
     if not columns or any(column.shape != (n_rows,) for column in columns):
         raise ValueError(
@@ -111,4 +111,7 @@ def _plain(cell: Any) -> Any:
 
 def segment_key(name: Any) -> Any:
     """Return what the names of one segment share, whatever their types."""
-    return tuple(map(to_text, name)) if isinstance(name, tuple) else to_text(name)
+    if isinstance(name, tuple):
+        return tuple(map(segment_key, name))
+    text = to_text(name)
+    return {"True": "1", "False": "0"}.get(text, text)

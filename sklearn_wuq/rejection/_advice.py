@@ -8,7 +8,7 @@ import numpy as np
 from sklearn_wuq.rejection._bounds import fewest_rows, p_value
 from sklearn_wuq.rejection._certificate import Certificate, Line
 from sklearn_wuq.rejection._certification import Outcome, SegmentState, certify
-from sklearn_wuq.rejection._promises import Promise, Rows
+from sklearn_wuq.rejection._promises import Promise
 
 # A warning lists this many cases; the certificate has them all.
 MOST_LISTED = 5
@@ -42,7 +42,7 @@ def advise_on_failures(
         messages[MOST_LISTED:] = [f"The same goes for {rest} more promises; see certificate_."]
     message = "\n".join(messages)
     if not per_label:
-        message += _attainable_risk(results[0].rows, certificate)
+        message += _attainable_risk(results[0], certificate.confidence)
     if has_groups:
         message += " The rows of one group count once."
     elif any(each.rows.n_distinct < (1 - NOTABLE) * len(each.rows) for each in results):
@@ -65,6 +65,11 @@ def _explain_failure(line: Line, outcome: Outcome, n_rows: int, certificate: Cer
         "be rejected. Even with no errors, that takes "
         f"{fewest_rows(outcome.promise.rate, outcome.level):,} {counted}."
     )
+    if not (kept := outcome.promise.keeps(outcome.rows)).all():
+        message += (
+            f" Evening out the chances of a label leaves {kept.mean():.0%} of the rows, so raising "
+            f"the smallest chance, {outcome.promise.error_chance:g}, would help most."
+        )
     if np.isnan(line.rows_needed):
         message += " At the error rates seen, more rows would not help."
     else:
@@ -74,10 +79,11 @@ def _explain_failure(line: Line, outcome: Outcome, n_rows: int, certificate: Cer
     return message
 
 
-def _attainable_risk(rows: Rows, certificate: Certificate) -> str:
-    for percent in range(math.floor(100 * certificate.lines[0].target) + 1, 100):
-        promises = [[Promise("risk", percent / 100)]]
-        (result,) = certify([rows], promises, certificate.confidence, per_label=False)
+def _attainable_risk(segment: SegmentState, confidence: float) -> str:
+    risk = segment.outcomes[0].promise
+    for percent in range(math.floor(100 * risk.target) + 1, 100):
+        promises = [[risk._replace(target=percent / 100)]]
+        (result,) = certify([segment.rows], promises, confidence, per_label=False)
         if result.outcomes[0].is_certified:
             return f" These rows would have certified risk={percent / 100:g}."
     return ""
@@ -90,6 +96,10 @@ def advise_on_neglect(
     missed, sizes = np.zeros((2, len(classes)), dtype=int)
     for segment in segments:
         rows = segment.rows
+        if rows.chance is not None and rows.draw is not None:  # Thin each class to a plain sample.
+            least = np.ones(len(classes))
+            np.minimum.at(least, rows.truth, rows.chance)
+            rows = rows[rows.draw < least[rows.truth]]
         is_missed = rows.answered(segment.thresholds) & (rows.said != rows.truth)
         missed += np.bincount(rows.truth[is_missed], minlength=len(classes))
         sizes += np.bincount(rows.truth, minlength=len(classes))

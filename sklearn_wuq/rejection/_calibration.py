@@ -9,6 +9,7 @@ import numpy as np
 from sklearn_wuq._fitting._splitting import Sample
 from sklearn_wuq._held_out._record import record_rows
 from sklearn_wuq._labels._comparing import positions_in
+from sklearn_wuq._labels._sampling import Sampling
 from sklearn_wuq._tables._frames import column_names
 from sklearn_wuq.measures._assessment import Assessment
 from sklearn_wuq.rejection._advice import (
@@ -19,6 +20,7 @@ from sklearn_wuq.rejection._advice import (
 from sklearn_wuq.rejection._calibration_rows import RowSplit, independent_rows, recurs
 from sklearn_wuq.rejection._certificate import Certificate, describe
 from sklearn_wuq.rejection._certification import certify
+from sklearn_wuq.rejection._chances import Answers, SampledRows
 from sklearn_wuq.rejection._promises import Promise, Rows
 from sklearn_wuq.rejection._repeats import (
     advise_on_copies,
@@ -42,9 +44,12 @@ class Calibration:
     X: Any
     assessment: Assessment
     segment: np.ndarray
-    #: It has all but its thresholds.
+    #: A rule whose thresholds are not yet set.
     rule: Rule
     kind: str
+    #: How the held rows were chosen for labelling, and what an earlier rule did with them.
+    sampling: Sampling
+    answers: Answers | None
 
     @property
     def names(self) -> list[Any]:
@@ -56,6 +61,14 @@ class Calibration:
         scoring = Scoring(int(self.sample.rng.randint(2**31 - 1)), column_names(self.X))
         scores = scoring.scores(self.X, self.assessment.ranking(self.kind))
         return scoring, np.where(guard.finds(self.assessment), np.nan, scores) if guard else scores
+
+    def answer_shares(self, accepted: np.ndarray) -> np.ndarray:
+        """Return the share of each segment's rows that is answered with each label."""
+        said = positions_in(self.rule.classes, self.assessment.labels)
+        weights = self.sampling.weights()
+        shares = np.zeros((len(self.names), len(self.rule.classes)))
+        np.add.at(shares, (self.segment, said), weights * accepted)
+        return np.asarray(shares / np.bincount(self.segment, weights, len(shares)).clip(1)[:, None])
 
     def by_segment(self, rows: np.ndarray) -> list[np.ndarray]:
         """Return these rows for each segment, in the order given."""
@@ -77,8 +90,10 @@ def rule_for_coverage(held: Calibration, coverage: float) -> tuple[Rule, list[st
         where = "" if held.rule.segments is None else f" in segment {name!r}"
         advice += advise_on_coverage(coverage, reached, weights[rows], where)
     table = np.repeat(np.c_[thresholds], len(held.rule.classes), axis=1)
-    advice += advise_on_copies(coverage, scores <= table[held.segment, 0], held.sample, held.split)
-    return replace(held.rule, thresholds={held.kind: table}, scoring=scoring, guard=guard), advice
+    accepted = scores <= table[held.segment, 0]
+    advice += advise_on_copies(coverage, accepted, held.sample, held.split)
+    rule = replace(held.rule, thresholds={held.kind: table}, scoring=scoring, guard=guard)
+    return replace(rule, answer_shares=held.answer_shares(accepted)), advice
 
 
 def _threshold_for_coverage(
@@ -107,6 +122,14 @@ def rule_for_promises(
     said = positions_in(held.rule.classes, held.assessment.labels)
     truth = positions_in(np.array(labels, dtype=object), sample.y[split.held])
     rows = Rows(scores, said, truth, held.assessment.proba, split.samples)
+    if not held.sampling.is_uniform:
+        chance = held.sampling.chance
+        rows = replace(rows, chance=chance, draw=chance * sample.rng.uniform(size=len(rows)))
+        sampled = SampledRows(held.sampling, said, truth, rows.proba, held.answers)
+        promises = [
+            [sampled.thinned(promise, held.segment == position) for promise in own]
+            for position, own in enumerate(promises)
+        ]
     parts = held.by_segment(independent_rows(sample, split.held))
     per_label = held.rule.segments is not None or [each.name for each in promises[0]] != ["risk"]
     run = partial(certify, promises=promises, per_label=per_label)
@@ -126,11 +149,28 @@ def rule_for_promises(
         for name, result in zip(held.names, results, strict=True)
         for outcome in result.outcomes
     ]
-    certificate = Certificate(confidence, lines, held.rule.segments is not None, known is not None)
+    certificate = Certificate(
+        confidence,
+        lines,
+        has_segments=held.rule.segments is not None,
+        known_rows_only=known is not None,
+        per_group=held.sampling.group is not None,
+    )
     advice += advise_on_failures(certificate, results, sample.groups is not None, per_label)
     advice += advise_on_neglect(results, labels, promises[0])
     table = {held.kind: np.array([result.thresholds for result in results])}
+    is_closed = table[held.kind] == -np.inf
+    accepted = scores <= table[held.kind][held.segment, said]
+    if known is not None:
+        accepted &= recurs(sample)[split.held]
     rule = replace(
-        held.rule, thresholds=table, scoring=scoring, guard=guard, per_label=per_label, known=known
+        held.rule,
+        thresholds=table,
+        scoring=scoring,
+        guard=guard,
+        per_label=per_label,
+        known=known,
+        answer_shares=held.answer_shares(accepted),
+        uncertified=is_closed if is_closed.any() else None,
     )
     return rule, certificate, advice

@@ -30,7 +30,7 @@ class Line:
     certified: bool
     #: The rate on the rows that tested it, under the final rule; NaN if there are none.
     observed: float
-    #: The number of rows behind that rate.
+    #: The number of rows that the test counted. Unequal chances of a label thin them out.
     rows: int
     #: The share of the segment's calibration rows that are answered.
     coverage: float
@@ -62,13 +62,36 @@ class Certificate:
     known_rows_only: bool = False
     #: Whether nothing but a statistical test says that the model has not seen the calibration rows.
     assumes_unseen: bool = False
+    #: Whether the promises are about a random row of a new group, so that all groups count alike.
+    per_group: bool = False
 
-    def _page(self) -> list[Section]:
-        caption = f"These hold together at confidence {self.confidence:g}"
+    def check_groups_given(self, groups: Any) -> None:
+        """Refuse rows without their groups, if the promises are about groups."""
+        if self.per_group and groups is None:
+            raise ValueError(
+                "This rejector was certified with groups, so its promises are about a random row "
+                "of a new group. Give these rows' groups too; if each row is of a different group, "
+                "give groups=np.arange(len(y))."
+            )
+
+    def _caption(self) -> str:
+        n_certified = sum(line.certified for line in self.lines)
+        if not n_certified:
+            return (
+                f"Nothing could be certified at confidence {self.confidence:g}, so every row that "
+                "could break a promise is rejected"
+            )
+        subject = "These" if n_certified == len(self.lines) else "Those that are certified"
+        caption = f"{subject} hold together at confidence {self.confidence:g}"
+        if self.per_group:
+            caption += ", for a random row of a new group"
         if self.known_rows_only:
             caption += ", by answering only repeats of the rows given"
         if self.assumes_unseen:
             caption += ", unless the model has seen these rows (no sign found; X_train would tell)"
+        return caption
+
+    def _page(self) -> list[Section]:
         rows = []
         for line in self.lines:
             status = "certified" if line.certified else "rejecting"
@@ -76,9 +99,13 @@ class Certificate:
                 status += f", needs about {line.rows_needed:,.0f} rows"
             observed, coverage = format_share(line.observed), format_share(line.coverage)
             rows.append([observed, f"{line.rows:,}", coverage, status])
-        return [
-            (f"{caption}:", promise_table(self, ["observed", "rows", "coverage", "status"], rows))
-        ]
+        table = promise_table(self, ["observed", "rows", "coverage", "status"], rows)
+        return [(f"{self._caption()}:", table)]
+
+    def segment_positions(self) -> list[int]:
+        """Return the position of each line's segment among the segments."""
+        positions: dict[Any, int] = {}
+        return [positions.setdefault(line.segment, len(positions)) for line in self.lines]
 
     def observe(
         self,
@@ -93,9 +120,8 @@ class Certificate:
         `wrong` is the chance that its label is wrong, and `chance_of(label)` that it is of that
         class. Where the true labels are known, all of these are masks.
         """
-        names = list(dict.fromkeys(line.segment for line in self.lines))
-        for line in self.lines:
-            is_in = segment == names.index(line.segment)
+        for line, position in zip(self.lines, self.segment_positions(), strict=True):
+            is_in = segment == position
             if line.promise == "recall":
                 yield is_in * chance_of(line.label), accepted & (labels != line.label)
             else:
@@ -134,9 +160,9 @@ def describe(outcome: Outcome, segment: SegmentState, name: Any, classes: list[A
     """Return the certificate's line for one promise."""
     promise = outcome.promise
     answered = outcome.rows.answered(segment.thresholds)
-    errors = int((promise.errors(outcome.rows) & answered).sum())
-    rows = int(promise.counts(outcome.rows, answered).sum())
-    rate = errors / rows if rows else np.nan
+    counted, weights = promise.counts(outcome.rows, answered), outcome.rows.weights
+    errors = promise.errors(outcome.rows) & answered
+    rate = float(weights @ errors / (weights @ counted)) if counted.any() else np.nan
     return Line(
         segment=name,
         promise=promise.name,
@@ -144,8 +170,8 @@ def describe(outcome: Outcome, segment: SegmentState, name: Any, classes: list[A
         target=promise.target,
         certified=outcome.is_certified,
         observed=rate if promise.name == "risk" else 1 - rate,
-        rows=rows,
-        coverage=segment.n_answered / max(len(segment.rows), 1),
+        rows=int((counted & promise.keeps(outcome.rows)).sum()),
+        coverage=segment.answered_weight / max(float(segment.rows.weights.sum()), 1),
         rows_needed=np.nan if outcome.is_certified else _rows_needed(outcome, len(segment.rows)),
     )
 

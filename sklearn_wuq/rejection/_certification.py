@@ -46,6 +46,7 @@ class SegmentState:
 
     rows: Rows
     risk: Promise | None
+    per_class: list[Promise]
     n_planning: int
     #: The share of the other rows that is kept for the risk.
     risk_share: float
@@ -61,9 +62,9 @@ class SegmentState:
         return len(self.rows) - round(self.risk_share * (len(self.rows) - self.n_planning))
 
     @property
-    def n_answered(self) -> int:
-        """The number of rows that are within the thresholds."""
-        return int(self.rows.answered(self.thresholds).sum())
+    def answered_weight(self) -> float:
+        """The weight of the rows that are within the thresholds."""
+        return float(self.rows.weights @ self.rows.answered(self.thresholds))
 
     def lower(self, thresholds: np.ndarray) -> None:
         """Lower each label's threshold to the nearest allowed one that is within these."""
@@ -86,8 +87,8 @@ def certify(
 ) -> list[SegmentState]:
     """Return the certified thresholds of each segment, given its rows in random order.
 
-    The segments' promises may differ in the target of the risk alone. Without `per_label`, a risk
-    is kept by one threshold for all labels.
+    The segments' promises may differ in their thinning and in the target of the risk alone. Without
+    `per_label`, a risk is kept by one threshold for all labels.
     """
     budget = 1 - confidence
     # A segment so small that it could pass no test takes none of the budget.
@@ -100,13 +101,12 @@ def certify(
     large = list(compress(segments, is_large))
     small = list(compress(segments, np.logical_not(is_large)))
 
-    per_class = [promise for promise in promises[0] if promise.name != "risk"]
     for group in filter(None, (large, small)):
         risk_share = float(np.mean([segment.risk_share for segment in group]))
         # The small ones fail at any level. They are tested only to say what they lack.
         spent = budget if group is large else budget * len(small) / len(segments)
-        if per_class:
-            _certify_classes(group, per_class, spent * (1 - risk_share))
+        if group[0].per_class:
+            _certify_classes(group, spent * (1 - risk_share))
         if risk_share:
             _certify_risk(group, spent * risk_share, per_label)
     return segments
@@ -116,13 +116,15 @@ def _divide(rows: Rows, promises: list[Promise], budget: float) -> SegmentState:
     """Set some rows aside for planning, and let them divide the others between the two stages."""
     per_class = [promise for promise in promises if promise.name != "risk"]
     risk = next((promise for promise in promises if promise.name == "risk"), None)
-    wanted = PLANNING_PER_ROOT * math.sqrt(rows.n_distinct)
+    n_pilot, kept = _share_kept(rows, promises)
+    wanted = PLANNING_PER_ROOT * math.sqrt(rows.n_distinct / kept)
     if per_class:
         wanted = max(wanted, PLANNING_PER_CLASS * rows.n_distinct)
     if rows.n_labels == 2 and all(promise.name == "recall" for promise in promises):
-        wanted = 0  # Each recall then binds one label, and leaves nothing to plan.
-    spare = rows.n_distinct - max(fewest_rows(promise.rate, budget) for promise in promises)
-    planning = rows[: int(max(min(wanted, spare / 4), 0) * (len(rows) / max(rows.n_distinct, 1)))]
+        wanted = n_pilot = 0  # Each recall then binds one label, and leaves nothing to plan.
+    spare = rows.n_distinct - max(fewest_rows(promise.rate, budget) for promise in promises) / kept
+    n_planning = int(max(min(wanted, spare / 4), 0) * (len(rows) / max(rows.n_distinct, 1)))
+    planning = rows[: max(n_planning, n_pilot)]
     share = float(risk is not None)
     if risk is not None and per_class:
         shares, n_left = np.array(RISK_SHARES), rows[len(planning) :].n_distinct
@@ -131,15 +133,28 @@ def _divide(rows: Rows, promises: list[Promise], budget: float) -> SegmentState:
             levels = (1 - shares) * budget / len(per_class)
             answered &= expect_answered(promise, planning, (1 - shares) * n_left, levels)
         share = RISK_SHARES[answered.sum(axis=1).argmax()]
-    return SegmentState(rows, risk, len(planning), share, np.full(rows.n_labels, np.inf))
+    return SegmentState(rows, risk, per_class, len(planning), share, np.full(rows.n_labels, np.inf))
 
 
-def _certify_classes(segments: list[SegmentState], promises: list[Promise], budget: float) -> None:
-    level, laid_out = budget / (len(segments) * len(promises)), []
+def _share_kept(rows: Rows, promises: list[Promise]) -> tuple[int, float]:
+    """Return a number of first rows, and the least share of them that a promise's thinning keeps.
+
+    Those rows can then only plan. None are needed where the chances alone show that all are kept.
+    """
+    least = min(min(promise.error_chance, promise.pass_chance) for promise in promises)
+    if rows.chance is None or least >= rows.chance.max(initial=0):
+        return 0, 1.0
+    pilot = rows[: math.isqrt(len(rows))]
+    kept = [promise.keeps(pilot)[promise.binds(pilot.said)] for promise in promises]
+    return len(pilot), min((each.sum() + 1) / (len(each) + 1) for each in kept)
+
+
+def _certify_classes(segments: list[SegmentState], budget: float) -> None:
+    level, laid_out = budget / (len(segments) * len(segments[0].per_class)), []
     for segment in segments:
         planning = segment.rows[: segment.n_planning]
         rows = segment.rows[segment.n_planning : segment.risk_start]
-        for promise in promises:
+        for promise in segment.per_class:
             path = lay_out(promise, planning, rows, scale_labels(promise, planning), level)
             laid_out.append((segment, promise, rows, path))
 

@@ -20,7 +20,6 @@ from sklearn_wuq._fitting._contract import (
 )
 from sklearn_wuq._fitting._hidden_columns import (
     behind,
-    keep_only,
     with_columns_hidden,
 )
 from sklearn_wuq._fitting._nesting import classes_of, measure_of
@@ -28,6 +27,7 @@ from sklearn_wuq._fitting._routing import check_params, router_to
 from sklearn_wuq._fitting._splitting import Sample
 from sklearn_wuq._labels._checks import check_groups, check_labels, check_not_empty, list_labels
 from sklearn_wuq._labels._comparing import find_errors
+from sklearn_wuq._labels._sampling import Sampling, read_sampling
 from sklearn_wuq._tables._rows import check_weights, count_rows, take_rows
 from sklearn_wuq._tables._segments import Segments, read_segments, segment_keys
 from sklearn_wuq.distributions import Distribution
@@ -48,13 +48,13 @@ from sklearn_wuq.rejection._calibration_rows import (
     split_rows,
 )
 from sklearn_wuq.rejection._certificate import Certificate
+from sklearn_wuq.rejection._chances import Answers
 from sklearn_wuq.rejection._decision import (
     Decision,
     choose_reject_label,
     find_reasons,
     mark_rejected,
 )
-from sklearn_wuq.rejection._label_probability import check_label_probability, thin
 from sklearn_wuq.rejection._model_fitting import (
     Votes,
     check_unseen,
@@ -62,6 +62,13 @@ from sklearn_wuq.rejection._model_fitting import (
     fit_before_calibrating,
     fit_on_rows,
     model_input,
+    undo_sampling,
+)
+from sklearn_wuq.rejection._renewal import (
+    check_same_model,
+    earlier_answers,
+    find_dropped,
+    model_options,
 )
 from sklearn_wuq.rejection._rule import Rule
 from sklearn_wuq.rejection._stakes import find_stakes, read_stake, stake_keys
@@ -175,7 +182,11 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     True True
     """
 
-    __metadata_request__fit: ClassVar = {"groups": True, "sample_weight": True, "votes": True}
+    __metadata_request__fit: ClassVar = dict.fromkeys(
+        ("groups", "label_probability", "min_label_probability", "sample_weight", "votes"), True
+    )
+
+    _rule: Rule
 
     def __init__(
         self,
@@ -220,6 +231,8 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         X: Any,
         y: Any = None,
         *,
+        label_probability: Any = 1,
+        min_label_probability: float | None = None,
         votes: Any = None,
         X_train: Any = None,
         y_train: Any = None,
@@ -233,6 +246,13 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
             Rows, in any form that the model accepts.
         y : array-like of shape (n_samples,), default=None
             The labels.
+        label_probability : float or array-like of shape (n_samples,), default=1
+            The chance with which each of these rows was chosen for labelling. It may depend on
+            the row or on its true label, such as 1 for a rare class and 0.05 for an undersampled
+            one. Targets and probabilities are then those of all rows, labelled or not.
+        min_label_probability : float, default=None
+            The smallest chance that any row could have had. By default it is read from the rows
+            given, so give it if the rows with that chance are few enough to be missing.
         votes : frame or array of shape (n_samples, n_classes), default=None
             Counts of several labels for each row, in place of `y`. The model learns from all of a
             row's votes or from none. A promise is about one random vote of a new row.
@@ -254,30 +274,42 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         """
         self._check_options()
         check_params(self, params)
+        self._model_options = model_options(self.estimator, self.measure)
         model = ready_to_fit(self.estimator, self.measure, self.random_state, self.seen)
         sample, votes = self._read_sample(model, X, y, votes, params)
+        sampling = self._read_sampling(sample, label_probability, min_label_probability)
+        sample, usable = undo_sampling(model, sample, sampling)
         segments, segment = read_segments(X, self.by)
         given = model_input(model, sample, votes, X_train, y_train, self._column_keys())
         if self.threshold is not None:
-            fit_on_rows(model, given)
-            self._adopt(behind(given.hider, model), X, segments)
+            rows = None if usable.all() else np.flatnonzero(usable)
+            fit_on_rows(model, given, rows)
+            self._adopt(behind(given.hider_after(rows), model), X, segments)
             self._set_given_thresholds(X)
             return self
         split = split_rows(model, sample, self.calibration_size, self.shuffle, self._has_promise())
+        split.fitted = split.fitted[usable[split.fitted]]
         is_known_unseen = fit_before_calibrating(model, given, split, self.seen)
-        # Of a precomputed kernel, the model knows only the columns of its own rows.
-        hider = keep_only(split.fitted, len(sample.y)) if sample.is_pairwise else given.hider
-        self._adopt(behind(hider, model), X, segments)
+        self._adopt(behind(given.hider_after(split.fitted), model), X, segments)
         labels = list_labels(self.classes_, sample.y)
-        self._calibrate(sample, split, segment, labels, is_known_unseen)
+        self._calibrate(sample, sampling, split, segment, labels, is_known_unseen)
         return self
 
     @all_or_nothing
-    def recertify(self, X: Any, y: Any, *, label_probability: Any, groups: Any = None) -> Self:
+    def recertify(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        label_probability: Any,
+        min_label_probability: float | None = None,
+        groups: Any = None,
+    ) -> Self:
         """Set new thresholds from recent labelled rows, and keep the model and its audit.
 
         The rows need not be a plain random sample: all rejected rows and a few spot checks of the
-        others will do. Every row that arrived must have had some chance of a label.
+        others will do. Every row that arrived must have had some chance of a label, so a review
+        queue without any spot check is refused.
 
         Parameters
         ----------
@@ -287,9 +319,13 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
             Their true labels.
         label_probability : float or array-like of shape (n_samples,)
             The chance with which each of these rows was chosen for labelling, such as 1 for a
-            rejected row and 0.1 for a spot check. Give 1 for a plain random sample.
+            rejected row and 0.1 for a spot check. Give 1 for a plain random sample. It may depend
+            on the row or on its true label.
+        min_label_probability : float, default=None
+            The smallest chance that any row could have had, as in :meth:`fit`.
         groups : array-like of shape (n_samples,), default=None
-            Rows that depend on each other, as in :meth:`fit`.
+            Rows that depend on each other, as in :meth:`fit`. For a promise, groups of several
+            rows must be labelled whole.
 
         Returns
         -------
@@ -302,26 +338,32 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         """
         check_is_fitted(self)
         self._check_options()
+        check_same_model(self._model_options, self)
         if self.threshold is not None:
             raise ValueError(
                 "A threshold of your own has nothing to certify. Set a coverage or a promise, "
                 "as in set_params(threshold=None, risk=0.05)."
             )
-        y, rng = check_labels(X, y), self._rng()
+        y, earlier = check_labels(X, y), self._rule
         check_not_empty(y)
-        chances = check_label_probability(label_probability, len(y))
-        groups = check_groups(groups, y)
+        if self._has_promise() and self.certificate_ is not None:
+            self.certificate_.check_groups_given(groups)
+        sample = Sample(X, y, np.ones(len(y)), check_groups(groups, y), self._rng())
+        split = hold_all(sample, self._has_promise())
+        sampling = self._read_sampling(sample, label_probability, min_label_probability)
+        sample.weights = sampling.weights()
         segments, segment = read_segments(X, self.by)
         self._adopt(with_columns_hidden(self.estimator_, X, self._column_keys()), X, segments)
-        labels, weights = list_labels(self.classes_, y), 1 / chances
-        if self._has_promise() and len(rows := thin(chances, segment, rng)) < len(y):
-            X, y, weights, segment = take_rows(X, rows), y[rows], weights[rows], segment[rows]
-            groups = None if groups is None else groups[rows]
-
-        sample = Sample(X, y, weights, groups, rng)
-        split = hold_all(sample, self._has_promise())
+        labels = list_labels(self.classes_, y)
         is_known_unseen = check_unseen(self.estimator_, sample, self.seen)
-        self._calibrate(sample, split, segment, labels, is_known_unseen)
+        # A precision counts only the rows with its label, so the others need not be there.
+        counts_all = self.precision is None or self.risk is not None or self.recall is not None
+        answers = earlier_answers(earlier, self.estimator_, X, sampling, counts_all)
+        self._calibrate(sample, sampling, split, segment, labels, is_known_unseen, answers)
+        dropped, advice = find_dropped(earlier, segments)
+        self._rule = replace(self._rule, dropped=dropped)
+        for message in advice:
+            warnings.warn(message, UserWarning, stacklevel=3)
         return self
 
     def _has_promise(self) -> bool:
@@ -355,10 +397,17 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         if self._has_promise() and (sample.weights != sample.weights[0]).any():
             raise ValueError(
                 "Promises are certified on unweighted rows, so sample_weight cannot be used with "
-                "them. Fit a weighted model and pass it in a FrozenEstimator, or use coverage. For "
-                "rows that were labelled with unequal chances, see recertify."
+                "them. If the weights undo a sampling, such as undersampling a class, give each "
+                "row's chance of being kept as label_probability. If they are costs, fit a "
+                "weighted model and pass it in a FrozenEstimator, with unsampled rows."
             )
         return sample, votes
+
+    def _read_sampling(self, sample: Sample, chance: Any, minimum: float | None) -> Sampling:
+        sampling = read_sampling(len(sample.y), chance, sample.groups, minimum)
+        if self._has_promise():
+            sampling.check_whole_groups()
+        return sampling
 
     def _adopt(self, model: Any, X: Any, segments: Segments | None) -> None:
         """Make a fitted model ours, with a rule that has no thresholds yet."""
@@ -368,6 +417,8 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         stakes = (
             None if self.stakes is None else find_stakes(self.stakes, X, self.classes_, measure)
         )
+        if stakes is not None:
+            stakes.check_size(model, take_rows(X, slice(1)))
         may_dispute = stakes is None and label_costs(measure, self.classes_) is None
         self._rule = Rule(self.classes_, {}, segments, stakes=stakes, may_dispute=may_dispute)
         self.certificate_: Certificate | None = None
@@ -384,15 +435,20 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     def _calibrate(
         self,
         sample: Sample,
+        sampling: Sampling,
         split: RowSplit,
         segment: np.ndarray,
         labels: list[Any],
         is_known_unseen: bool,
+        answers: Answers | None = None,
     ) -> None:
         """Set the rule and the certificate from the held rows."""
         X = sample.take(split.held) if len(split.held) < len(sample.y) else sample.X
         found = self._rule.assess(self.estimator_, X, {self.kind, "total", "aleatoric"})
-        held = Calibration(sample, split, X, found, segment[split.held], self._rule, self.kind)
+        segment, sampling = segment[split.held], sampling.take(split.held)
+        held = Calibration(
+            sample, split, X, found, segment, self._rule, self.kind, sampling, answers
+        )
         if self._has_promise():
             targets = self.risk, self.precision, self.recall
             promises = read_promises(*targets, labels, len(self.classes_), held.names)
@@ -422,6 +478,8 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         the others, it is the larger of aleatoric and epistemic uncertainty. A wholly unfamiliar
         row, or one of a new segment, is "epistemic". Any other row that is rejected for its total
         is "disputed" if another label is likelier than the model's own, beyond what EU explains.
+        Before all of these comes "uncertified": no threshold could be certified for the row's
+        segment and label, so it is rejected however sure the model is.
 
         Parameters
         ----------
@@ -436,7 +494,10 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         assessment = self.assess(X)
         crossed = self._rule.crossed(self.estimator_, X, assessment)
         accepted = np.asarray(~crossed.any(axis=0))
-        reason = find_reasons(crossed, assessment, self.classes_, self._rule.may_dispute)
+        uncertified = self._rule.find_uncertified(X, assessment)
+        reason = find_reasons(
+            crossed, uncertified, assessment, self.classes_, self._rule.may_dispute
+        )
         label = mark_rejected(assessment.labels, accepted, self.reject_label_)
         return Decision(label, accepted, reason, assessment.uncertainty)
 

@@ -20,8 +20,9 @@ class Decision(NamedTuple):
     label: np.ndarray
     #: True where the row is answered.
     accepted: np.ndarray
-    #: "aleatoric" (ambiguous: more data will not help), "epistemic" (unfamiliar: it may),
-    #: "disputed" (another label is clearly likelier), or "" for an accepted row.
+    #: "aleatoric" (most of the row's uncertainty is noise), "epistemic" (it is unfamiliar),
+    #: "disputed" (another label is clearly likelier), "uncertified" (no row of its segment and
+    #: label could be certified), or "" for an accepted row.
     reason: np.ndarray
     #: The numbers behind the decision.
     uncertainty: Uncertainty
@@ -72,7 +73,11 @@ def decide(model: Any, X: Any) -> Decision:
 
 
 def find_reasons(
-    crossed: np.ndarray, assessment: Assessment, classes: np.ndarray, may_dispute: bool
+    crossed: np.ndarray,
+    is_uncertified: np.ndarray,
+    assessment: Assessment,
+    classes: np.ndarray,
+    may_dispute: bool,
 ) -> np.ndarray:
     """Return each row's reason, given for each kind a mask of the rows that are rejected for it."""
     _, aleatoric, epistemic = assessment.uncertainty
@@ -84,7 +89,8 @@ def find_reasons(
         # A toss-up stays ambiguous, and an unfamiliar row's probabilities may each be off by EU.
         is_clear = shortfall > np.where(is_epistemic, 2 * epistemic, epistemic)
         reason[is_clear & crossed[0] & ~for_ignorance] = 3
-    return np.array(["", "aleatoric", "epistemic", "disputed"])[reason]
+    reason[is_uncertified] = 4
+    return np.array(["", "aleatoric", "epistemic", "disputed", "uncertified"])[reason]
 
 
 def choose_reject_label(reject_label: Any, classes: np.ndarray) -> Any:

@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.utils.validation import has_fit_parameter
 
-from sklearn_wuq._fitting._hidden_columns import ColumnHider, hide_unknown_columns
+from sklearn_wuq._fitting._hidden_columns import ColumnHider, hide_unknown_columns, keep_only
 from sklearn_wuq._fitting._nesting import (
     contains_frozen,
     ignores_fit,
@@ -18,6 +19,7 @@ from sklearn_wuq._fitting._nesting import (
 from sklearn_wuq._fitting._routing import route
 from sklearn_wuq._fitting._splitting import Sample
 from sklearn_wuq._held_out._seen import were_seen
+from sklearn_wuq._labels._sampling import Sampling
 from sklearn_wuq._tables._frames import column_names, count_columns
 from sklearn_wuq._tables._rows import take_params, take_rows
 from sklearn_wuq.estimators._classifier import UncertaintyClassifier
@@ -44,6 +46,41 @@ class ModelInput(NamedTuple):
     training: Sample | None
     #: Keeps the other columns from it.
     hider: ColumnHider | None
+
+    def hider_after(self, fitted: np.ndarray | None) -> ColumnHider | None:
+        """Return the hider for a model that was fitted on these rows, or on all."""
+        # Of a precomputed kernel, the model knows only the columns of its own rows.
+        if self.sample.is_pairwise and fitted is not None:
+            return keep_only(fitted, len(self.sample.y))
+        return self.hider
+
+
+def undo_sampling(model: Any, sample: Sample, sampling: Sampling) -> tuple[Sample, np.ndarray]:
+    """Return the sample with inverse-probability weights, and a mask of the rows to fit on.
+
+    Those are all rows, unless the model takes no weights. Then they are a plain random sample.
+    """
+    chance, usable = sampling.chance, np.ones(len(sample.y), dtype=bool)
+    if chance.min() == chance.max():
+        return sample, usable
+    # A mean of 1 leaves the strength of the model's penalty as it is.
+    weights = sample.weights * sampling.weights() / sampling.weights().mean()
+    if _takes_weights(model):
+        params = sample.params | {"sample_weight": weights}
+        return replace(sample, weights=weights, params=params), usable
+    usable = chance * sample.rng.uniform(size=len(chance)) < chance.min()
+    return replace(sample, weights=weights), usable
+
+
+def _takes_weights(model: Any) -> bool:
+    last = last_step(model)
+    if is_frozen(model):
+        return True
+    if any(hasattr(part, "fit_resample") for part in parts(model)):  # Weights are not resampled.
+        return False
+    if isinstance(last, UncertaintyClassifier):
+        return last.estimator is None or _takes_weights(last.estimator)
+    return bool(has_fit_parameter(last, "sample_weight"))
 
 
 def model_input(

@@ -4,7 +4,7 @@ The sequence is laid out from planning rows alone. The certifying rows only give
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import bdtr, ndtri
@@ -35,6 +35,10 @@ class Rows:
     #: Two columns mark the rows that count if equal rows are popular items, and if they are
     #: accidental copies. None if all rows count.
     samples: np.ndarray | None = None
+    #: Each row's chance of a label, and a uniform draw below it that decides whether thinning
+    #: keeps the row. None if all rows had the same chance.
+    chance: np.ndarray | None = None
+    draw: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -54,6 +58,11 @@ class Rows:
         return len(self) if self.samples is None else int(self.samples[:, 1].sum())
 
     @property
+    def weights(self) -> np.ndarray:
+        """The number of rows, labelled or not, that each row stands for, up to a common factor."""
+        return np.ones(len(self)) if self.chance is None else 1 / self.chance
+
+    @property
     def n_labels(self) -> int:
         """The number of labels that the model can give."""
         return int(self.proba.shape[1])
@@ -69,11 +78,27 @@ class Promise(NamedTuple):
     name: str
     target: float
     label: int = -1
+    #: Thinning evens out the chances of a label: those of errors to the first of these, and those
+    #: of the other rows to the second.
+    error_chance: float = 1.0
+    pass_chance: float = 1.0
 
     @property
     def rate(self) -> float:
-        """The highest error rate that keeps the promise."""
-        return self.target if self.name == "risk" else 1 - self.target
+        """The highest error rate among the rows left by thinning that keeps the promise."""
+        return float(self._after_thinning(self.target if self.name == "risk" else 1 - self.target))
+
+    def _after_thinning(self, rate: Any) -> Any:
+        odds = self.error_chance / self.pass_chance
+        return rate * odds / (1 + rate * (odds - 1))
+
+    def keeps(self, rows: Rows) -> np.ndarray:
+        """Tell which rows are left by thinning."""
+        if rows.draw is None:
+            return np.ones(len(rows), dtype=bool)
+        return np.asarray(
+            rows.draw < np.where(self.errors(rows), self.error_chance, self.pass_chance)
+        )
 
     def binds(self, labels: np.ndarray) -> np.ndarray:
         """Tell for each predicted label whether its threshold bears on the promise."""
@@ -87,11 +112,13 @@ class Promise(NamedTuple):
         return np.asarray(is_wrong & self.binds(rows.said))
 
     def expected_errors(self, rows: Rows) -> np.ndarray:
-        """Return the model's own probability of each of those errors."""
+        """Return the model's own probability of each of those errors, given that a row is kept."""
         if self.name == "recall":
             chance = rows.proba[:, self.label] if self.label < rows.n_labels else 0
+            if rows.chance is not None:  # Other classes may have had a smaller chance than this.
+                chance = chance * np.maximum(self.error_chance / rows.chance, 1)
         else:
-            chance = chance_of_error(rows.proba, rows.said)
+            chance = self._after_thinning(chance_of_error(rows.proba, rows.said))
         return np.asarray(chance * self.binds(rows.said))
 
     def counts(self, rows: Rows, answered: np.ndarray) -> np.ndarray:
@@ -128,7 +155,7 @@ def scale_labels(promise: Promise, planning: Rows) -> np.ndarray:
     Scores times these scales order the rows of all labels by their chance of an error, so that
     a label's threshold rises as fast as its errors are rare.
     """
-    rows = planning[promise.binds(planning.said) & ~np.isnan(planning.scores)]
+    rows = planning[_can_count(promise, planning)]
     ones, parts = np.ones(rows.n_labels), (promise.expected_errors(rows), np.abs(rows.scores))
     if promise.name == "precision" or not all(part.any() for part in parts):
         return ones
@@ -167,7 +194,7 @@ def tally_path(
     answered = places.searchsorted(candidates, side="right")
     errors = np.r_[0, promise.errors(rows)[order].cumsum()][answered]
     if promise.name == "recall":
-        return errors, np.full_like(errors, np.sum(rows.truth == promise.label))
+        return errors, np.full_like(errors, _count_class(promise, rows))
     return errors, answered
 
 
@@ -177,7 +204,7 @@ def expect_answered(
     """Tell which planning rows the promise should allow, for each number of rows and level."""
     _, order = sort_rows(promise, planning, scale_labels(promise, planning))
     errors, ranks = _corrected_errors(promise, planning, order).cumsum(), np.arange(len(order))
-    among = np.sum(planning.truth == promise.label) + 0.5 if promise.name == "recall" else ranks + 1
+    among = _count_class(promise, planning) + 0.5 if promise.name == "recall" else ranks + 1
     factors = n_rows[:, None] / max(len(planning), 1)
     # A normal approximation is good enough for a plan.
     mean = factors * among * promise.rate
@@ -191,9 +218,18 @@ def expect_answered(
 def sort_rows(promise: Promise, rows: Rows, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the candidates at which rows come to be answered, rising, and those rows."""
     places = rows.scores * scales[rows.said]
-    order = np.flatnonzero(promise.binds(rows.said) & ~np.isnan(places))
+    order = np.flatnonzero(_can_count(promise, rows))
     order = order[places[order].argsort()]
     return places[order], order
+
+
+def _can_count(promise: Promise, rows: Rows) -> np.ndarray:
+    """Tell which of the rows left by thinning some rule on the promise's path answers."""
+    return np.asarray(promise.binds(rows.said) & ~np.isnan(rows.scores) & promise.keeps(rows))
+
+
+def _count_class(promise: Promise, rows: Rows) -> int:
+    return int(np.sum((rows.truth == promise.label) & promise.keeps(rows)))
 
 
 def _corrected_errors(promise: Promise, planning: Rows, order: np.ndarray) -> np.ndarray:

@@ -93,5 +93,5 @@ def advise_on_copies(
 
 
 def _coverage(results: list[SegmentState]) -> float:
-    n_rows = sum(len(each.rows) for each in results)
-    return sum(each.n_answered for each in results) / max(n_rows, 1)
+    weight = sum(each.rows.weights.sum() for each in results)
+    return float(sum(each.answered_weight for each in results) / max(weight, 1))

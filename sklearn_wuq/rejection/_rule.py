@@ -90,6 +90,12 @@ class Rule:
     stakes: Stakes | None = None
     #: Whether a label that is not the likeliest is disputed. Under costs, it is merely cheaper.
     may_dispute: bool = False
+    #: The share of each segment's calibration rows that is answered with each label.
+    answer_shares: np.ndarray | None = None
+    #: Marks the segments and labels for which no threshold could be certified, if there are any.
+    uncertified: np.ndarray | None = None
+    #: Segments of earlier certificates, of which the present one had no rows.
+    dropped: Segments | None = None
 
     def assess(self, model: Any, X: Any, kinds: Collection[str]) -> Assessment:
         """Ask the model for these kinds of uncertainty, and for those that the rule reads."""
@@ -118,6 +124,14 @@ class Rule:
             is_unfamiliar |= novelty_score(model, X) > self.most_novel
         crossed[:, is_unfamiliar] = [[False], [False], [True]]
         return crossed
+
+    def find_uncertified(self, X: Any, assessment: Assessment) -> np.ndarray:
+        """Tell which rows are rejected for want of a certificate, however sure the model is."""
+        found = np.zeros(len(assessment.labels), dtype=bool)
+        if self.uncertified is not None:
+            said, segment = positions_in(self.classes, assessment.labels), self.locate(X)
+            found = self.uncertified[segment, said] & (segment >= 0)
+        return found if self.dropped is None else found | (self.dropped.locate(X) >= 0)
 
     def readable_thresholds(self) -> Any:
         """Return the thresholds as a number, or in dicts by segment and then by label."""

@@ -1,21 +1,30 @@
 """Costs that differ from row to row: each row's stakes multiply the rows of one cost matrix."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from sklearn_wuq._fitting._blocks import BATCH_VALUES, map_blocks
+from sklearn_wuq._fitting._nesting import reach
+from sklearn_wuq._prediction._methods import DistributionClassifier
 from sklearn_wuq._tables._frames import are_column_keys, get_column, stable_key
 from sklearn_wuq._tables._rows import count_rows, take_rows
 from sklearn_wuq._tables._values import to_numbers
+from sklearn_wuq.distributions import Distribution
 from sklearn_wuq.estimators._functions import assess, predict_distribution
-from sklearn_wuq.measures._assessment import Assessment, cheapest, label_costs
+from sklearn_wuq.measures._assessment import Assessment, label_costs
+from sklearn_wuq.measures._class_stakes import class_stakes, parts_under_stakes
 from sklearn_wuq.measures._quantify import MeasureLike, resolve_measure
 from sklearn_wuq.measures._transport import parts_under_costs
-from sklearn_wuq.measures._uncertainty import Uncertainty
+from sklearn_wuq.measures._uncertainty import KINDS, Uncertainty
 from sklearn_wuq.measures._wasserstein import Wasserstein
+from sklearn_wuq.novelty._ignorance import WithVertices
+from sklearn_wuq.sources._base import Part
+
+Reduction = Callable[[Distribution, np.ndarray], Sequence[np.ndarray]]
 
 
 @dataclass
@@ -31,38 +40,93 @@ class Stakes:
     def read(self, X: Any) -> np.ndarray:
         """Return the stakes as (row, true class)."""
         columns = {key: read_stake(X, key) for key in set(self.keys) - {None}}
-        return np.column_stack([columns.get(key, np.ones(count_rows(X))) for key in self.keys])
+        stakes = np.ones((len(self.keys), count_rows(X)))
+        for position, key in enumerate(self.keys):
+            stakes[position] = columns.get(key, 1)
+        return stakes.T
 
     def assess(self, model: Any, X: Any, kinds: Collection[str]) -> Assessment:
         """Return each row's cheapest label, and its Wasserstein uncertainty under its own costs."""
-        stakes = self.read(X)
+        stakes, per_class = self.read(X), class_stakes(self.cost)
         if len(set(self.keys)) == 1:
             # One stake for all classes scales the model's own figures.
             _, proba, (_, *parts), _ = assess(model, X, kinds)
             parts = [part * stakes[:, 0] for part in parts]
         else:
-            proba, *parts = self._in_batches(model, X, stakes, kinds)
-        chosen = cheapest(proba * stakes, self.cost)
-        total = np.einsum("rk,rk,kr->r", proba, stakes, self.cost[:, chosen])
+            measure = partial(_measure_block, self.cost, per_class, kinds)
+            proba, *parts = _reduce_with_rows(model, X, stakes, measure)
+        at_stake = proba * stakes
+        if per_class is None:
+            costs = np.einsum("rk,ky->ry", at_stake, self.cost)
+        else:  # Up to a constant for each row, a label costs minus what it saves.
+            costs = at_stake * -per_class
+        chosen = self.choose(costs, proba)
+        total = np.einsum("rk,rk->r", at_stake, self.cost.T[chosen])
         uncertainty = Uncertainty(total, *(part.clip(0, total) for part in parts))
         return Assessment(self.classes[chosen], proba, uncertainty, total)
 
-    def _in_batches(self, model: Any, X: Any, stakes: np.ndarray, kinds: Collection[str]) -> Any:
-        def batch(rows: np.ndarray) -> Any:
-            span = slice(rows[0], rows[-1] + 1)
-            belief, own = predict_distribution(model, take_rows(X, span)), stakes[span]
+    def choose(self, costs: np.ndarray, proba: np.ndarray) -> np.ndarray:
+        """Return the position of each row's cheapest label; of several, the likeliest."""
+        return np.where(costs == costs.min(axis=1, keepdims=True), proba, -1).argmax(axis=1)
 
-            def block(part: np.ndarray) -> list[np.ndarray]:
-                summary, costs = (
-                    belief[part]._summary(),
-                    own[part].T[:, None] * self.cost[..., None],
-                )
-                return [summary.mean(), *parts_under_costs(costs, kinds, summary)]
+    def check_size(self, model: Any, X: Any) -> None:
+        """Refuse now what would be too large a linear programme for `decide`."""
+        if len(set(self.keys)) > 1 and class_stakes(self.cost) is None:
+            _measure_block(self.cost, None, KINDS, predict_distribution(model, X), self.read(X))
 
-            return map_blocks(block, rows - rows[0], values_per_row=belief._values_per_row)
 
-        rows, width = np.arange(len(stakes)), 64 * len(self.classes)
-        return map_blocks(batch, rows, values_per_row=width, block_values=BATCH_VALUES)
+def _measure_block(
+    cost: np.ndarray,
+    per_class: np.ndarray | None,
+    kinds: Collection[str],
+    block: Distribution,
+    stakes: np.ndarray,
+) -> list[np.ndarray]:
+    """Return the mean, AU and EU of some rows. `per_class` is `class_stakes(cost)`."""
+    rows = block._summary()
+    if per_class is None:
+        parts = parts_under_costs(stakes.T[:, None] * cost[..., None], kinds, rows)
+    elif isinstance(rows, WithVertices):
+        parts = parts_under_stakes(stakes * per_class, kinds, rows.inner, rows.vertex_weights)
+    else:
+        parts = parts_under_stakes(stakes * per_class, kinds, rows)
+    return [rows.mean(), *parts]
+
+
+def _reduce_with_rows(
+    model: Any, X: Any, values: np.ndarray, reduce: Reduction
+) -> Sequence[np.ndarray]:
+    """Apply `reduce` to blocks of a model's distribution, each with the `values` of its rows."""
+    last, features = reach(model, X)
+    is_ours = isinstance(last, DistributionClassifier)
+
+    def batch(rows: np.ndarray) -> Sequence[np.ndarray]:
+        span = slice(rows[0], rows[-1] + 1) if len(rows) else slice(0)
+        given = take_rows(features, span) if len(rows) < len(values) else features
+        if is_ours:  # Its parts make the members of one block at a time.
+            first, *others = last._predictor.batch(given).parts
+        else:
+            belief = predict_distribution(last, given)
+            first, others = Part(belief, lambda block: block, belief._values_per_row), []
+        results = [np.array(each) for each in _reduce_part(first, values[span], reduce)]
+        for part in others:
+            found = _reduce_part(part, values[span][part.rows], reduce)
+            for whole, some in zip(results, found, strict=True):
+                whole[part.rows] = some
+        return results
+
+    width = last._predictor.batch_width if is_ours else 64 * values.shape[1]
+    n_jobs = (last.n_jobs or 1) if is_ours else 1
+    rows = np.arange(len(values))
+    return map_blocks(batch, rows, values_per_row=width, block_values=BATCH_VALUES, n_jobs=n_jobs)
+
+
+def _reduce_part(part: Part, values: np.ndarray, reduce: Reduction) -> Sequence[np.ndarray]:
+    def block(rows: np.ndarray) -> Sequence[np.ndarray]:
+        span = slice(rows[0], rows[-1] + 1) if len(rows) else slice(0)
+        return reduce(part.expand(take_rows(part.codes, span)), values[span])
+
+    return map_blocks(block, np.arange(len(values)), values_per_row=part.width)
 
 
 def stake_keys(stakes: Any) -> list[Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from sklearn_wuq._fitting._contract import check_share
 from sklearn_wuq._tables._segments import segment_key
-from sklearn_wuq.measures._uncertainty import check_kind
+from sklearn_wuq.measures._uncertainty import KINDS
 from sklearn_wuq.rejection._promises import Promise
 
 
@@ -23,7 +23,12 @@ def check_targets(threshold: Any, coverage: Any, risk: Any, precision: Any, reca
             if kind == "novelty":
                 check_share(limit, "A threshold on the novelty score", may_be_one=True)
                 continue
-            check_kind(kind)
+            if kind not in KINDS:
+                raise ValueError(
+                    f"threshold has the key {kind!r}, but its keys must be among "
+                    f"{(*KINDS, 'novelty')}. For a target by class use precision or recall, and "
+                    "for one by segment use by with a coverage or a risk."
+                )
             if not isinstance(limit, numbers.Real) or not float(limit) >= 0:
                 raise ValueError(
                     "threshold must be a number >= 0, or a dict of them by kind; "

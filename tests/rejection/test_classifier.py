@@ -204,7 +204,7 @@ def test_a_search_does_not_reward_abstaining():
         ({"risk": 5}, {}, "risk must"),
         ({"coverage": 0}, {}, "coverage must"),
         ({"threshold": np.nan}, {}, "threshold must"),
-        ({"threshold": {"noise": 0.1}}, {}, "kind must"),
+        ({"threshold": {"noise": 0.1}}, {}, r"key 'noise', but .* 'novelty'"),
         ({"reject_label": 1}, {}, "not among the classes"),
         ({"risk": 0.1}, {"sample_weight": y + 1}, "unweighted"),
         ({"shuffle": False}, {"sample_weight": np.arange(1500) < 900}, "every calibration row"),

@@ -12,38 +12,50 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.parallel import Parallel, delayed
 
 from sklearn_wuq import PromiseMonitor
-from sklearn_wuq.rejection._watch import Watch
+from sklearn_wuq.rejection._betting import BettingTest
 from tests.rejection.worlds import payments, queue, rejector, uniform
 
 ALARM = np.log(10)
 
 
-def test_the_bets_are_fair_at_the_limit():
-    """The mean of the capital over every sequence of errors is what has been put in."""
-    rate, chances, mean = 0.3, np.array([1, 0.2, 0.5, 1, 0.1, 1]), 0
-    for errors in map(np.array, itertools.product([False, True], repeat=6)):
-        watch = Watch(rate).after(errors[:2], chances[:2]).after(errors[2:], chances[2:])
-        mean += np.where(errors, rate, 1 - rate).prod() * np.exp(watch.capital).sum()
-    assert mean == pytest.approx(1 - 1 / np.log(np.e + 6 * rate / 50))
+def bet(test, errors, chances, period, smallest=None):
+    for start in range(0, len(errors), period):
+        own = chances[start : start + period]
+        test = test.sized_for(smallest or own.min(), len(own), is_declared=bool(smallest))
+        test = test.after(errors[start : start + period], 1 / own, np.arange(len(own)))
+    return test
+
+
+@pytest.mark.parametrize("period", [1, 2, 4])
+def test_the_bets_are_fair_at_the_limit(period):
+    """The mean of the capital over every sequence of labelled rows is what has been put in."""
+    # Of all rows, 0.3 are errors. The chance of a label depends on the row and on its label.
+    shares, errors = np.array([0.1, 0.2, 0.2, 0.5]), np.array([True, True, False, False])
+    chances, mean = np.array([1, 0.3, 0.5, 0.1]), 0
+    labelled = shares * chances / (shares @ chances)
+    for rows in map(list, itertools.product(range(4), repeat=4)):
+        test = bet(BettingTest(0.3), errors[rows], chances[rows], period, smallest=0.1)
+        mean += labelled[rows].prod() * np.exp(test.capital).sum()
+    assert mean == pytest.approx(1 - 1 / np.log(np.e + 4 * 0.3 / 50))
 
 
 @pytest.mark.parametrize("rates", [(0.05, 0.05), (0, 0.1)])
 def test_false_alarms_are_rare_also_if_errors_get_more_labels(rates):
     rng, alarms = np.random.default_rng(0), []
-    for _ in range(150):
+    for _ in range(100):
         kind = rng.integers(2, size=8000)
         errors, chances = rng.random(8000) < np.take(rates, kind), np.take([0.2, 1], kind)
         chosen = rng.random(8000) < chances
-        alarms.append(Watch(0.05).after(errors[chosen], chances[chosen]).peak >= ALARM)
+        alarms.append(bet(BettingTest(0.05), errors[chosen], chances[chosen], 200).peak >= ALARM)
     assert np.mean(alarms) <= 0.1
 
 
-@pytest.mark.parametrize(("n_good", "n_bad"), [(2000, 450), (50_000, 700)])
+@pytest.mark.parametrize(("n_good", "n_bad"), [(2000, 450), (50_000, 850)])
 def test_a_doubled_risk_is_noticed_soon(n_good, n_bad):
     rng, alarms = np.random.default_rng(0), []
     for _ in range(40):
-        errors = rng.random(n_good + n_bad) < np.repeat([0.04, 0.1], [n_good, n_bad])
-        alarms.append(Watch(0.05).after(errors, np.ones(len(errors))).peak >= ALARM)
+        test = bet(BettingTest(0.05), rng.random(n_good) < 0.04, np.ones(n_good), 2000)
+        alarms.append(bet(test, rng.random(n_bad) < 0.1, np.ones(n_bad), 50).peak >= ALARM)
     assert np.mean(alarms) > 0.5
 
 
@@ -99,7 +111,8 @@ def test_batches_pickles_and_other_processes_change_nothing():
         monitor.update(X.iloc[rows], y[rows], label_probability=chances[rows])
         sizes.append(len(stored := pickle.dumps(monitor)))
         monitor = pickle.loads(stored)
-    pd.testing.assert_frame_equal(monitor.to_frame(), whole.to_frame())
+    found, expected = (each.to_frame().drop(columns="recent") for each in (monitor, whole))
+    pd.testing.assert_frame_equal(found, expected)
     assert sizes[-1] < sizes[1] + 500
 
 

@@ -85,7 +85,7 @@ def test_a_small_segment_is_rejected_alone_and_a_new_one_as_epistemic():
     with pytest.warns(UserWarning, match=r"segment 'island'.* from 30 .* rows would do"):
         model = rejector(risk=0.03, by="region").fit(rows, y)
     asked = pd.DataFrame({"p": 1e-4, "region": ["north", "south", "island", "moon", None]})
-    assert list(model.decide(asked).reason) == ["", "", "aleatoric", "epistemic", "epistemic"]
+    assert list(model.decide(asked).reason) == ["", "", "uncertified", "epistemic", "epistemic"]
     assert list(model.certificate_.to_frame()["certified"]) == [False, True, True]
 
 

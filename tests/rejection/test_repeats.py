@@ -13,6 +13,9 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn_wuq import Empirical, RejectionClassifier
 from sklearn_wuq._fitting._splitting import Sample
 from sklearn_wuq.rejection._calibration_rows import split_rows
+from sklearn_wuq.rejection._certification import certify
+from sklearn_wuq.rejection._promises import Promise, Rows
+from sklearn_wuq.rejection._repeats import certify_with_repeats
 from tests.rejection.worlds import Oracle, rejector, true_risk, uniform
 
 
@@ -150,3 +153,29 @@ def test_in_time_order_only_the_last_rows_are_kept_from_the_model():
     X[::10], y[::10] = 0.9, 1
     model = quietly(RejectionClassifier(Oracle(), risk=0.15, shuffle=False), X, y)
     assert_array_equal(model.estimator_.seen_, X[:2100])
+
+
+def test_two_rules_of_which_either_may_be_chosen_share_the_budget():
+    """Each passes with a chance of up to its budget, so both together must stay within 0.1."""
+    n_rows, budgets = 400, []
+    zeros, is_first = np.zeros(n_rows, dtype=int), np.arange(n_rows) % 2 == 0
+    samples = np.c_[np.ones(n_rows, dtype=bool), is_first]
+    rows = Rows(
+        np.linspace(0, 0.01, n_rows), zeros, zeros, np.tile([0.99, 0.01], (n_rows, 1)), samples
+    )
+
+    def run(given, confidence):
+        budgets.append(1 - confidence)
+        return certify(given, [[Promise("risk", 0.1)]], confidence)
+
+    certify_with_repeats(run, [rows], [np.ones(n_rows, dtype=bool)], 0.9)
+    assert len(budgets) == 2
+    assert sum(budgets) == pytest.approx(0.1)
+
+
+@pytest.mark.parametrize(("n_rows", "is_certified"), [(26, False), (30, True)])
+def test_a_choice_between_rules_needs_the_rows_for_half_the_budget(n_rows, is_certified):
+    """Without errors, a risk of 0.1 takes 22 rows at a budget of 0.1, and 29 at 0.05."""
+    X = np.linspace(0.01, 0.02, n_rows // 2).repeat(2)[:, None]
+    model = quietly(rejector(risk=0.1), X, np.zeros(n_rows, dtype=int))
+    assert model.certificate_.lines[0].certified == is_certified

@@ -11,6 +11,7 @@ from scipy import sparse
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_score
+from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 
 from sklearn_wuq import RejectionClassifier, UncertaintyClassifier, quantify
@@ -156,3 +157,37 @@ def test_bad_stakes_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         model.fit(*orders(99))
     assert not hasattr(model, "estimator_")
+
+
+@pytest.mark.parametrize("stakes", ["amount", {0: "amount", 1: "fee"}])
+def test_of_labels_that_cost_the_same_the_likeliest_is_given(stakes):
+    (X, y), new = orders(600), orders(200, seed=1)[0].assign(amount=0, fee=0)
+    model = RejectionClassifier(LogisticRegression(), threshold=1, stakes=stakes).fit(X, y)
+    assert_array_equal(model.predict(new), model.predict_proba(new).argmax(axis=1))
+    assert 0.2 < model.predict(new).mean() < 0.8
+
+
+def many_classes(n_classes=45, n_rows=900):
+    rng = np.random.default_rng(0)
+    y = np.arange(n_rows) % n_classes
+    X = rng.normal(size=(n_classes, 6))[y] + rng.normal(size=(n_rows, 6))
+    return np.c_[X, rng.uniform(0, 5, n_rows)], y
+
+
+def test_stakes_by_class_take_many_classes_and_unfamiliar_rows():
+    X, y = many_classes()
+    model = RejectionClassifier(GaussianNB(), threshold=0.5, stakes={7: -1}).fit(X, y)
+    new = X[5:11] * np.array([1, 1, 1, 3, 3, 1])[:, None]
+    new[5, 0] = 1e6
+    found, belief = model.decide(new).uncertainty, model.predict_distribution(new)
+    for row, amount in enumerate(new[:, -1]):
+        cost = np.where(np.arange(45) == 7, amount, 1)[:, None] * (1 - np.eye(45))
+        expected = quantify(belief[[row]], Wasserstein(cost=cost))
+        assert_allclose(np.array(found)[:, row], np.ravel(expected), atol=1e-9)
+
+
+def test_stakes_that_would_need_too_large_a_programme_are_refused_by_fit():
+    ordered = Wasserstein(order=list(range(45)))
+    model = RejectionClassifier(GaussianNB(), threshold=0.5, stakes={7: -1}, measure=ordered)
+    with pytest.raises(ValueError, match="linear programme"):
+        model.fit(*many_classes())

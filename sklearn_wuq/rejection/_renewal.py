@@ -1,0 +1,93 @@
+"""What `recertify` compares with the state that it replaces: the model, the rule, the segments."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+
+from sklearn_wuq._fitting._nesting import classes_of
+from sklearn_wuq._labels._comparing import positions_in
+from sklearn_wuq._labels._sampling import Sampling
+from sklearn_wuq._tables._segments import Segments, segment_key
+from sklearn_wuq.rejection._advice import MOST_LISTED
+from sklearn_wuq.rejection._chances import Answers
+from sklearn_wuq.rejection._completeness import check_complete
+from sklearn_wuq.rejection._rule import Rule
+
+# The chance with which a complete sample may be refused for a kind of row that it lacks.
+REFUSAL_LEVEL = 1e-3
+
+
+def model_options(estimator: Any, measure: Any) -> dict[str, Any]:
+    """Return the options that make a rejector's model, as far as they can be compared later.
+
+    Those are estimators, which keep their identity in a pickle, and plain values.
+    """
+    options = {"estimator": estimator, "measure": measure}
+    for name, part in list(options.items()):
+        if hasattr(part, "get_params"):
+            options |= {f"{name}__{key}": value for key, value in part.get_params().items()}
+    return {
+        name: value if hasattr(value, "fit") else repr(value)
+        for name, value in options.items()
+        if hasattr(value, "fit") or isinstance(value, str | numbers.Number | None)
+    }
+
+
+def check_same_model(fitted_with: dict[str, Any], rejector: Any) -> None:
+    """Refuse to certify the fitted model, if the rejector's options now describe another."""
+    now = model_options(rejector.estimator, rejector.measure)
+    if changed := [name for name in fitted_with | now if fitted_with.get(name) != now.get(name)]:
+        raise ValueError(
+            f"{min(changed, key=len)} has changed since fit, but recertify keeps the model that "
+            "was fitted then. Call fit, which takes the same rows and label_probability."
+        )
+
+
+def earlier_answers(
+    rule: Rule, model: Any, X: Any, sampling: Sampling, needs_every_label: bool
+) -> Answers | None:
+    """Return what the rule in force did with these rows, and refuse them if a kind is missing."""
+    if sampling.declared_minimum == 1:
+        return None
+    try:
+        found, segment = rule.assess(model, X, ()), rule.locate(X)
+        accepted = np.asarray(~rule.crossed(model, X, found).any(axis=0))
+    except ValueError:  # It read columns that these rows lack, so it cannot have chosen them.
+        return None
+    classes, shares = classes_of(model), rule.answer_shares
+    said = positions_in(classes, found.labels)
+    if shares is None:  # A threshold of the user's had no calibration rows. Say it answers half.
+        shares = np.full((max(segment.max(), 0) + 1, len(classes)), 0.5 / len(classes))
+    check_complete(
+        sampling,
+        segment,
+        said,
+        accepted,
+        answer_shares=shares,
+        needs_every_label=needs_every_label,
+        needs_rejected=rule.answer_shares is not None,
+        smallest_chance=sampling.declared_minimum or sampling.chance.min(),
+        level=REFUSAL_LEVEL,
+    )
+    return Answers(accepted, (shares[segment, said] > 0) & (segment >= 0))
+
+
+def find_dropped(earlier: Rule, segments: Segments | None) -> tuple[Segments | None, list[str]]:
+    """Return the segments of earlier rules that are not among these, and a warning of new ones."""
+    if segments is None or earlier.segments is None or earlier.segments.by != segments.by:
+        return None, []
+    present = set(map(segment_key, segments.names))
+    now, before = (
+        [name for name in each.names if segment_key(name) not in present] if each else []
+        for each in (earlier.segments, earlier.dropped)
+    )
+    dropped = Segments(segments.by, now + before) if now or before else None
+    if not now:
+        return dropped, []
+    rest = f" and {len(now) - MOST_LISTED} more" if len(now) > MOST_LISTED else ""
+    return dropped, [
+        f"These rows include none of the segments {now[:MOST_LISTED]}{rest}, which are dropped: "
+        'their rows will be rejected as "uncertified". Give labelled rows of every segment that '
+        "is still in use."
+    ]

@@ -1,0 +1,86 @@
+"""What a rejector says of rows that it could not certify, and of changes since its fit."""
+
+import pickle
+
+import numpy as np
+import pytest
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from sklearn_wuq import RejectionClassifier, UncertaintyClassifier, UncertaintyTransformer
+from tests.helpers import two_gaussians
+from tests.rejection.worlds import payments, rejector
+
+
+def test_a_label_that_could_not_be_certified_is_the_reason_and_the_certificate_says_so():
+    (X, y), new = payments(3000, seed=2), payments(3000, seed=1)[0]
+    with pytest.warns(UserWarning, match="cannot be certified"):
+        model = rejector(precision={0: 0.985, 1: 0.99}).fit(X, y)
+    reason = model.decide(new).reason
+    assert set(reason[new["p"] > 0.5]) == {"uncertified"}
+    assert set(reason[new["p"] < 0.5]) == {"", "aleatoric"}
+    assert str(model.certificate_).startswith("Those that are certified hold together")
+    with pytest.warns(UserWarning, match="cannot be certified"):
+        model.set_params(precision={1: 0.99}).fit(X, y)
+    assert str(model.certificate_).startswith("Nothing could be certified")
+    assert "hold" not in str(model.certificate_)
+
+
+@pytest.mark.parametrize("target", [{"risk": 0.1}, {"coverage": 0.9}])
+def test_a_dropped_segment_is_named_once_and_stays_uncertified_until_it_is_back(target):
+    model, (X, y) = rejector(by="region", **target).fit(*payments(3000)), payments(3000, seed=1)
+    north = (X["region"] == "north").to_numpy()
+    with pytest.warns(UserWarning, match=r"segments \['south'\], which are dropped"):
+        model.recertify(X[north], y[north], label_probability=1)
+    model.recertify(X[north], y[north], label_probability=1)
+    assert set(model.decide(X[~north]).reason) == {"uncertified"}
+    assert set(model.decide(X.assign(region="west")).reason) == {"epistemic"}
+    assert model.recertify(X, y, label_probability=1).accept(X[~north]).mean() > 0.8
+
+
+@pytest.mark.parametrize("forms", [(bool, int), (float, bool), ("boolean", "Int64")])
+def test_a_segment_is_the_same_as_true_or_as_one(forms):
+    X, y = payments(4000)
+    fitted, asked = (X.assign(region=(X["region"] == "south").astype(form)) for form in forms)
+    model = rejector(risk={0: 0.02, True: 0.04}, by="region").fit(fitted, y)
+    assert (model.accept(asked) == model.accept(fitted)).all()
+    assert model.accept(asked).mean() > 0.7
+
+
+X, y, _ = two_gaussians(900)
+X_new, y_new, _ = two_gaussians(900, seed=1)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"estimator": GaussianNB()}, {"estimator__logisticregression__C": 5}, {"measure": "entropy"}],
+)
+def test_recertify_refuses_options_that_describe_another_model(change):
+    inner = make_pipeline(StandardScaler(), LogisticRegression())
+    model = pickle.loads(pickle.dumps(RejectionClassifier(inner, risk=0.3).fit(X, y)))
+    model.recertify(X_new, y_new, label_probability=1).set_params(**change)
+    with pytest.raises(ValueError, match=f"^{min(change)} has changed since fit"):
+        model.recertify(X_new, y_new, label_probability=1)
+    model.fit(X, y).recertify(X_new, y_new, label_probability=1)
+
+
+FROZEN = FrozenEstimator(GaussianNB().fit(X_new, y_new))
+
+
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [
+        (RejectionClassifier(FROZEN), "group"),
+        (RejectionClassifier(UncertaintyClassifier(FROZEN)), "sample_weights"),
+        (RejectionClassifier(make_pipeline(FROZEN)), "frozenestimator__group"),
+        (UncertaintyClassifier(FROZEN), "group"),
+        (UncertaintyTransformer(FROZEN), "group"),
+    ],
+)
+def test_a_frozen_model_swallows_no_misspelt_parameter(model, name):
+    with pytest.raises(TypeError, match=f"got \\['{name}'\\], which nothing would use"):
+        model.fit(X, y, **{name: np.arange(len(y))})
+    model.fit(X, y, groups=np.arange(len(y)), sample_weight=np.ones(len(y)))
