@@ -10,7 +10,7 @@ from sklearn_wuq._fitting._contract import check_choice, check_share
 from sklearn_wuq._labels._comparing import label_pair
 from sklearn_wuq._labels._intervals import CONFIDENCE, rate_interval
 from sklearn_wuq._printing._cells import ALL, format_rate, format_segment, format_share
-from sklearn_wuq._printing._pages import as_html, as_text, first_lines
+from sklearn_wuq._printing._pages import MOST_LINES, as_html, as_text, first_lines
 from sklearn_wuq._tables._rows import check_weights
 from sklearn_wuq._tables._segments import as_columns, find_segments
 from sklearn_wuq._tables._values import is_missing
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 RATES = ("coverage", "error", "precision", "recall")
-# With more classes, the confusion matrix is too wide to print.
+# With more classes, the confusion matrix is too wide to print as text.
 MOST_PRINTED = 8
 
 
@@ -113,24 +113,28 @@ class RejectionReport(NamedTuple):
         return f"{as_text([('', rows)], align_left=False)}\n{note}".rstrip()
 
     def __repr__(self) -> str:
-        (header, *rows), _ = self._table()
-        return as_text(first_lines("", header, rows, len(rows)), align_left=False)
+        (header, *rows), note = self._table()
+        if len(rows) > MOST_LINES:  # The totals must not be among the lines that are cut.
+            n_totals = 1 if self.segments is None else min(len(self.classes) + 1, MOST_LINES // 2)
+            rows = rows[-n_totals:] + rows[:-n_totals]
+        text = as_text(first_lines("", header, rows, len(rows)), align_left=False)
+        return f"{text}\n{note}".rstrip()
 
     def _repr_html_(self) -> str:
-        rows, note = self._table()
+        rows, note = self._table(most_classes=len(self.classes))
         return as_html([("", rows), (note, [])])
 
-    def _table(self) -> tuple[list[list[Any]], str]:
+    def _table(self, most_classes: int = MOST_PRINTED) -> tuple[list[list[Any]], str]:
         """Return the rows to show, and a note to go below them."""
         if self.segments is None:
-            return self._confusion_table()
+            return self._confusion_table(most_classes)
         rows = [["segment", "class", "rows", *(f"{rate} (90% interval)" for rate in RATES)]]
         for name, label, size, figures in self._lines(CONFIDENCE):
             cells = [format_rate(*each) for each in figures]
             rows.append([format_segment(name), label, f"{size:.8g}", *cells])
         return rows, "Recall counts a rejected row as caught."
 
-    def _confusion_table(self) -> tuple[list[list[Any]], str]:
+    def _confusion_table(self, most_classes: int) -> tuple[list[list[Any]], str]:
         rows = [["true class", "coverage", "error", *self.classes, "(rejected)"]]
         for name, coverage, error, counts in zip(
             [*self.classes, ALL],
@@ -141,7 +145,7 @@ class RejectionReport(NamedTuple):
         ):
             shares = map(format_share, (coverage, error))
             rows.append([name, *shares, *(f"{count:.8g}" for count in counts)])
-        if len(self.classes) > MOST_PRINTED:
+        if len(self.classes) > most_classes:
             narrow = [[*row[:3], row[-1]] for row in rows]
             return narrow, "The confusion matrix is too wide to print; see `confusion`."
         return rows, ""

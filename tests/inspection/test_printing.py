@@ -35,3 +35,43 @@ def test_users_text_stays_text_and_the_repr_is_short(name):
     assert NAME in "".join(page.itertext())
     assert NAME in repr(report)
     assert len(repr(report)) < 2000
+
+
+def table_rows(report):
+    page = ElementTree.fromstring(f"<div>{report._repr_html_()}</div>")
+    return [[cell.text for cell in row] for row in page.iterfind("table/tr")]
+
+
+def test_html_has_every_line_that_text_leaves_out():
+    wide = np.random.default_rng(0).normal(size=(600, 14))
+    model = UncertaintyClassifier(LogisticRegression()).fit(wide, wide.sum(axis=1) > 0)
+    reports = [
+        (
+            inspection.validation_report(MODEL, X, y, by=SEGMENTS),
+            map("segment {}".format, range(50)),
+        ),
+        (inspection.drift_report(model, wide * 4, wide), range(14)),
+        (REPORTS["explanation"](), X.index[:30]),
+        (REPORTS["segments"](), range(50)),
+        (issues := REPORTS["labels"](), X.index[issues.flagged]),
+    ]
+    for report, names in reports:
+        assert "more" in repr(report)
+        assert {row[0] for row in table_rows(report)} >= set(map(str, names))
+
+
+def test_html_has_every_column_of_a_wide_confusion_matrix():
+    labels = np.arange(12)
+    assert table_rows(rejection_report(labels, labels))[0][3:-1] == list(map(str, labels))
+
+
+def test_a_shortened_rejection_report_keeps_its_total_and_its_note():
+    text = repr(REPORTS["segments"]())
+    assert text.splitlines()[3].split()[:3] == ["(all)", "(all)", "600"]
+    assert text.endswith("Recall counts a rejected row as caught.")
+
+
+def test_a_rare_error_is_not_rounded_to_none():
+    labels = np.arange(10_000) % 2
+    total = str(rejection_report(labels, np.r_[1, 1, 1, -1, labels[4:]], reject_label=-1))
+    assert total.splitlines()[-1].split()[1:3] == ["99.99%", "0.02%"]
