@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.stats import rankdata
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.frozen import FrozenEstimator
@@ -117,6 +118,9 @@ def simulated(name: str) -> Iterator[tuple[str, dict[str, Any]]]:
             "one class 4 times as likely": ordinary + 3 * is_chosen,
             "one class only": 1.0 * is_chosen,
             "only rows high in a column": ordinary * is_high,
+            "only rows low in a column": ordinary
+            * (X[:, column] <= np.quantile(X[:, column], 0.4)),
+            "rows tilted along a column": ordinary * np.exp(3 * rankdata(X[:, column]) / len(y)),
         }
         if not is_known.all():
             mixes |= {f"{s:.0%} of an unknown class": with_share(~is_known, s) for s in (0.1, 0.2)}

@@ -60,10 +60,16 @@ class DriftDisplay:
         ax.set_yticks([0, *places], ["estimated error", *names])
         count = len(report.columns)
         title = f"Drift in {count:,} column{'s' * (count > 1)}" if count else "No column drifted"
+        if report.drifted and not count:
+            title = "Drift in no single column"
         if report.coverage is not None:
             title += f"; {report.coverage:.0%} answered"
         if report.promise_applies is False:
             title += "\nThe rejector's promise is in danger"
+        if report.unknown_share:
+            title += f"\nAbout {report.unknown_share:.0%} may be of no known class"
+        if report.refused_share:
+            title += f"\nThe model raises an error on {100 * report.refused_share:.2g}% of the rows"
         ax.set(
             xlim=(0, 1.15 * harm.max(initial=100 * report.error_interval[1])),
             ylim=(len(harm) + 0.5, -0.5),

@@ -57,7 +57,7 @@ class PooledColumns:
         if 1 < len(steady) <= MOST_RELATED:
             batch, reference = (some_rows(n, RELATED_ROWS, rng) for n in sizes)
             rows = np.r_[batch, self.n_batch + reference]
-            numbers = np.array([self._numbers(position)[rows] for position in steady]).T
+            numbers = np.array([self.numbers(position)[rows] for position in steady]).T
             changes |= find_detached(numbers, steady, len(batch), level / 2)
         return changes
 
@@ -73,8 +73,8 @@ class PooledColumns:
             _, rarity = common_words(self._texts(position), self.n_batch)
             return _match_shares((4 * rarity).astype(np.intp), neighbours, rng)
         if position in self.categorical:
-            return _match_shares(self._categories(position)[0], neighbours, rng)
-        values = self._numbers(position)
+            return _match_shares(self.categories(position)[0], neighbours, rng)
+        values = self.numbers(position)
         is_present = ~np.isnan(values)
         donors = _match_shares(is_present.astype(np.intp), neighbours, rng)
         kept = rng.permutation(np.flatnonzero((donors < self.n_batch) & is_present[: self.n_batch]))
@@ -97,12 +97,11 @@ class PooledColumns:
         if position in self.text:
             return text_events(self._texts(position), self.n_batch)
         if position in self.categorical:
-            return category_events(*self._categories(position), self.n_batch)
-        return number_events(
-            self._numbers(position), self.n_batch, are_dates=position in self.dates
-        )
+            return category_events(*self.categories(position), self.n_batch)
+        return number_events(self.numbers(position), self.n_batch, are_dates=position in self.dates)
 
-    def _numbers(self, position: int) -> np.ndarray:
+    def numbers(self, position: int) -> np.ndarray:
+        """Return a column as numbers, with NaN for a gap."""
         if sparse.issparse(self.table):
             values = np.zeros(self.table.shape[0])
             stored = slice(*self.table.indptr[position : position + 2])
@@ -116,7 +115,8 @@ class PooledColumns:
         is_single = is_exact[: self.n_batch].all() or is_exact[self.n_batch :].all()
         return rounded if is_single and position not in self.dates else values
 
-    def _categories(self, position: int) -> tuple[np.ndarray, list[Any]]:
+    def categories(self, position: int) -> tuple[np.ndarray, list[Any]]:
+        """Return a column as positions among its levels, and the levels."""
         levels, codes = find_segments([column_at(self.table, position)], self.table.shape[0])
         return codes, levels
 

@@ -7,6 +7,8 @@ from sklearn_wuq.inspection._drift._column_tests import log_tail
 
 # Estimating the class shares stops after so many steps, or once none moves by more than this.
 MOST_STEPS, SETTLED = 500, 1e-5
+# The weight of the reference's class shares, in rows of the batch.
+PRIOR_ROWS = 4
 # The quantiles of the reference's novelty that part the rows. Unknown ones crowd into the top.
 NOVELTY_CUTS = np.array([0.5, 0.75, 0.9, 0.97])
 
@@ -14,16 +16,21 @@ NOVELTY_CUTS = np.array([0.5, 0.75, 0.9, 0.97])
 def class_ratios(proba: np.ndarray, usual: np.ndarray, level: float) -> np.ndarray | None:
     """Return each class's share of the batch over its share of the reference, if any has changed.
 
-    This is the maximum-likelihood estimate under label shift, where the rows of each class look as
-    they did. The mean probabilities alone would show only part of the change.
+    This is the posterior mode under label shift, where the rows of each class look as they did.
+    The mean probabilities alone would show only part of the change. The prior adds a few rows with
+    the reference's shares, without which a small batch would rule classes out.
     """
     before, now = usual.mean(axis=0), proba.mean(axis=0)
     variance = np.var(np.r_[proba, usual], axis=0) * (1 / len(proba) + 1 / len(usual))
-    if ((now - before) ** 2 <= ndtri(level / 2 / len(now)) ** 2 * variance + SETTLED**2).all():
+    # The second term is Bernstein's, for skew: one row of a rare class is many deviations away.
+    tail = level / 2 / len(now)
+    margin = -ndtri(tail) * np.sqrt(variance) - np.log(tail) / 3 / len(proba)
+    if (abs(now - before) <= margin).all():
         return None
     likelihoods, shares = proba / np.maximum(before, np.finfo(float).tiny), now
     for _ in range(MOST_STEPS):
-        last, shares = shares, shares * ((1 / (likelihoods @ shares)) @ likelihoods) / len(proba)
+        counts = shares * ((1 / (likelihoods @ shares)) @ likelihoods) + PRIOR_ROWS * before
+        last, shares = shares, counts / counts.sum()
         if abs(shares - last).max() < SETTLED:
             break
     return np.asarray(shares / np.maximum(before, np.finfo(float).tiny))

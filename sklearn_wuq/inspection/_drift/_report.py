@@ -42,7 +42,8 @@ def drift_report(model: Any, X: Any, reference: Any, *, random_state: Any = 0) -
 
     The same cells may be real rows, a fault, new shares of the classes or unknown classes. The
     estimates follow the explanation that fits best. The interval, and the verdict on a promise,
-    allow for each that the batch shows signs of.
+    allow for each that the batch shows signs of. A batch that looks like reference rows selected by
+    one column, with the other columns moving along, is taken for real rows.
 
     Labels that change their meaning cannot be seen. A column that keeps its own distribution, but
     lands in the wrong rows, is found only if it is numeric and correlated with others.
@@ -118,7 +119,11 @@ def drift_report(model: Any, X: Any, reference: Any, *, random_state: Any = 0) -
         coverage = float(rejector.accept(features, found).mean())
         if rejector.certificate_ is not None:
             sample_rows = mapping.apply([])
-            promise_applies = not _in_danger(model, sample_rows, scenarios.beliefs, usual_rows)
+            # If nothing shows that the rows are unlike the reference, the certificate stands.
+            has_changed = bool(changes) or len(scenarios.beliefs) > 1
+            promise_applies = not (
+                has_changed and _in_danger(model, sample_rows, scenarios.beliefs, usual_rows)
+            )
 
     return DriftReport(
         drifted=bool(changes or scenarios.unknown_share),
@@ -136,6 +141,7 @@ def drift_report(model: Any, X: Any, reference: Any, *, random_state: Any = 0) -
         confusion=confusion,
         unknown_share=scenarios.unknown_share,
         refused_share=refused,
+        n_compared=min(columns.n_batch, columns.n_reference),
     )
 
 
@@ -167,8 +173,6 @@ def _by_class(classes: np.ndarray, before: np.ndarray, now: np.ndarray) -> dict[
 
 def _in_danger(model: Any, X: Any, beliefs: list[np.ndarray], reference: Any) -> bool:
     """Tell whether a promise would clearly fail on these rows under any of these beliefs."""
-    if len(beliefs) == 1:  # Nothing shows that the rows are not like the reference.
-        return False
     rejector = last_step(model)
 
     def tallies(rows: Any, beliefs: list[np.ndarray] | None = None) -> np.ndarray:

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 # Classes whose shares are printed.
 MOST_SHIFTS = 3
+# On fewer rows, a column that has moved by a whole standard deviation is often missed.
+FEW_ROWS = 30
 
 
 @printable()
@@ -49,6 +51,8 @@ class DriftReport(NamedTuple):
     unknown_share: float = 0.0
     #: The share of rows on which the model raises an error. The estimates are of the others.
     refused_share: float = 0.0
+    #: The number of rows that were compared, on the smaller side.
+    n_compared: int | None = None
 
     def to_frame(self) -> "pd.DataFrame":
         """Return a row for each column that drifted. Needs pandas."""
@@ -58,29 +62,41 @@ class DriftReport(NamedTuple):
         table = {"harm": self.harm, "change": self.changes, "reference": before, "batch": now}
         return pd.DataFrame(table, index=pd.Index(self.columns, name="column", tupleize_cols=False))
 
-    def _page(self) -> list[Section]:
-        low, high = self.error_interval
-        lines = [
-            f"{'Drift' if self.drifted else 'No drift'} found. "
-            f"Estimated error: {self.error:.1%} ({low:.1%} to {high:.1%}), "
-            f"against {self.reference_error:.1%} in the reference."
-        ]
-        if self.coverage is not None:
-            lines[0] = lines[0].replace("error:", "error before rejection:")
-            lines.append(f"The rejector answers {self.coverage:.1%} of the rows.")
+    def _headline(self) -> str:
+        """Return the verdict, with everything that should not be missed beside it."""
+        verdict = "Drift found" if self.drifted else "No drift found"
+        if not self.drifted and self.n_compared is not None and self.n_compared < FEW_ROWS:
+            verdict += f", but with {self.n_compared} on one side the rows are too few to tell"
+        sentences = [f"{verdict}."]
         if self.promise_applies is False:
-            lines[-1] += (
-                " Its promise is in danger: fix the input, or label a sample and call recertify."
-            )
+            sentences.append("The rejector's promise is in danger.")
         if self.refused_share:
-            lines.append(
+            sentences.append(
                 f"The model raises an error on {100 * self.refused_share:.2g}% of the rows."
             )
+        return " ".join(sentences)
+
+    def _page(self) -> list[Section]:
+        error, low, high, usual = map(
+            format_share, (self.error, *self.error_interval, self.reference_error)
+        )
+        name = "error" if self.coverage is None else "error before rejection"
+        lines = [
+            self._headline(),
+            f"Estimated {name}: {error} ({low} to {high}), against {usual} in the reference.",
+        ]
+        if self.coverage is not None:
+            lines.append(f"The rejector answers {format_share(self.coverage)} of the rows.")
+        if self.promise_applies is False:
+            lines[-1] += " Fix the input, or label a sample and call recertify."
         if self.unknown_share:
             lines.append(f"About {self.unknown_share:.0%} of the rows may be of no known class.")
         for name, pairs in [("Predicted", self.predicted_shares), ("Estimated", self.class_shares)]:
             moved = sorted((pairs or {}).items(), key=lambda item: -abs(np.diff(item[1])[0]))
-            shifts = [f"{label} from {a:.1%} to {b:.1%}" for label, (a, b) in moved[:MOST_SHIFTS]]
+            shifts = [
+                f"{label} from {format_share(a)} to {format_share(b)}"
+                for label, (a, b) in moved[:MOST_SHIFTS]
+            ]
             lines += [f"{name} class shares that moved most: {', '.join(shifts)}."] * bool(shifts)
         if not self.columns:
             return [("\n".join(lines), [])]

@@ -1,7 +1,8 @@
 """The explanations of a batch that its cells cannot tell apart, and what each expects of labels.
 
 A batch may hold real rows from another part of the population, rows with a fault in some columns,
-new shares of the classes, or rows of unknown classes.
+new shares of the classes, or rows of unknown classes. If a selection along one column accounts for
+every change, the rows are real and no fault is entertained.
 """
 
 from typing import Any, NamedTuple
@@ -11,9 +12,10 @@ from scipy.stats import rankdata
 
 from sklearn_wuq._tables._rows import take_rows
 from sklearn_wuq.inspection._drift._column_tests import Change
-from sklearn_wuq.inspection._drift._columns import PooledColumns, pool_columns
+from sklearn_wuq.inspection._drift._columns import PooledColumns
 from sklearn_wuq.inspection._drift._mapping import QuantileMapping
 from sklearn_wuq.inspection._drift._mixtures import chance_of_unknown, class_ratios
+from sklearn_wuq.inspection._drift._selection import explains, find_selection
 from sklearn_wuq.inspection._predictions import (
     Predictions,
     count_labelled,
@@ -46,17 +48,21 @@ def find_scenarios(
 ) -> Scenarios:
     """Explain the `sample` of the batch that `mapping` holds. `usual` is of the reference."""
     beliefs, weights = [sample.proba], np.ones(columns.n_reference)
-    is_class_shift = False
+    selection, is_class_shift = find_selection(columns, changes, LEVEL, rng), False
     if (ratios := class_ratios(sample.proba, usual.proba, LEVEL)) is not None:
         weights = usual.proba @ ratios
-        is_class_shift = _explains(weights, columns, rng)
-        beliefs.insert(not is_class_shift, sample.proba * ratios / (sample.proba @ ratios)[:, None])
+        is_class_shift = explains(weights, columns, LEVEL, rng)
+        if is_class_shift or selection is None:
+            shifted = sample.proba * ratios / (sample.proba @ ratios)[:, None]
+            beliefs.insert(not is_class_shift, shifted)
+    if selection is not None and not is_class_shift:
+        weights = selection
 
     novelty, is_score = novelty_of(model, mapping.apply([]))
     known, _ = novelty_of(model, take_rows(columns.pool, slice(columns.n_batch, None)))
     if is_score:  # Training rows look too familiar. New rows' scores are spread evenly.
         known = np.maximum(known, rankdata(known, "min") / (len(known) + 1))
-    if changes and (not is_class_shift or len(changes) == 1):
+    if changes and selection is None and (not is_class_shift or len(changes) == 1):
         beliefs.append(predictions_of(model, mapping.apply(list(changes))).proba)
         if broken := [j for j in changes if changes[j].shifts_support and j not in columns.text]:
             # A real change moves other columns too, and leaves the rows odd once these are undone.
@@ -79,10 +85,3 @@ def _weighted_quantiles(values: np.ndarray, weights: np.ndarray, n: int) -> np.n
     order = values.argsort()
     places = weights[order].cumsum().searchsorted((np.arange(n) + 0.5) / n * weights.sum())
     return values[order[places]]
-
-
-def _explains(weights: np.ndarray, columns: PooledColumns, rng: np.random.RandomState) -> bool:
-    """Tell whether no column differs from the reference, once that is thinned to these weights."""
-    kept = columns.n_batch + np.flatnonzero(rng.rand(len(weights)) * weights.max() < weights)
-    pool = take_rows(columns.pool, np.r_[: columns.n_batch, kept])
-    return not pool_columns(pool, columns.n_batch, rng).changes(LEVEL, rng)
