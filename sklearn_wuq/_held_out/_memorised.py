@@ -139,8 +139,8 @@ def _favours_rows(model: Any, X: Any, y: np.ndarray, rng: np.random.RandomState)
     # Models made of trees show it close to the row, even among many new rows: after a small step,
     # the true label's probability falls far more than it rises.
     peak = _peak(real, _ask(model, nearby.stepped(rng), y))
-    nearly_as_high = min(peak - CONFIRMING_BAR, 0.8 * peak)
-    if peak > BAR and _peak_of_codes(model, nearby, y, rng) > nearly_as_high:
+    bar_for_codes = min(peak - CONFIRMING_BAR, LONE_BAR)
+    if peak > BAR and _peak_of_codes(model, nearby, y, rng) > bar_for_codes:
         peak = _peak(real, _ask(model, nearby.without_whole_steps().stepped(rng), y))
     # A step can also lead into the gap between two classes, and so accuse a faultless model. Then
     # crossing, which keeps out of the gap, must harm it too; or the peak be high, and it in doubt.
