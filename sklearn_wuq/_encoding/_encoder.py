@@ -11,14 +11,15 @@ import numpy as np
 from scipy import sparse
 
 from sklearn_wuq._encoding import _declared
+from sklearn_wuq._encoding._unaudited import UnauditedCells, find_unaudited
 from sklearn_wuq._encoding._words import Vocabulary, fit_vocabulary
 from sklearn_wuq._fitting._blocks import map_blocks
 from sklearn_wuq._fitting._boosters import missing_marker
-from sklearn_wuq._fitting._nesting import unwrap
+from sklearn_wuq._fitting._nesting import transform, unwrap
 from sklearn_wuq._fitting._splitting import is_pairwise
 from sklearn_wuq._tables._frames import is_table
 from sklearn_wuq._tables._points import Points, fit_points
-from sklearn_wuq._tables._profile import Profile, fences_by_class, fit_profile
+from sklearn_wuq._tables._profile import Profile, fences_by_class, survey_table
 from sklearn_wuq._tables._rows import count_rows, take_rows
 from sklearn_wuq._tables._schema import Cells
 
@@ -35,6 +36,11 @@ class Encoded(NamedTuple):
     #: Shape (row, `RowEncoder.positions`): the cells that are unlike any in their column.
     is_odd: np.ndarray
 
+    def take(self, rows: np.ndarray) -> "Encoded":
+        """Return some of the rows, without their texts."""
+        features, cells = take_rows(self.features, rows), self.cells.take(rows)
+        return Encoded(features, cells, self.points[rows], self.known[:, rows], self.is_odd[rows])
+
 
 @dataclass
 class RowEncoder:
@@ -45,6 +51,7 @@ class RowEncoder:
     profile: Profile
     points: Points
     vocabularies: list[Vocabulary]
+    unaudited: UnauditedCells | None = None
 
     def encode(self, X: Any, features: Any, guesses: np.ndarray) -> Encoded:
         """Take rows, the last step's features for them, and the model's likeliest classes."""
@@ -57,13 +64,19 @@ class RowEncoder:
 
         def block(rows: range) -> list[np.ndarray]:
             part = slice(rows.start, rows.stop)
-            some = Cells(cells.numbers[part], cells.codes[part], [])
+            some = cells.take(part)
             return [self.points(some), self.profile.odd_cells(some, guesses[part])]
 
         width = 2 * len(self.points.weights)
         points, mask = map_blocks(block, range(len(cells.codes)), values_per_row=width)
         mask = np.column_stack([mask, *is_odd]) if is_odd else mask
         return Encoded(features, cells, points, known, mask)
+
+    def is_unaudited(self, encoded: Encoded, rows: np.ndarray) -> np.ndarray:
+        """Tell which of these rows have a cell that the model may know, and the audit never met."""
+        cells, is_odd = encoded.cells.take(rows), encoded.is_odd[rows]
+        found = is_odd.any(axis=1) & self.profile.may_be_known(cells, is_odd)
+        return np.asarray(found if self.unaudited is None else found | self.unaudited.are_in(cells))
 
     def positions(self) -> list[Any]:
         """Return the columns that can be odd. None is for words that are not of one column."""
@@ -83,13 +96,17 @@ class RowEncoder:
 
 
 class KnownRows(NamedTuple):
-    """The rows that say what is ordinary. Those with a held-out prediction come first."""
+    """The rows that say what is ordinary."""
 
+    #: A sample, from which distances are learnt. Rows with a held-out prediction come first.
     X: Any
-    #: The position of each row's class, or -1 if the model lacks it, and how often it occurred.
+    #: The position of each one's class, or -1 if the model lacks it.
     labels: np.ndarray
+    #: All distinct rows but those of such classes, and how often each occurred. They say which
+    #: cells are odd. None, if the sample holds them all.
+    all_rows: Any
     counts: np.ndarray
-    #: Whether the model was trained on the first rows, and whether on no others than these.
+    #: Whether the model was trained on the first rows, and whether on no others than all these.
     were_seen: bool
     is_complete: bool
 
@@ -97,17 +114,21 @@ class KnownRows(NamedTuple):
 def fit_encoder(
     model: Any, known: KnownRows, features: Any, proba: np.ndarray
 ) -> tuple[RowEncoder, Encoded]:
-    """Learn from the rows of known classes, and encode all as if they were new.
+    """Learn from the rows of known classes, and encode the sample as if it were new.
 
-    `features` are the last step's for these rows, and `proba` the model's for the first of them.
+    `features` are the last step's for the sample, and `proba` the model's for its first rows.
     """
     rows, X, own = np.flatnonzero(known.labels >= 0), known.X, features
     if len(rows) < len(known.labels):
         X, own = take_rows(X, rows), take_rows(features, rows)
+    all_rows = X if known.all_rows is None else known.all_rows
     vectorizers = _declared.vectorizers(model, X)
     place = _find_table(model, X, own, bool(vectorizers))
-    table = _table(place, X, own)
-    declared: dict[str, Any] = {"is_complete": known.is_complete, "counts": known.counts[rows]}
+    table = whole = _table(place, X, own)
+    if all_rows is not X:
+        all_features = transform(unwrap(model)[0], all_rows) if place == "features" else None
+        whole = _table(place, all_rows, all_features)
+    declared: dict[str, Any] = {"is_complete": known.is_complete, "counts": known.counts}
     if place == "rows":
         declared |= {
             "text": [column for column in vectorizers if column is not None],
@@ -115,18 +136,27 @@ def fit_encoder(
             "levels": _declared.declared_levels(model, X, known.is_complete),
             "marker": missing_marker(model),
         }
-    profile, cells = fit_profile(table, **declared)
+    survey = survey_table(whole, **declared)
+    profile, cells = survey.profile, survey.profile.read(table)
     if not known.is_complete:
         labels, n_classes = known.labels[rows], proba.shape[1]
-        profile.class_fences = fences_by_class(profile, cells.numbers, labels, n_classes)
+        for each in (profile, survey.left_out):
+            each.class_fences = fences_by_class(each, cells.numbers, labels, n_classes)
+
     texts = dict.fromkeys(profile.schema.text.tolist() if place == "rows" else []) | vectorizers
-    words = [fit_vocabulary(X, reader, column, known.were_seen) for column, reader in texts.items()]
+    words = [fit_vocabulary(X, all_rows, texts[j], j, known.were_seen) for j in texts]
     if profile.bag is not None:
-        words.append(fit_vocabulary(table, profile.bag, None, known.were_seen))
-    points = fit_points(profile, cells, proba[known.labels[: len(proba)] >= 0])
-    encoder = RowEncoder(place, profile, points, [vocabulary for vocabulary, _ in words])
+        words.append(fit_vocabulary(table, whole, profile.bag, None, known.were_seen))
+    targets = proba[known.labels[: len(proba)] >= 0]
+    points = fit_points(profile, cells, targets, survey.ranges)
+    unaudited = find_unaudited(survey, cells.take(slice(len(targets))))
+    encoder = RowEncoder(place, profile, points, [each for each, _ in words], unaudited)
+
     encoded = encoder.encode(known.X, features, known.labels)
     encoded.known[:, rows] = np.reshape([shares for _, shares in words], (len(words), len(rows)))
+    lack_words = [vocabulary.is_odd(shares) for vocabulary, shares in words]
+    guesses = np.r_[proba.argmax(axis=1), known.labels[len(proba) :]][rows]
+    encoded.is_odd[rows] = np.column_stack([survey.odd_if_new(cells, guesses), *lack_words])
     return encoder, encoded
 
 

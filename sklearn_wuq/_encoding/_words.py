@@ -1,7 +1,7 @@
 """The words of a text, and the columns of a sparse row, that the model has never met."""
 
 from collections import Counter
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -11,12 +11,16 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 from sklearn_wuq._fitting._nesting import StepPath, transform
 from sklearn_wuq._tables._frames import as_table, column_at
-from sklearn_wuq._tables._profile import FEW_CELLS, OFTEN_NEW, filled_cells
+from sklearn_wuq._tables._profile import OFTEN_NEW, filled_cells
+from sklearn_wuq._tables._ranges import FEW_CELLS
+from sklearn_wuq._tables._rows import count_rows, take_rows
 from sklearn_wuq._tables._schema import Schema
 from sklearn_wuq._tables._values import to_text
 
 # This caps a vocabulary of our own, which is needed only if the model shows none.
 MOST_WORDS = 50_000
+# The words of so many rows are held at a time.
+ROWS_AT_ONCE = 5000
 
 
 @dataclass
@@ -61,15 +65,23 @@ class Vocabulary:
 
 
 def fit_vocabulary(
-    X: Any, reader: Schema | tuple[StepPath, Any] | None, column: int | None, were_seen: bool
+    X: Any,
+    all_rows: Any,
+    reader: Schema | tuple[StepPath, Any] | None,
+    column: int | None,
+    were_seen: bool,
 ) -> tuple[Vocabulary, np.ndarray]:
-    """Return the vocabulary, and the shares of known words that these rows would have if new.
+    """Return the vocabulary of all rows, and the shares of known words that `X` would have if new.
 
     It is the vectorizer's own, if it has one, and else that of the words in two rows or more.
     """
     vocabulary = Vocabulary(reader or ((), CountVectorizer()), None, column)
     documents = vocabulary.documents(X)
-    counts = Counter(word for words in documents for word in set(words))
+    # Of a bag that a frozen model reads, rows with a single cell show that some will have none.
+    is_open, n_empty, counts = vocabulary.is_bag and not were_seen, 0, Counter[Any]()
+    for block in [documents] if all_rows is X else _in_blocks(vocabulary, all_rows):
+        counts.update(word for words in block for word in set(words))
+        n_empty += sum(len(words) <= is_open for words in block)
     own = getattr(reader[1], "vocabulary_", None) if isinstance(reader, tuple) else None
     if own is None:
         common = sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:MOST_WORDS]
@@ -80,13 +92,15 @@ def fit_vocabulary(
         # Without its one row, a word of the training rows would be unknown.
         others = {word for word, count in counts.items() if count > 1 and word in own}
         shares = _shares(documents, others if were_seen else own)
-    # Of a bag that a frozen model reads, rows with a single cell show that some will have none.
-    is_open = vocabulary.is_bag and not were_seen
-    n_empty = sum(len(words) <= is_open for words in documents)
     vocabulary.may_be_empty = n_empty >= (min(FEW_CELLS, len(shares) / 100) if were_seen else 1)
     is_often_unknown = np.mean(shares == 0) > OFTEN_NEW * (own is not None)
     vocabulary.may_be_unknown = bool(is_open or is_often_unknown)
     return vocabulary, shares
+
+
+def _in_blocks(vocabulary: Vocabulary, X: Any) -> Iterator[list[list[Any]]]:
+    for start in range(0, count_rows(X), ROWS_AT_ONCE):
+        yield vocabulary.documents(take_rows(X, slice(start, start + ROWS_AT_ONCE)))
 
 
 def _shares(documents: list[list[Any]], known: Container[Any]) -> np.ndarray:

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sklearn_wuq._encoding._encoder import RowEncoder
+from sklearn_wuq._encoding._encoder import Encoded, RowEncoder
 from sklearn_wuq._fitting._blocks import by_halves
 from sklearn_wuq._prediction._predictor import Batch, Predictor
 from sklearn_wuq.audit._model import Audit
 from sklearn_wuq.novelty._ignorance import Ignorance
 from sklearn_wuq.novelty._score import Novelty
-from sklearn_wuq.novelty._swaps import N_SWAPS, pooled, sort_odd_cells, swapped_copies
+from sklearn_wuq.novelty._swaps import N_SWAPS, pooled, sort_odd_cells, swapped_copies, weigh_copies
 from sklearn_wuq.sources._base import Part
 
 
@@ -22,12 +22,13 @@ class StageOutputs(NamedTuple):
     #: The model's own probabilities, and those after the audit.
     own: np.ndarray
     proba: np.ndarray
+    #: The position of the model's own likeliest class.
+    guesses: np.ndarray
     #: The weight that the audit leaves its members. The rest lies on the vertices.
     kept: np.ndarray
     remoteness: np.ndarray
     surprise: np.ndarray
-    #: Shape (row, column).
-    is_odd: np.ndarray
+    encoded: Encoded
 
 
 @dataclass(kw_only=True)
@@ -37,6 +38,8 @@ class StagedPredictor(Predictor):
     encoder: RowEncoder
     audit: Audit | None
     novelty: Novelty | None
+    #: Whether the model keeps its answer where the audit disputes it for a cell that it never met.
+    yields_to_model: bool = False
 
     @property
     def batch_width(self) -> int:
@@ -62,46 +65,53 @@ class StagedPredictor(Predictor):
         if self.novelty is None:
             return super().novelty_score(rows)
         found = self.outputs(*self.read(rows))
-        scores = self.novelty.score(found.remoteness, found.proba)
-        return np.where(found.is_odd.any(axis=1), 1.0, scores)
+        return self.novelty.score(found.remoteness, found.proba, found.encoded)
 
     def outputs(self, rows: Any, features: Any) -> StageOutputs:
         """Ask the model, measure how remote the rows are, and audit the answers."""
         codes = self.source.encode(features)
         part, own = Part.of(self.source, codes), self.source.proba(features, codes)
         encoded = self.encoder.encode(rows, features, guesses := own.argmax(axis=1))
-        proba, kept, is_odd = own, np.ones(len(own)), encoded.is_odd
+        proba, kept = own, np.ones(len(own))
         remoteness = surprise = np.zeros(len(own))
         if self.novelty is not None:
             remoteness = self.novelty.remoteness(encoded, guesses)
             surprise = self.novelty.remoteness.tail(remoteness)
         if self.audit is not None:
             codes = self.audit.encode(self.source, codes, own, encoded.points, surprise)
+            if self.yields_to_model:
+                disputed = np.flatnonzero(codes[:, :-1].argmax(axis=1) != guesses)
+                unmet = disputed[self.encoder.is_unaudited(encoded, disputed)]
+                codes[unmet, :-1] = own[unmet]
             if self.audit.repeats is not None:
                 is_known = self.audit.repeats.update(rows, codes)
-                surprise[is_known], is_odd[is_known] = 0, False
+                surprise[is_known], encoded.is_odd[is_known] = 0, False
             part, proba, kept = Part.of(self.audit, codes), codes[:, :-1], self.audit.kept(codes)
-        return StageOutputs(part, own, proba, kept, remoteness, surprise, is_odd)
+        return StageOutputs(part, own, proba, guesses, kept, remoteness, surprise, encoded)
 
     def _parts(
         self, novelty: Novelty, X: Any, found: StageOutputs, same_members: bool
     ) -> list[Part]:
         """Add ignorance, and ask about rows with odd cells again, with those taken as unknown."""
-        if not found.is_odd.any():
+        if not (is_odd := found.encoded.is_odd).any():
             return _ignorance(novelty, found).parts(found.part, same_members)
-        odd = sort_odd_cells(found.is_odd, self.encoder.positions(), novelty.swaps)
+        profile, positions = self.encoder.profile, self.encoder.positions()
+        odd = sort_odd_cells(is_odd, positions, novelty.swaps, novelty.are_mostly_odd)
 
         def swapped(rows: np.ndarray) -> list[Part] | None:
-            copies = swapped_copies(X, rows, odd, self.encoder.profile.schema, novelty.swaps)
+            may_be_known = profile.may_be_known(found.encoded.cells.take(rows), is_odd[rows])
+            with_own = bool(may_be_known.any())
+            copies = swapped_copies(X, rows, odd, profile.schema, novelty.swaps, with_own)
             try:
                 again = self.outputs(*self.read(copies))
             except Exception:  # The model refuses some made-up row.
                 return None
             # A swap can make a row strange that is not, so the likeliest copy speaks for it.
             by_copy = _ignorance(novelty, again)
-            shares, kept = (each.reshape(-1, N_SWAPS) for each in by_copy)
+            shares, kept = (each.reshape(len(rows), -1)[:, :N_SWAPS] for each in by_copy)
             ignorance = Ignorance(shares.min(axis=1), kept.max(axis=1))
-            return ignorance.parts(pooled(again.part, again.surprise, rows), same_members)
+            weights = weigh_copies(again.surprise, again.proba, may_be_known)
+            return ignorance.parts(pooled(again.part, weights, rows), same_members)
 
         ignorance = _ignorance(novelty, found, odd.blank)
         parts = ignorance.parts(found.part, same_members)
@@ -114,6 +124,8 @@ class StagedPredictor(Predictor):
 
 
 def _ignorance(novelty: Novelty, found: StageOutputs, blank: Any = slice(0)) -> Ignorance:
-    """Return what novelty and the audit together put on the vertices."""
-    shares, kept = novelty.ignorance(found.surprise, found.proba, blank)
+    """Return what novelty and the audit put on the vertices. Of `blank` rows, nothing is known."""
+    shares = novelty.guessed_shares(found.surprise, found.encoded, found.guesses)
+    shares[blank] = 1
+    shares, kept = novelty.ignorance(shares, found.surprise, found.proba)
     return Ignorance(shares, kept * found.kept)

@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
 from sklearn_wuq._tables._profile import Profile
+from sklearn_wuq._tables._ranges import Range, far_sides
 from sklearn_wuq._tables._rows import some_rows
 from sklearn_wuq._tables._schema import UNSEEN, Cells
 
@@ -47,10 +48,16 @@ class Points:
         return values
 
 
-def fit_points(profile: Profile, cells: Cells, targets: np.ndarray | None = None) -> Points:
+def fit_points(
+    profile: Profile,
+    cells: Cells,
+    targets: np.ndarray | None = None,
+    ranges: list[Range] | None = None,
+) -> Points:
     """Standardise the columns. With (row, class) `targets`, favour those that tell of them.
 
-    The targets may be those of the first rows only.
+    The targets may be those of the first rows only. `ranges` are those of all rows, of which the
+    cells may be a sample.
     """
     centre, spread = _centre_and_spread(cells.numbers)
     columns: list[int] = []
@@ -61,17 +68,15 @@ def fit_points(profile: Profile, cells: Cells, targets: np.ndarray | None = None
         columns += [column] * (len(codes) - len(columns))
     # Two deviations then count about as much as another level does.
     factor = 0.5 / np.where(spread > 0, spread, np.inf)
-    # A column that keeps growing has no upper fence, and counts as at its latest.
-    latest = np.fmax.reduce(cells.numbers, axis=0, initial=-np.inf)
-    fences = profile.low, np.where(np.isinf(profile.high), latest, profile.high)
+    n_rows = len(cells.codes if targets is None else targets)
+    fences = _limits(profile, cells.numbers, n_rows, ranges)
     low, high = (np.where(spread > 0, fence, centre) for fence in fences)
     places = np.array([columns, codes], dtype=np.intp)
     weights = np.ones(len(centre) + len(codes))
     points = Points(low, high, centre, factor, places[0], places[1], weights)
 
-    n_rows = len(cells.codes if targets is None else targets)
     rows = slice(0, n_rows, 1 + n_rows // _enough_rows(len(weights)))
-    plain = points(Cells(cells.numbers[rows], cells.codes[rows], []))
+    plain = points(cells.take(rows))
     if targets is not None:
         shares = np.array([_explained(each, targets[rows]) for each in plain.T])
         # The floor and the root leave room for columns that act only jointly.
@@ -88,6 +93,23 @@ def principal_axes(points: np.ndarray, most: int, rng: np.random.RandomState) ->
     rows -= rows.mean(axis=0)
     axes = randomized_svd(rows, min(most, len(rows)), n_iter=1, random_state=rng)[2]
     return np.ascontiguousarray(axes.T)
+
+
+def _limits(
+    profile: Profile, numbers: np.ndarray, n_ranked: int, ranges: list[Range] | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the values beyond which a column adds no more distance: as a rule, its fences.
+
+    A column that keeps growing counts as at its latest. And distances are ranked among the first
+    rows, which cannot speak for rarer ones that are known to lie far beyond them.
+    """
+    latest = np.fmax.reduce(numbers, axis=0, initial=-np.inf)
+    is_open = np.isinf(profile.high)
+    if not ranges:
+        return profile.low, np.where(is_open, latest, profile.high)
+    low, high = far_sides(ranges, numbers[:n_ranked])
+    is_open |= [each.is_growing for each in ranges]
+    return np.maximum(profile.low, low), np.minimum(np.where(is_open, latest, profile.high), high)
 
 
 def _enough_rows(width: int) -> int:

@@ -1,21 +1,24 @@
 """What is ordinary in each column of a table, and which cells are not."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from sklearn_wuq._tables._column_kinds import fit_schema
+from sklearn_wuq._tables._ranges import FEW_CELLS, Range, find_range
+from sklearn_wuq._tables._rows import count_rows
 from sklearn_wuq._tables._schema import MISSING, UNSEEN, Cells, Schema
+from sklearn_wuq._tables._values import to_text
 
-# A model learns nothing about a kind of cell, such as a gap, from fewer rows than this.
-FEW_CELLS = 5
 # Where more than this share of the rows bring a new level, that is what the column is like.
 OFTEN_NEW = 0.05
 # With more numeric columns than this, mostly zero, a table is a bag of words or of indicators.
 WIDE = 256
+# A large table is read about so many cells at a time.
+CELLS_AT_ONCE = 2**22
 
 
 @dataclass
@@ -39,6 +42,10 @@ class Profile:
     most_gaps: float
     #: Shape (2, class, numeric column): wider fences, for the rows that a model puts in each class.
     class_fences: np.ndarray | None = None
+    #: Whether these were all the rows that the model was trained on.
+    is_complete: bool = True
+    #: For each numeric and then each categorical column, whether it had any gap at all.
+    had_gaps: np.ndarray | None = None
 
     def read(self, X: Any) -> Cells:
         """Return the cells of some rows."""
@@ -52,13 +59,45 @@ class Profile:
             is_odd &= (cells.numbers < low) | (cells.numbers > high)
         if cells.codes.shape[1]:
             is_odd = np.hstack([is_odd, (cells.codes == UNSEEN) & ~self.may_be_new])
-        if (is_gap := _gaps(cells)).any():
+        if (is_gap := find_gaps(cells)).any():
             has_many = is_gap.sum(axis=1, keepdims=True) > self.most_gaps
             is_odd |= is_gap & (has_many | ~self.may_be_missing)
         return is_odd
 
+    def may_be_known(self, cells: Cells, is_odd: np.ndarray) -> np.ndarray:
+        """Tell which rows have an odd cell that the model may have met in training."""
+        if not self.is_complete or self.had_gaps is None:
+            return np.full(len(is_odd), not self.is_complete)
+        is_rare_gap = find_gaps(cells) & self.had_gaps & ~self.may_be_missing
+        return np.asarray((is_odd[:, : len(self.had_gaps)] & is_rare_gap).any(axis=1))
 
-def fit_profile(
+
+class Survey(NamedTuple):
+    """A table's profile, with what else fitting needs to know of all its rows."""
+
+    profile: Profile
+    #: The profile that each of the rows would meet, had it been left out.
+    left_out: Profile
+    #: For each categorical column, the codes of the levels that rest on a single row.
+    single_levels: list[np.ndarray]
+    #: That of each numeric column.
+    ranges: list[Range]
+
+    def odd_if_new(self, cells: Cells, guesses: np.ndarray) -> np.ndarray:
+        """Return the odd cells that some of the table's own rows would have, if they were new."""
+        codes = cells.codes.copy()
+        for column, single in zip(codes.T, self.single_levels, strict=True):
+            column[np.isin(column, single)] = UNSEEN
+        return self.left_out.odd_cells(cells._replace(codes=codes), guesses)
+
+
+def fit_profile(X: Any, *, ignored: Sequence[int] = ()) -> tuple[Profile, Cells]:
+    """Return the profile of a table, and its cells."""
+    profile = survey_table(X, ignored=ignored).profile
+    return profile, profile.read(X)
+
+
+def survey_table(
     X: Any,
     *,
     text: Sequence[int] = (),
@@ -67,33 +106,55 @@ def fit_profile(
     marker: float = np.nan,
     is_complete: bool = True,
     counts: np.ndarray | None = None,
-) -> tuple[Profile, Cells]:
-    """Return the profile of a table, and its cells.
+) -> Survey:
+    """Find what is ordinary in each column. The order of the rows does not matter.
 
     The columns at the positions `text` are read as text, and those in `levels` as categories that
     have at least those levels. Unless the table `is_complete`, the model was trained on other
     rows, and may know rare cells that these rows lack. `counts` says how often each row occurred.
     """
-    levels = levels or {}
+    levels, n_rows = levels or {}, count_rows(X)
+    counts = np.ones(n_rows) if counts is None else counts
     schema = fit_schema(X, text, levels)
     schema, bag = _set_bag_apart(schema.select(np.setdiff1d(range(schema.n_columns), ignored)), X)
-    cells = _without_marker(schema.read(X), marker)
 
-    low, high = _fences(cells.numbers)
-    is_open = np.isnan(low) | ((low == high) & (not is_complete))
-    # The margin lets the same values pass in float32.
-    low = np.where(is_open, -np.inf, low - 1e-6 * np.abs(low))
-    is_open |= np.isin(schema.numeric, schema.temporal) | _are_growing(cells.numbers)
-    high = np.where(is_open, np.inf, high + 1e-6 * np.abs(high))
-    is_gap, counts = _gaps(cells), np.ones(len(cells.codes)) if counts is None else counts
-    most_gaps = (is_gap.sum(axis=1).max() + is_gap.shape[1]) / 2
+    ranges, n_gaps, gaps_in_row = [], [], np.zeros(n_rows)
+    may_be_new, single_levels = [], []
+    for part, cells in _by_columns(schema, X):
+        is_gap = find_gaps(cells := _without_marker(cells, marker))
+        n_gaps += (counts @ is_gap).tolist()
+        gaps_in_row += is_gap.sum(axis=1)
+        for position, numbers in zip(part.numeric, cells.numbers.T, strict=True):
+            ranges.append(find_range(numbers, position in schema.temporal, is_complete))
+        for position, names, codes in zip(
+            part.categorical, part.levels, cells.codes.T, strict=True
+        ):
+            single = np.flatnonzero(np.bincount(codes[codes >= 0], counts[codes >= 0]) == 1)
+            # The share of rows whose level occurs once estimates how often a new one will come.
+            new_rate = (len(single) + counts[codes == UNSEEN].sum()) / counts.sum()
+            listed = set() if is_complete else set(map(to_text, levels.get(position, ())))
+            may_be_new.append(new_rate > OFTEN_NEW or not (is_complete or listed))
+            single_levels.append(single[[names[code] not in listed for code in single]])
+
     # Among few rows, one gap already shows that gaps are common.
-    fewest = min(FEW_CELLS, max(len(cells.codes) / 100, 1)) if is_complete else 1
-    is_known = is_complete | np.isin(schema.categorical, [p for p in levels if len(levels[p])])
-    new_rates = np.array([_new_rate(codes, counts) for codes in cells.codes.T])
-    may_be_new = (new_rates > OFTEN_NEW) | ~is_known
-    may_be_missing = counts @ is_gap >= fewest
-    return Profile(schema, bag, marker, low, high, may_be_missing, may_be_new, most_gaps), cells
+    fewest = min(FEW_CELLS, max(n_rows / 100, 1)) if is_complete else 1
+    low, high, inner_low, inner_high = np.reshape([each[:4] for each in ranges], (-1, 4)).T.copy()
+    profile = Profile(
+        schema,
+        bag,
+        marker,
+        low,
+        high,
+        may_be_missing=np.array(n_gaps) >= fewest,
+        may_be_new=np.array(may_be_new, dtype=bool),
+        most_gaps=(gaps_in_row.max() + len(n_gaps)) / 2,
+        is_complete=is_complete,
+        had_gaps=np.array(n_gaps) > 0,
+    )
+    left_out = replace(
+        profile, low=inner_low, high=inner_high, may_be_missing=np.array(n_gaps) >= fewest + 1
+    )
+    return Survey(profile, left_out, single_levels, ranges)
 
 
 def fences_by_class(
@@ -125,6 +186,14 @@ def filled_cells(bag: Schema, X: Any) -> sparse.csr_array:
     return sparse.csr_array((np.ones(len(rows)), (rows, bag.numeric[places])), shape)
 
 
+def _by_columns(schema: Schema, X: Any) -> Iterator[tuple[Schema, Cells]]:
+    """Read a few columns at a time, to bound the memory: the numbers, and then the categories."""
+    positions, size = np.r_[schema.numeric, schema.categorical], 1 + CELLS_AT_ONCE // count_rows(X)
+    for start in range(0, len(positions), size):
+        part = schema.select(positions[start : start + size])
+        yield part, part.read(X)
+
+
 def _set_bag_apart(schema: Schema, X: Any) -> tuple[Schema, Schema | None]:
     """Leave the columns of a wide table that are mostly zero to its bag, in any container."""
     if len(schema.numeric) <= WIDE:
@@ -132,14 +201,16 @@ def _set_bag_apart(schema: Schema, X: Any) -> tuple[Schema, Schema | None]:
     if sparse.issparse(X):
         filled = np.ravel(filled_cells(schema, X).mean(axis=0))[schema.numeric]
     else:
-        filled = (schema.read(X).numbers != 0).mean(axis=0)
+        parts = _by_columns(schema.select(schema.numeric), X)
+        filled = np.concatenate([(cells.numbers != 0).mean(axis=0) for _, cells in parts])
     if filled.mean() > 0.1:
         return schema, None
     kept = np.r_[schema.numeric[filled > 0.5], schema.categorical, schema.text]
     return schema.select(kept), schema.select(schema.numeric)
 
 
-def _gaps(cells: Cells) -> np.ndarray:
+def find_gaps(cells: Cells) -> np.ndarray:
+    """Return a mask of the missing cells: the numbers, then the categories."""
     return np.hstack([np.isnan(cells.numbers), cells.codes == MISSING])
 
 
@@ -147,43 +218,3 @@ def _without_marker(cells: Cells, marker: float) -> Cells:
     if np.isnan(marker):
         return cells
     return cells._replace(numbers=np.where(cells.numbers == marker, np.nan, cells.numbers))
-
-
-def _fences(numbers: np.ndarray) -> np.ndarray:
-    """Return the least and the greatest ordinary value of each column: NaN if it has none.
-
-    Each side is judged on its own scale, so that a large amount is not taken for a fault, while an
-    age of -1 is.
-    """
-    fences = np.full((2, numbers.shape[1]), np.nan)
-    for place, column in enumerate(numbers.T):
-        if len(values := np.sort(column[np.isfinite(column)])):
-            middle = len(values) // 2
-            below, above = values[middle] - values[middle::-1], values[middle:] - values[middle]
-            fences[:, place] = values[middle] - _reach(below), values[middle] + _reach(above)
-    return fences
-
-
-def _reach(deviations: np.ndarray) -> float:
-    """Extend rising deviations past the last, the more so the further that is from the median.
-
-    Even values get a tenth more, normal ones as much again, and amounts ten times as much or more.
-    Few values leave more open.
-    """
-    deviations = deviations[deviations.searchsorted(0, "right") :]
-    if not len(deviations):
-        return 0.0
-    median, last = np.log(deviations[[len(deviations) // 2, -1]])
-    return float(np.exp(min(last + (last - median) ** 2 / 3 + FEW_CELLS / len(deviations), 700)))
-
-
-def _are_growing(numbers: np.ndarray) -> np.ndarray:
-    """Tell which columns rise from row to row, as years and serial numbers do."""
-    rises, falls = (numbers[1:] > numbers[:-1]).sum(0), (numbers[1:] < numbers[:-1]).sum(0)
-    return np.asarray(rises > 1 + FEW_CELLS * falls)
-
-
-def _new_rate(codes: np.ndarray, counts: np.ndarray) -> float:
-    """The share of rows whose level occurs once estimates how often a new one will come."""
-    n_single = np.count_nonzero(np.bincount(codes[codes >= 0], counts[codes >= 0]) == 1)
-    return float((n_single + counts[codes == UNSEEN].sum()) / counts.sum())

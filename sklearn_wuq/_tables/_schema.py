@@ -36,6 +36,10 @@ class Cells(NamedTuple):
     texts: list[list[str]]
     """For each text column, a string per row; "" where missing."""
 
+    def take(self, rows: np.ndarray | slice) -> "Cells":
+        """Return the numbers and categories of some rows."""
+        return Cells(self.numbers[rows], self.codes[rows], [])
+
 
 @dataclass
 class Schema:

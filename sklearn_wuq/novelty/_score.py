@@ -1,22 +1,24 @@
 """The novelty score of a row, and how likely it is to be of no known class."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import entr, expit
 
+from sklearn_wuq._encoding._encoder import Encoded
 from sklearn_wuq.audit._labels import Labels
 from sklearn_wuq.audit._regression import Problem, posterior_mode
 from sklearn_wuq.novelty._ignorance import Ignorance
+from sklearn_wuq.novelty._inert import InertColumns
+from sklearn_wuq.novelty._rarity import Rarity, fit_rarity
 from sklearn_wuq.novelty._remoteness import Remoteness
 from sklearn_wuq.novelty._swaps import Swaps
 from sklearn_wuq.novelty._tail import REMOTE, Tail, fit_tail
 
 # Something of the model always remains, so that the likeliest class never changes.
 LARGEST_SHARE = 0.999
-# So much of a share is dropped, which leaves nearly all rows as they are, and in their order.
+# So much of a guessed share is dropped, which leaves nearly all rows as they are.
 SLIGHT = 0.01
 # Without out-of-scope labels, ignorance adds at most this share to ordinary rows' chance of error.
 MOST_ADDED = 0.04
@@ -39,32 +41,61 @@ class Novelty:
     out_of_scope: np.ndarray | None
     #: From 0 to 1 for each class: how free of noise its labels are.
     cleanness: np.ndarray
+    #: What odd cells add to the score. Without it, a row that has one scores 1.
+    rarity: Rarity | None = None
+    inert: InertColumns | None = None
 
-    def score(self, remoteness: np.ndarray, proba: np.ndarray) -> np.ndarray:
+    def score(self, remoteness: np.ndarray, proba: np.ndarray, encoded: Encoded) -> np.ndarray:
         """Return the share of ordinary rows that look more familiar."""
-        return np.asarray(-np.expm1(-self.tail(self.weights @ [remoteness, _doubt(proba)])))
+        surprise = self.surprise(remoteness, proba)
+        if self.rarity is None:
+            return np.where(encoded.is_odd.any(axis=1), 1.0, -np.expm1(-surprise))
+        return np.asarray(-np.expm1(-self.rarity(surprise, encoded)))
 
-    def ignorance(
-        self, surprise: np.ndarray, proba: np.ndarray, blank: Any = slice(0)
-    ) -> Ignorance:
-        """Return what goes to the vertices. Nothing is known of the rows at the places `blank`.
+    def surprise(self, remoteness: np.ndarray, proba: np.ndarray) -> np.ndarray:
+        """Return how rare a row's remoteness and doubt are together."""
+        return self.tail(self.weights @ [remoteness, _doubt(proba)])
+
+    def guessed_shares(
+        self, surprise: np.ndarray, encoded: Encoded, guesses: np.ndarray
+    ) -> np.ndarray:
+        """Return the share of belief that goes to even odds because a row is remote.
+
+        It must be so in the columns that the model goes by.
+        """
+        shares = self._share(surprise)
+        if self.inert is not None and len(rows := np.flatnonzero(shares)):
+            rest = self.remoteness(self.inert.neutralised(encoded.take(rows)), guesses[rows])
+            again = 0 if self.inert.leaves_nothing else self._share(self.remoteness.tail(rest))
+            shares[rows] = np.minimum(shares[rows], again)
+        return shares
+
+    def are_mostly_odd(self, is_odd: np.ndarray) -> np.ndarray:
+        """Tell from a (row, column) mask whether most columns that the model goes by are odd."""
+        if self.inert is None:
+            return np.asarray(is_odd.mean(axis=1) > 0.5)
+        return self.inert.are_mostly_odd(is_odd)
+
+    def ignorance(self, shares: np.ndarray, surprise: np.ndarray, proba: np.ndarray) -> Ignorance:
+        """Return what goes to the vertices: the guessed `shares`, or more if labels say so.
 
         In clean classes, the doubt about the remotest twentieth of the rows is ignorance too,
         which leaves their mean as it is.
         """
-        shares = _within((self._shares(surprise, proba) - SLIGHT) / (1 - SLIGHT))
-        shares[blank] = LARGEST_SHARE
+        if self.out_of_scope is not None:
+            shares = np.maximum(shares, self._learnt_shares(surprise, proba))
+        shares = _within(shares)
         unfamiliar = proba @ self.cleanness * _within(surprise - REMOTE)
         return Ignorance(shares, (1 - shares) * (1 - unfamiliar))
 
-    def _shares(self, surprise: np.ndarray, proba: np.ndarray) -> np.ndarray:
-        """Return the share of each row's belief that goes to even odds."""
-        shares = expit(surprise + self.prior)
-        if self.out_of_scope is not None:
-            chance = expit(self.out_of_scope[:2] @ [surprise, _doubt(proba)] + self.out_of_scope[2])
-            # Every answer to such a row is wrong, but even odds count only most of that.
-            shares = np.maximum(shares, chance / (1 - 1 / proba.shape[1]))
-        return np.asarray(shares)
+    def _share(self, surprise: np.ndarray) -> np.ndarray:
+        return _within((expit(surprise + self.prior) - SLIGHT) / (1 - SLIGHT))
+
+    def _learnt_shares(self, surprise: np.ndarray, proba: np.ndarray) -> np.ndarray:
+        assert self.out_of_scope is not None
+        chance = expit(self.out_of_scope[:2] @ [surprise, _doubt(proba)] + self.out_of_scope[2])
+        # Every answer to such a row is wrong, but even odds count only most of that.
+        return np.asarray(chance / (1 - 1 / proba.shape[1]))
 
 
 def fit_novelty(
@@ -100,6 +131,15 @@ def fit_novelty(
         out_of_scope = np.r_[coef[:2], coef[3] - coef[2]]
     tail, cleanness = fit_tail(weights @ terms), _cleanness(proba[ordinary])
     return Novelty(remoteness, swaps, weights, tail, prior, out_of_scope, cleanness)
+
+
+def with_odd_cells(
+    novelty: Novelty, encoded: Encoded, held_out: np.ndarray, proba: np.ndarray, labels: Labels
+) -> Novelty:
+    """Make the score allow for the odd cells that the same rows would have if new."""
+    ordinary, _ = labels.known()
+    surprise = novelty.surprise(held_out[ordinary], proba[ordinary])
+    return replace(novelty, rarity=fit_rarity(surprise, encoded, ordinary))
 
 
 def _cleanness(proba: np.ndarray) -> np.ndarray:

@@ -1,5 +1,10 @@
-"""An odd cell is unknown, so the model is asked with ordinary ones in its place."""
+"""An odd cell is unknown, so the model is asked with ordinary ones in its place.
 
+If the model may have met such cells in training, the cell may also mean something to it. Its answer
+for the row as it is then stays among the members.
+"""
+
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +20,8 @@ from sklearn_wuq.sources._base import Part
 
 # Each costs a prediction of the row. Eight put the mean within a few hundredths of its limit.
 N_SWAPS = 8
+# The least weight of the answer for the row as it is, where that counts at all.
+OWN_WEIGHT = 0.2
 #: A few ordinary cells of each column, by position. Each has its own order, so they make no row.
 Swaps = dict[int, np.ndarray]
 
@@ -29,27 +36,37 @@ class OddCells(NamedTuple):
     masks: dict[int, np.ndarray]
 
 
-def sort_odd_cells(is_odd: np.ndarray, positions: list[Any], swaps: Swaps) -> OddCells:
-    """Say what can be done about a (row, column) mask, whose columns are at these positions."""
+def sort_odd_cells(
+    is_odd: np.ndarray, positions: list[Any], swaps: Swaps, are_mostly_odd: Callable[[Any], Any]
+) -> OddCells:
+    """Say what can be done about a (row, column) mask, whose columns are at these positions.
+
+    A row is blank only if `are_mostly_odd` also says so of the columns that the model goes by.
+    """
     rows = np.flatnonzero(is_odd.any(axis=1))
     found = is_odd[rows]
     # Words that are not of one column stand for the whole row.
     whole = [j for j, position in enumerate(positions) if position is None]
-    is_blank = (found.mean(axis=1) > 0.5) | found[:, whole].any(axis=1)
+    is_blank = (found.mean(axis=1) > 0.5) & are_mostly_odd(found) | found[:, whole].any(axis=1)
     columns = [j for j in np.flatnonzero(found.any(axis=0)) if positions[j] in swaps]
     masks = {int(positions[j]): is_odd[:, j] for j in columns}
     return OddCells(rows[is_blank], rows[~is_blank & found[:, columns].any(axis=1)], masks)
 
 
-def swapped_copies(X: Any, rows: np.ndarray, odd: OddCells, schema: Schema, swaps: Swaps) -> Any:
-    """Return each of these rows `N_SWAPS` times, with ordinary cells in place of its odd ones."""
-    names = column_names(X)
+def swapped_copies(
+    X: Any, rows: np.ndarray, odd: OddCells, schema: Schema, swaps: Swaps, with_own: bool
+) -> Any:
+    """Return each of these rows `N_SWAPS` times, with ordinary cells in place of its odd ones.
+
+    `with_own` adds the row as it is, after its copies.
+    """
+    names, is_copy = column_names(X), np.arange(N_SWAPS + with_own) < N_SWAPS
     places = schema.locate(names, np.shape(X)[1] if names is None else len(names))
     changes = {
-        int(places[j]): (mask[rows].repeat(N_SWAPS), np.tile(swaps[j], mask[rows].sum()))
+        int(places[j]): (np.outer(mask[rows], is_copy).ravel(), np.tile(swaps[j], mask[rows].sum()))
         for j, mask in odd.masks.items()
     }
-    return with_cells(take_rows(X, rows.repeat(N_SWAPS)), changes)
+    return with_cells(take_rows(X, rows.repeat(len(is_copy))), changes)
 
 
 def fit_swaps(
@@ -78,31 +95,49 @@ def fit_swaps(
     return found
 
 
-def pooled(copies: Part, surprise: np.ndarray, rows: np.ndarray) -> Part:
-    """Return a distribution for each of these rows, with members from its copies.
+def weigh_copies(surprise: np.ndarray, proba: np.ndarray, may_be_known: np.ndarray) -> np.ndarray:
+    """Return the weights of each row's copies, as `swapped_copies` made them.
 
-    A copy that is remote, because its new cell does not go with the others, counts for less.
+    A copy that is remote, because its new cell does not go with the others, counts for less. The
+    row as it is gets enough weight to keep its likeliest class: a guess never overrules the model.
     """
-    weights = np.exp(-np.maximum(surprise, REMOTE)).reshape(-1, N_SWAPS)
+    n_rows = len(may_be_known)
+    weights = np.exp(-np.maximum(surprise.reshape(n_rows, -1)[:, :N_SWAPS], REMOTE))
     weights /= weights.sum(axis=1, keepdims=True)
+    if not may_be_known.any():
+        return weights
+    proba = proba.reshape(n_rows, N_SWAPS + 1, -1)
+    answers = np.array([proba[:, -1], np.einsum("rs,rsk->rk", weights, proba[:, :-1])])
+    likeliest = answers[0].argmax(axis=1)
+    lead, swapped_lead = answers[:, np.arange(n_rows), likeliest, None] - answers
+    deficit = np.maximum(-swapped_lead, 0)
+    # At this weight, the strongest other class draws level. A little more avoids the tie.
+    needed = (deficit / (deficit + lead + 1e-300)).max(axis=1)
+    own = np.clip(needed + 1e-3, OWN_WEIGHT, 1) * may_be_known
+    return np.column_stack([weights * (1 - own[:, None]), own])
+
+
+def pooled(copies: Part, weights: np.ndarray, rows: np.ndarray) -> Part:
+    """Return a distribution for each of these rows, with members from its weighted copies."""
+    n_copies = weights.shape[1]
 
     def pool(places: np.ndarray) -> Distribution:
-        each = copies.expand(copies.codes[(N_SWAPS * places[:, None] + np.arange(N_SWAPS)).ravel()])
-        return _pool(each, weights[places])
+        index = n_copies * places[:, None] + np.arange(n_copies)
+        return _pool(copies.expand(copies.codes[index.ravel()]), weights[places])
 
-    return Part(np.arange(len(rows)), pool, N_SWAPS * copies.width, rows)
+    return Part(np.arange(len(rows)), pool, n_copies * copies.width, rows)
 
 
 def _pool(each: Distribution, shares: np.ndarray) -> Distribution:
-    summary, n_rows = each._summary(), len(shares)
-    means = summary.mean().reshape(n_rows, N_SWAPS, -1)
+    summary, (n_rows, n_copies) = each._summary(), shares.shape
+    means = summary.mean().reshape(n_rows, n_copies, -1)
     mean = np.einsum("rs,rsk->rk", shares, means)
     if isinstance(each, Empirical):
         members = np.arange(summary.values.shape[2])
         # A copy gives members from both ends, which lie on both sides of its mean.
         levels = (2 * np.minimum(members, members[::-1]) + 1) / (len(members) + 1e-6)
         copies = (shares.cumsum(axis=1)[:, None] < levels[:, None]).sum(axis=2)
-        copies += N_SWAPS * np.arange(n_rows)[:, None]
+        copies += n_copies * np.arange(n_rows)[:, None]
         values, weights = summary.values[:, copies, members], summary.weights
         if weights is None:
             values = with_mean(values, mean.T + 1e-300)
@@ -111,7 +146,7 @@ def _pool(each: Distribution, shares: np.ndarray) -> Distribution:
             weights /= weights.sum(axis=1, keepdims=True)
         return Empirical._trusted(values.transpose(1, 2, 0), weights, each.classes)
     # A Dirichlet stays one, with the mixture's mean and variance.
-    totals = summary.alpha.sum(axis=1).reshape(n_rows, N_SWAPS)
+    totals = summary.alpha.sum(axis=1).reshape(n_rows, n_copies)
     noise = ((1 - (means**2).sum(axis=2)) * totals / (totals + 1) * shares).sum(axis=1)
     total = noise / np.maximum(1 - (mean**2).sum(axis=1) - noise, 1e-12)
     return Dirichlet(mean * total[:, None], classes=each.classes)

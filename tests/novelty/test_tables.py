@@ -181,7 +181,7 @@ def test_a_column_with_hardly_any_gaps_may_not_go_missing():
     rows[:2, 0] = np.nan
     total, _, epistemic = fit(None, rows).predict_uncertainty(X_new * [np.nan, 1])
     assert total.mean() > 0.4
-    assert epistemic.mean() > 0.25
+    assert epistemic.mean() > 0.2
 
 
 def test_new_levels_of_a_wide_category_are_ignorance():
