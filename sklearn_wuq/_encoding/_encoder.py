@@ -106,9 +106,11 @@ class KnownRows(NamedTuple):
     #: cells are odd. None, if the sample holds them all.
     all_rows: Any
     counts: np.ndarray
-    #: Whether the model was trained on the first rows, and whether on no others than all these.
+    #: Whether the model was trained on the first rows, and whether its training rows were given.
     were_seen: bool
     is_complete: bool
+    #: Whether it may have had others: the rows that a frozen model has seen may be only a part.
+    may_know_more: bool
 
 
 def fit_encoder(
@@ -138,6 +140,7 @@ def fit_encoder(
         }
     survey = survey_table(whole, **declared)
     profile, cells = survey.profile, survey.profile.read(table)
+    profile.may_know_more = known.may_know_more
     if not known.is_complete:
         labels, n_classes = known.labels[rows], proba.shape[1]
         for each in (profile, survey.left_out):

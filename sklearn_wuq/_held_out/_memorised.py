@@ -29,7 +29,6 @@ from sklearn_wuq._labels._comparing import positions_in
 from sklearn_wuq._tables._frames import is_table, is_texts
 from sklearn_wuq._tables._hashing import hash_rows, tally_hashes
 from sklearn_wuq._tables._rows import take_rows
-from sklearn_wuq._tables._stacking import gather_cells
 
 MOST_ROWS = 1000
 # With fewer rows than this, no evidence could reach the bar.
@@ -41,6 +40,8 @@ FEW_ERRORS = 0.05
 # A model rightly favours a new row that equals a training row. So made-up rows show nothing if a
 # second sample of this size is expected to hold each row more often than this.
 MOST_RECURRENCE = 0.25
+# Whole numbers are taken for codes if a small step does this much of what a leap does.
+MOST_ROUGHNESS = 0.7
 
 
 def has_memorised(model: Any, X: Any, y: Any, rng: np.random.RandomState) -> bool:
@@ -139,8 +140,7 @@ def _favours_rows(model: Any, X: Any, y: np.ndarray, rng: np.random.RandomState)
     # Models made of trees show it close to the row, even among many new rows: after a small step,
     # the true label's probability falls far more than it rises.
     peak = _peak(real, _ask(model, nearby.stepped(rng), y))
-    bar_for_codes = min(peak - CONFIRMING_BAR, LONE_BAR)
-    if peak > BAR and _peak_of_codes(model, nearby, y, rng) > bar_for_codes:
+    if peak > BAR and _roughness(model, nearby, y, rng) > MOST_ROUGHNESS:
         peak = _peak(real, _ask(model, nearby.without_whole_steps().stepped(rng), y))
     # A step can also lead into the gap between two classes, and so accuse a faultless model. Then
     # crossing, which keeps out of the gap, must harm it too; or the peak be high, and it in doubt.
@@ -172,22 +172,15 @@ def _peak(real: _Answers, stepped: _Answers) -> float:
     return _z_score(_net_fall(np.sign(falls) * np.sqrt(np.abs(falls)), 1.5).mean(axis=0))
 
 
-def _peak_of_codes(
-    model: Any, nearby: NearbyRows, y: np.ndarray, rng: np.random.RandomState
-) -> float:
-    """Return the peak at rows that take each cell from a random row of their class.
+def _roughness(model: Any, nearby: NearbyRows, y: np.ndarray, rng: np.random.RandomState) -> float:
+    """Return how much steps in whole numbers change the answers, as a share of what leaps do.
 
-    The model cannot have seen those. If steps harm them too, some whole numbers are codes, such as
-    tokens, between which no step is small.
+    It is about 1 for codes, such as tokens, between which no step is small.
     """
     if not nearby.is_whole.any():
         return 0.0
-    by_class = np.argsort(y, kind="stable")
-    index = np.empty((len(y), nearby.schema.n_columns), dtype=np.intp)
-    index[by_class] = np.argsort(y[:, None] + rng.rand(*index.shape), axis=0)
-    mixed = _ask(model, [gather_cells(nearby.X, index)], y)
-    stepped = _ask(model, (gather_cells(table, index) for table in nearby.stepped(rng)), y)
-    return _peak(mixed, stepped)
+    start, stepped, leapt = _ask(model, nearby.steps_and_leaps(y, rng), y).own
+    return float(np.abs(stepped - start).sum() / (np.abs(leapt - start).sum() + 1e-9))
 
 
 def _net_fall(falls: np.ndarray, weight: float) -> np.ndarray:

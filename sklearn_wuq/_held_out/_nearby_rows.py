@@ -60,6 +60,30 @@ class NearbyRows:
 
         The two opposite steps cancel the slope of the model's answer, and leave its peaks.
         """
+        return (gather_cells(self.X, index) for index in self._step_sources(rng))
+
+    def steps_and_leaps(self, y: np.ndarray, rng: np.random.RandomState) -> list[Any]:
+        """Return made-up rows, then with steps in their whole numbers, then with leaps in those.
+
+        Each cell comes from a random row of the class, so that no model has a peak there.
+        """
+        start = np.empty((len(y), self.schema.n_columns), dtype=np.intp)
+        start[y.argsort(kind="stable")] = np.argsort(y[:, None] + rng.rand(*start.shape), axis=0)
+        whole = replace(self, ranks=np.where(self.is_whole, self.ranks, np.nan))
+        stepped = np.take_along_axis(next(whole._step_sources(rng)), start, axis=0)
+        columns = self.schema.numeric
+        before, after = (
+            np.take_along_axis(self.numbers, i[:, columns], 0) for i in (start, stepped)
+        )
+        leapt = start.copy()
+        has_moved = np.abs(after - before) > 0
+        leapt[:, columns] = np.where(
+            has_moved, rng.randint(len(y), size=after.shape), start[:, columns]
+        )
+        return [gather_cells(self.X, index) for index in (start, stepped, leapt)]
+
+    def _step_sources(self, rng: np.random.RandomState) -> Iterator[np.ndarray]:
+        """Yield, for each step, the row from which each cell takes its value."""
         rows = np.arange(len(self.numbers))[:, None]
         order = np.argsort(self.numbers, axis=0, kind="stable")
         last = (np.isfinite(self.ranks).sum(axis=0) - 1).clip(0)
@@ -74,7 +98,7 @@ class NearbyRows:
             for cells in moved:
                 index = np.repeat(rows, self.schema.n_columns, axis=1)
                 index[:, self.schema.numeric] = np.where(is_short & (step != 0), cells, rows)
-                yield gather_cells(self.X, index)
+                yield index
 
     def crossed(self, rng: np.random.RandomState) -> Iterator[Any]:
         """Yield tables in which each row has some random cells of its nearest donor."""

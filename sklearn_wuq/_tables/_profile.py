@@ -42,8 +42,8 @@ class Profile:
     most_gaps: float
     #: Shape (2, class, numeric column): wider fences, for the rows that a model puts in each class.
     class_fences: np.ndarray | None = None
-    #: Whether these were all the rows that the model was trained on.
-    is_complete: bool = True
+    #: Whether the model may have been trained on other rows than these too.
+    may_know_more: bool = False
     #: For each numeric and then each categorical column, whether it had any gap at all.
     had_gaps: np.ndarray | None = None
 
@@ -66,8 +66,8 @@ class Profile:
 
     def may_be_known(self, cells: Cells, is_odd: np.ndarray) -> np.ndarray:
         """Tell which rows have an odd cell that the model may have met in training."""
-        if not self.is_complete or self.had_gaps is None:
-            return np.full(len(is_odd), not self.is_complete)
+        if self.may_know_more or self.had_gaps is None:
+            return np.full(len(is_odd), self.may_know_more)
         is_rare_gap = find_gaps(cells) & self.had_gaps & ~self.may_be_missing
         return np.asarray((is_odd[:, : len(self.had_gaps)] & is_rare_gap).any(axis=1))
 
@@ -148,7 +148,6 @@ def survey_table(
         may_be_missing=np.array(n_gaps) >= fewest,
         may_be_new=np.array(may_be_new, dtype=bool),
         most_gaps=(gaps_in_row.max() + len(n_gaps)) / 2,
-        is_complete=is_complete,
         had_gaps=np.array(n_gaps) > 0,
     )
     left_out = replace(

@@ -61,7 +61,7 @@ def learn_stages(
     )
     # A tilt, such as class weights, is to be undone on every row.
     is_corrected = report is not None and report.weight > 0 and not carries_rule(fitted.estimator)
-    may_lack_cells = rows.encoder.unaudited is not None or not rows.known.is_complete
+    may_lack_cells = rows.encoder.unaudited is not None or rows.known.may_know_more
     predictor.yields_to_model = is_corrected and may_lack_cells
     return predictor, report
 
@@ -133,6 +133,6 @@ def _known_rows(
         X, all_rows = stack_rows([X, training.take(rows)]), stack_rows([all_rows, training.X])
         labels = np.r_[labels, positions_in(classes, training.y[rows])]
         counts = np.r_[counts, np.ones(len(training.y))]
-    # Rows that a frozen model has seen may be any part of its training rows.
-    is_complete = training is not None or not contains_frozen(model)
-    return KnownRows(X, labels, all_rows, counts, seen, is_complete)
+    may_know_more = training is None and contains_frozen(model)
+    is_complete = seen or training is not None
+    return KnownRows(X, labels, all_rows, counts, seen, is_complete, may_know_more)
