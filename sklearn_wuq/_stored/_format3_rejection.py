@@ -38,10 +38,13 @@ class Format3Watch(BettingTest):
 
 
 class Format3Stakes(Stakes):
-    """Of labels that cost the same, it gives the first, as when it was certified."""
+    """It breaks no ties by probability, as when it was certified."""
 
     def choose(self, costs: np.ndarray, proba: np.ndarray) -> np.ndarray:
         return np.asarray(costs.argmin(axis=1))
+
+    def rank(self, total: np.ndarray, confidence: np.ndarray) -> np.ndarray:
+        return total
 
 
 def _rejector(state: State) -> State:

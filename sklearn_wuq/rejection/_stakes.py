@@ -24,6 +24,9 @@ from sklearn_wuq.measures._wasserstein import Wasserstein
 from sklearn_wuq.novelty._ignorance import WithVertices
 from sklearn_wuq.sources._base import Part
 
+# Scores this far below 0 are still 0 to the eye, but differ after a rule's rounding.
+TIE_BREAK = 1e-9
+
 Reduction = Callable[[Distribution, np.ndarray], Sequence[np.ndarray]]
 
 
@@ -63,11 +66,16 @@ class Stakes:
         chosen = self.choose(costs, proba)
         total = np.einsum("rk,rk->r", at_stake, self.cost.T[chosen])
         uncertainty = Uncertainty(total, *(part.clip(0, total) for part in parts))
-        return Assessment(self.classes[chosen], proba, uncertainty, total)
+        doubt = self.rank(total, proba[np.arange(len(proba)), chosen])
+        return Assessment(self.classes[chosen], proba, uncertainty, doubt)
 
     def choose(self, costs: np.ndarray, proba: np.ndarray) -> np.ndarray:
         """Return the position of each row's cheapest label; of several, the likeliest."""
         return np.where(costs == costs.min(axis=1, keepdims=True), proba, -1).argmax(axis=1)
+
+    def rank(self, total: np.ndarray, confidence: np.ndarray) -> np.ndarray:
+        """Return TU as a score to reject by. Rows with nothing at stake go from sure to unsure."""
+        return np.where(total > 0, total, -TIE_BREAK * confidence)
 
     def check_size(self, model: Any, X: Any) -> None:
         """Refuse now what would be too large a linear programme for `decide`."""

@@ -191,3 +191,12 @@ def test_stakes_that_would_need_too_large_a_programme_are_refused_by_fit():
     model = RejectionClassifier(GaussianNB(), threshold=0.5, stakes={7: -1}, measure=ordered)
     with pytest.raises(ValueError, match="linear programme"):
         model.fit(*many_classes())
+
+
+def test_of_rows_with_nothing_at_stake_the_surest_are_answered_first():
+    (X, y), new = orders(2000), orders(1000, seed=1)[0]
+    X, new = (rows[list("abc")].assign(amount=0) for rows in (X, new))
+    model = RejectionClassifier(frozen(), coverage=0.5, stakes="amount").fit(X, y)
+    confidence, accepted = model.predict_proba(new).max(axis=1), model.accept(new)
+    assert confidence[accepted].min() > confidence[~accepted].max() - 0.002
+    assert model.set_params(coverage=None, threshold=0).fit(X, y).accept(new).all()
