@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from sklearn_wuq._held_out._seen import is_opaque
 from sklearn_wuq.rejection._bounds import fewest_rows, p_value
 from sklearn_wuq.rejection._certificate import Certificate, Line
 from sklearn_wuq.rejection._certification import Outcome, SegmentState, certify
@@ -23,6 +24,19 @@ def advise_on_coverage(wanted: float, reached: float, weights: np.ndarray, where
     return [
         f"Coverage will be about {reached:.0%}, not {wanted:.0%}{where}: many rows are identical "
         "and must get the same answer. Add features that tell them apart."
+    ]
+
+
+def advise_on_unseen(certificate: Certificate, model: Any) -> list[str]:
+    """Say so if a promise rests on a test for training rows that this model could slip through."""
+    is_relied_on = certificate.assumes_unseen and any(line.certified for line in certificate.lines)
+    if not is_relied_on or not is_opaque(model):
+        return []
+    return [
+        "The promises hold only if the frozen model was not trained on these rows. No sign of "
+        "that was found, but the test often misses it in this kind of model, such as a network, "
+        "a function or stored scores. If the rows are new to it, set seen=False. Or give its "
+        "training rows as X_train and y_train, and they will be compared."
     ]
 
 

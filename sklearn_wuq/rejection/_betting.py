@@ -79,13 +79,16 @@ class BettingTest:
         if self.n_until_settled and smallest < LARGEST_LOSS * self.smallest.value:
             # Such a row could have come at any time, and cost a bet more than its capital. So the
             # bets up to now were not fair.
-            void = np.full_like(self.capital, -np.inf)
-            test = replace(self, capital=void, peak=0.0, n_effective=self.totals.sum() * smallest)
+            test = replace(self.restarted(), n_effective=self.totals.sum() * smallest)
         return replace(
             test,
             smallest=self.smallest.after(smallest, n_labels),
             n_until_settled=max(self.n_until_settled - n_labels, 0),
         )
+
+    def restarted(self) -> Self:
+        """Return the state without the evidence so far."""
+        return replace(self, capital=np.full_like(self.capital, -np.inf), peak=0.0)
 
     def after(self, errors: np.ndarray, weights: np.ndarray, units: np.ndarray) -> Self:
         """Return the state after one period's counted rows, in any order.

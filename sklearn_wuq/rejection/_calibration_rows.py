@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 from scipy.stats import binom
 
-from sklearn_wuq._fitting._nesting import contains_frozen, needs_no_rows
+from sklearn_wuq._fitting._nesting import contains_frozen, is_unlabelled, needs_no_rows
 from sklearn_wuq._fitting._splitting import Sample
+from sklearn_wuq._labels._checks import check_not_empty
 
 # A frozen model's audit only has to rank the rows, and gains little beyond a couple of thousand.
 # Every other row narrows the margin of a promise.
@@ -40,6 +41,32 @@ def split_rows(
     model: Any, sample: Sample, share: float, shuffle: bool, to_promise: bool
 ) -> RowSplit:
     """Divide the rows between an unfitted model, or a frozen one's audit, and the thresholds."""
+    unlabelled = is_unlabelled(model, sample.y)
+    if not unlabelled.any():
+        return _split_labelled(model, sample, share, shuffle, to_promise)
+    # A semi-supervised model gets the rows without a label, but for those of held groups.
+    rows = np.flatnonzero(~unlabelled)
+    groups = None if sample.groups is None else sample.groups[rows]
+    labelled = Sample(sample.take(rows), sample.y[rows], sample.weights[rows], groups, sample.rng)
+    check_not_empty(labelled.y)
+    split = _split_labelled(model, labelled, share, shuffle, to_promise)
+    if sample.groups is not None:
+        unlabelled &= ~np.isin(sample.groups, sample.groups[rows[split.held]])
+    fitted = np.union1d(rows[split.fitted], np.flatnonzero(unlabelled))
+    return RowSplit(fitted, rows[split.held], split.samples)
+
+
+def check_all_labelled(model: Any, y: np.ndarray) -> None:
+    """Refuse rows without a label where no model is fitted, since nothing can use them."""
+    if is_unlabelled(model, y).any():
+        raise ValueError(
+            "For a semi-supervised model, -1 marks a row with no label. Give labelled rows only."
+        )
+
+
+def _split_labelled(
+    model: Any, sample: Sample, share: float, shuffle: bool, to_promise: bool
+) -> RowSplit:
     if needs_no_rows(model):
         return hold_all(sample, to_promise)
     _check_groups(sample, FEWEST_GROUPS_TO_PROMISE if to_promise else FEWEST_GROUPS)

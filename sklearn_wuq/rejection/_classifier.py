@@ -22,7 +22,7 @@ from sklearn_wuq._fitting._hidden_columns import (
     behind,
     with_columns_hidden,
 )
-from sklearn_wuq._fitting._nesting import classes_of, measure_of
+from sklearn_wuq._fitting._nesting import classes_of, is_unlabelled, measure_of
 from sklearn_wuq._fitting._routing import check_params, router_to
 from sklearn_wuq._fitting._splitting import Sample
 from sklearn_wuq._labels._checks import check_groups, check_labels, check_not_empty, list_labels
@@ -41,9 +41,11 @@ from sklearn_wuq.estimators._wrapping import ready_to_fit, with_uncertainty
 from sklearn_wuq.measures._assessment import Assessment, label_costs
 from sklearn_wuq.measures._quantify import MeasureLike
 from sklearn_wuq.measures._uncertainty import KINDS, Uncertainty, check_kind
+from sklearn_wuq.rejection._advice import advise_on_unseen
 from sklearn_wuq.rejection._calibration import Calibration, rule_for_coverage, rule_for_promises
 from sklearn_wuq.rejection._calibration_rows import (
     RowSplit,
+    check_all_labelled,
     hold_all,
     split_rows,
 )
@@ -128,7 +130,8 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         Whether those rows are drawn at random. False takes the last, for data in time order.
     seen : bool or "auto", default="auto"
         Whether a frozen model was trained on the rows given to `fit`; "auto" finds out. Such rows
-        are refused, unless the target is a `threshold`.
+        are refused, unless the target is a `threshold`. For a kind of model whose training rows
+        are hard to find, such as a network, `fit` warns if a promise rests on "auto".
     reject_label : object, default="auto"
         What `predict` returns for a rejected row. "auto" is "rejected" for text labels and -1
         for numbers, or the next free value if that is a class.
@@ -291,8 +294,10 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         split.fitted = split.fitted[usable[split.fitted]]
         is_known_unseen = fit_before_calibrating(model, given, split, self.seen)
         self._adopt(behind(given.hider_after(split.fitted), model), X, segments)
-        labels = list_labels(self.classes_, sample.y)
+        labels = list_labels(self.classes_, sample.y[~is_unlabelled(model, sample.y)])
         self._calibrate(sample, sampling, split, segment, labels, is_known_unseen)
+        if self.certificate_ is not None and given.training is None:
+            _warn(advise_on_unseen(self.certificate_, model), stacklevel=4)
         return self
 
     @all_or_nothing
@@ -346,6 +351,7 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
             )
         y, earlier = check_labels(X, y), self._rule
         check_not_empty(y)
+        check_all_labelled(self.estimator_, y)
         if self._has_promise() and self.certificate_ is not None:
             self.certificate_.check_groups_given(groups)
         sample = Sample(X, y, np.ones(len(y)), check_groups(groups, y), self._rng())
@@ -362,8 +368,7 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         self._calibrate(sample, sampling, split, segment, labels, is_known_unseen, answers)
         dropped, advice = find_dropped(earlier, segments)
         self._rule = replace(self._rule, dropped=dropped)
-        for message in advice:
-            warnings.warn(message, UserWarning, stacklevel=3)
+        _warn(advice, stacklevel=4)
         return self
 
     def _has_promise(self) -> bool:
@@ -458,8 +463,7 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
             self.certificate_ = replace(certificate, assumes_unseen=not is_known_unseen)
         else:
             self._rule, advice = rule_for_coverage(held, self.coverage or DEFAULT_COVERAGE)
-        for message in advice:
-            warnings.warn(message, UserWarning, stacklevel=4)
+        _warn(advice, stacklevel=5)
 
     def _rng(self) -> np.random.RandomState:
         # Our own choices only add noise, which must not make a frozen or seeded model's rule vary.
@@ -616,3 +620,8 @@ class RejectionClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         return inherit_tags(super().__sklearn_tags__(), with_uncertainty(self.estimator))
+
+
+def _warn(messages: list[str], stacklevel: int) -> None:
+    for message in messages:
+        warnings.warn(message, UserWarning, stacklevel=stacklevel)

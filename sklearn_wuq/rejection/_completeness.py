@@ -19,15 +19,17 @@ def check_complete(
     needs_rejected: bool,
     smallest_chance: float,
     level: float,
-) -> None:
+) -> np.ndarray:
     """Refuse rows among which a kind is missing, if the chance of that is below `level`.
 
     The kinds are the answered rows, the rejected ones, and those answered with the label
     that most rows of a segment get. `answer_shares` are those of the rule's calibration rows.
     A missing kind is given the benefit of the doubt: it is taken to have the smallest chance.
+
+    Return for each kind the log of the chance that it would be missing, or infinity if it is not.
     """
     if sampling.declared_minimum == 1:  # The user vouches for a plain sample.
-        return
+        return np.array([np.inf])
     answered = answer_shares.sum(axis=1)
     kinds = [("answers", accepted, answered)]
     if needs_rejected:
@@ -41,12 +43,14 @@ def check_complete(
     rows = np.lexsort([segment, sampling.units])
     rows = rows[np.unique(sampling.units[rows], return_index=True)[1]]
     rows = rows[segment[rows] >= 0]
-    for verb, is_of_kind, shares in kinds:
+    log_chances = np.full(len(kinds), np.inf)
+    for position, (verb, is_of_kind, shares) in enumerate(kinds):
         if is_of_kind.any():
             continue
         share = np.maximum(shares[segment[rows]] - ALLOWANCE, 0)
         odds = share / (1 - share) * smallest_chance / sampling.chance[rows]
-        if -np.log1p(odds).sum() < np.log(level):
+        log_chances[position] = -np.log1p(odds).sum()
+        if log_chances[position] < np.log(level):
             raise ValueError(
                 f"None of these {len(said):,} rows is one that the rejector {verb}, though it "
                 "did so for many of its calibration rows. Give all the labels of a period in one "
@@ -55,3 +59,4 @@ def check_complete(
                 "smallest chance that any row had as min_label_probability. If the traffic itself "
                 "has changed so much, label a plain random sample and set that option to 1."
             )
+    return log_chances

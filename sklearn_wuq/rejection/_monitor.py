@@ -16,6 +16,7 @@ from sklearn_wuq._printing._cells import format_share
 from sklearn_wuq._printing._pages import Section, printable
 from sklearn_wuq._tables._rows import count_rows
 from sklearn_wuq.rejection._betting import BettingTest
+from sklearn_wuq.rejection._calibration_rows import check_all_labelled
 from sklearn_wuq.rejection._certificate import promise_frame, promise_table
 from sklearn_wuq.rejection._chances import SampledRows
 from sklearn_wuq.rejection._completeness import check_complete
@@ -25,6 +26,9 @@ if TYPE_CHECKING:
 
 # A monitor gets many updates, so it refuses only those that chance could hardly ever explain.
 REFUSAL_LEVEL = 1e-6
+# Small first updates may each be plausible, and together still lack a kind of row. If the chance of
+# that is below this, a smaller chance of a label has yet to show itself, and bets do not count.
+WAITING_LEVEL = 1e-3
 
 
 @printable(align_left=False)
@@ -64,6 +68,8 @@ class PromiseMonitor:
 
     #: The smallest chance of a label in any update, which may explain why one lacks spot checks.
     _smallest_chance = 1.0
+    #: For each kind of row, the log of the chance that all updates would lack it, as they do.
+    _log_chances: np.ndarray | float = 0.0
 
     def __init__(self, rejector: Any) -> None:
         self.rejector = rejector
@@ -126,11 +132,13 @@ class PromiseMonitor:
         sampling = read_sampling(len(y), label_probability, groups, min_label_probability)
         sampling.check_whole_groups()
         last, X = reach(self.rejector, X)
+        check_all_labelled(last.estimator_, y)
         found = last.assess(X, ())
         wrong, accepted = find_errors(y, found.labels), last.accept(X, found)
         segment, said = last.read_segments(X), positions_in(last.classes_, found.labels)
         smallest = sampling.declared_minimum or min(self._smallest_chance, sampling.chance.min())
-        self._check_complete(last, sampling, segment, said, accepted, smallest)
+        log_chances = self._check_complete(last, sampling, segment, said, accepted, smallest)
+        log_chances = log_chances + self._log_chances
 
         given = segment, found.labels, accepted, wrong, lambda label: y == label
         observed = list(self._certificate.observe(*given))
@@ -141,15 +149,18 @@ class PromiseMonitor:
             watch.after(fails[rows], weights[rows], units[rows])
             for watch, (rows, fails) in zip(sized, observed, strict=True)
         ]
+        if log_chances.min() < np.log(WAITING_LEVEL):
+            watches = [each.restarted() if each.n_until_settled else each for each in watches]
         if any(np.greater(self._alarms(self._watches), self._alarms(watches))):
             warnings.warn(
-                "An alarm is withdrawn: it came before any row with as small a chance of a label, "
-                "or as large a group, as in this update. If rows have unequal chances, give the "
-                "smallest as min_label_probability from the first update on.",
+                "An alarm is withdrawn: this update shows that the earlier bets were sized for too "
+                "large a chance of a label, or for too small a group. If rows have unequal "
+                "chances, give the smallest as min_label_probability from the first update on.",
                 UserWarning,
                 stacklevel=2,
             )
-        self._watches, self._smallest_chance = watches, float(smallest)
+        self._watches, self._log_chances = watches, log_chances
+        self._smallest_chance = float(smallest)
         return self
 
     def _check_complete(
@@ -160,9 +171,9 @@ class PromiseMonitor:
         said: np.ndarray,
         accepted: np.ndarray,
         smallest: float,
-    ) -> None:
+    ) -> np.ndarray:
         promised = {line.promise for line in self._certificate.lines if line.certified}
-        check_complete(
+        return check_complete(
             sampling,
             segment,
             said,

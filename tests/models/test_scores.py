@@ -88,7 +88,9 @@ def test_it_is_wrapped_as_a_frozen_model_is(reference, func, options):
 def test_stored_scores_are_audited_and_keep_a_promise(scores):
     rows = np.c_[scores.reshape(len(X), -1), X]
     model = PrecomputedClassifier(np.arange(scores[0].size).reshape(scores[0].shape), CLASSES)
-    rejector = wuq.RejectionClassifier(model, risk=0.25, random_state=0).fit(rows[HELD], y[HELD])
+    rejector = wuq.RejectionClassifier(model, risk=0.25, seen=False, random_state=0).fit(
+        rows[HELD], y[HELD]
+    )
     decision = rejector.decide(rows[NEW])
     assert decision.accepted.mean() > 0.2
     assert np.mean((decision.label != y[NEW])[decision.accepted]) < 0.25

@@ -149,9 +149,10 @@ def test_what_cannot_be_certified_is_rejected_with_advice():
 def test_copies_of_a_patient_count_once():
     groups = np.arange(200) // 10
     rows, labels = np.array([SURE] * 200), np.ones(200, int)
-    assert RejectionClassifier(FROZEN, risk=0.1).fit(rows, labels).decide(rows).accepted.all()
+    model = RejectionClassifier(FROZEN, risk=0.1, seen=False)
+    assert model.fit(rows, labels).decide(rows).accepted.all()
     with pytest.warns(UserWarning, match="from 20 calibration rows"):
-        RejectionClassifier(FROZEN, risk=0.1).fit(rows, labels, groups=groups)
+        model.fit(rows, labels, groups=groups)
 
 
 @pytest.mark.parametrize("routing", [False, True])

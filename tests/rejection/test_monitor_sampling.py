@@ -118,3 +118,14 @@ def test_a_small_update_with_many_classes_is_no_regression():
         np.full((40, 1), 0.015), np.arange(40), label_probability=1
     )
     assert monitor.to_frame()["observed"][0] == pytest.approx(39 / 40)
+
+
+def test_single_rows_raise_no_alarm_while_the_commonest_kind_has_not_come():
+    """Nine rows in ten get label 0, so a run of rows with label 1 is no plain sample."""
+    X = np.where(np.arange(1000) % 10, 0.01, 0.8)[:, None] + np.linspace(0, 0.01, 1000)[:, None]
+    monitor = PromiseMonitor(rejector(risk=0.1).fit(X, (X[:, 0] > 0.5) * 1))
+    for label in [1, 0] * 30:
+        assert not monitor.update(X[:1], [label], label_probability=1).broken
+    # Once a row with label 0 has had the same chance, the same errors count.
+    monitor.update(X[1:2], [0], label_probability=1)
+    assert any(monitor.update(X[:1], [label], label_probability=1).broken for label in [1, 0] * 30)

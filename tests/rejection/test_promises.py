@@ -132,7 +132,7 @@ def test_classes_of_one_row_count_as_errors():
 def test_stored_scores_can_be_certified():
     stored = PrecomputedClassifier("p", [0, 1])
     model = RejectionClassifier(stored, recall=0.8, by="region", confidence=0.98, random_state=0)
-    decision = model.fit(X, y).decide(X_new)
+    decision = model.set_params(seen=False).fit(X, y).decide(X_new)
     for part in rejection_report(y_new, decision, by=X_new["region"]).segments.values():
         assert part.recall.min() >= 0.8
         assert part.overall_coverage > 0.6
@@ -150,7 +150,8 @@ def test_each_segment_may_have_its_own_risk():
 
 def test_a_certificate_says_what_it_rests_on_and_keeps_text_as_text():
     rows = X.assign(region=X["region"].replace("south", "<b>$south$"))
-    guessed = rejector(risk=0.03, by="region").fit(rows, y).certificate_
+    with pytest.warns(UserWarning, match="No sign"):
+        guessed = rejector(risk=0.03, by="region", seen="auto").fit(rows, y).certificate_
     assert "no sign found" in str(guessed)
     assert guessed._repr_html_().count("<tr>") == 3
     assert "&lt;b&gt;" in guessed._repr_html_()

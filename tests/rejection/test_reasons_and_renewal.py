@@ -9,8 +9,14 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.semi_supervised import SelfTrainingClassifier
 
-from sklearn_wuq import RejectionClassifier, UncertaintyClassifier, UncertaintyTransformer
+from sklearn_wuq import (
+    FunctionClassifier,
+    RejectionClassifier,
+    UncertaintyClassifier,
+    UncertaintyTransformer,
+)
 from tests.helpers import two_gaussians
 from tests.rejection.worlds import payments, rejector
 
@@ -84,3 +90,26 @@ def test_a_frozen_model_swallows_no_misspelt_parameter(model, name):
     with pytest.raises(TypeError, match=f"got \\['{name}'\\], which nothing would use"):
         model.fit(X, y, **{name: np.arange(len(y))})
     model.fit(X, y, groups=np.arange(len(y)), sample_weight=np.ones(len(y)))
+
+
+def test_a_promise_that_rests_on_a_test_that_cannot_see_into_the_model_says_so():
+    opaque = FunctionClassifier(lambda X: FROZEN.predict_proba(X), FROZEN.classes_)
+    model = RejectionClassifier(opaque, risk=0.3)
+    with pytest.warns(UserWarning, match=r"seen=False.*X_train") as caught:
+        model.fit(X, y)
+    assert caught[0].filename == __file__
+    # Warnings are errors here: either remedy ends it, and it is about promises and such models.
+    model.fit(X, y, X_train=X_new, y_train=y_new).set_params(seen=False).fit(X, y)
+    RejectionClassifier(opaque, coverage=0.8).fit(X, y)
+    assert RejectionClassifier(FROZEN, risk=0.3).fit(X, y).certificate_.assumes_unseen
+
+
+@pytest.mark.parametrize("target", [{"risk": 0.25}, {"recall": 0.8}, {"coverage": 0.7}])
+def test_rows_without_a_label_do_not_calibrate(target):
+    X, y, _ = two_gaussians(4000)
+    partly = np.where(np.arange(4000) % 2, y, -1)
+    model = RejectionClassifier(SelfTrainingClassifier(GaussianNB()), random_state=0, **target)
+    assert model.fit(X, partly).accept(X_new).mean() > 0.6
+    assert model.estimator_.estimator_.transduction_.shape == pytest.approx([3400], abs=2)
+    with pytest.raises(ValueError, match="labelled rows only"):
+        model.recertify(X_new, partly[:900], label_probability=1)

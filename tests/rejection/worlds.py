@@ -33,7 +33,7 @@ def payments(n, seed=0, rate=0.06, labels=(0, 1)):
 
 def rejector(labels=(0, 1), **options):
     return RejectionClassifier(
-        FrozenEstimator(Oracle().fit(None, labels)), random_state=0, **options
+        FrozenEstimator(Oracle().fit(None, labels)), **{"random_state": 0, "seen": False} | options
     )
 
 
