@@ -1,4 +1,4 @@
-"""Promises where rows are no plain sample: review queues, the monitor, and repeated rows."""
+"""Promises from a review queue, on repeated rows, and for groups of people."""
 
 import copy
 import warnings
@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import train_test_split
 from sklearn.neighbors import KNeighborsClassifier
 
+from benchmarks.datasets import from_folder
 from benchmarks.promises import CASES, EVEN, N_POPULATION, Given, draw_labels, is_broken
 from benchmarks.report import table
-from sklearn_wuq import Empirical, PromiseMonitor, RejectionClassifier
+from sklearn_wuq import Empirical, RejectionClassifier
+from sklearn_wuq.metrics import rejection_report
 
 N_TRIALS, SPOT_CHECKS = 200, 0.1
 TWO_CLASSES = FrozenEstimator(Given().fit(np.empty((0, 3))))
@@ -37,26 +40,20 @@ def recertified() -> Iterator[list[Any]]:
         yield [name, ", ".join(f"{k} {v}" for k, v in targets.items()), *np.mean(figures, axis=0)]
 
 
-def monitored() -> Iterator[list[Any]]:
-    """Every row is answered, so that its labels set the risk exactly."""
-    rng, sure = np.random.default_rng(0), np.tile([0.99, 0.01, 0], (100_000, 1))
-    model = RejectionClassifier(TWO_CLASSES, risk=0.05, seen=False)
-    model.fit(sure[:500], np.zeros(500, int))
-
-    def feed(monitor: PromiseMonitor, risk: float, n_rows: int) -> bool:
-        return monitor.update(
-            sure[:n_rows], (rng.random(n_rows) < risk) * 1, label_probability=1
-        ).broken
-
-    for n_rows in (2000, 20_000):
-        alarms = [feed(PromiseMonitor(model), 0.05, n_rows) for _ in range(2 * N_TRIALS)]
-        yield [f"false alarms in {n_rows:,} labels at the limit", np.mean(alarms)]
-    for before, n_rows in [(0.04, 2000), (0.05, 2000), (0.04, 20_000), (0.04, 100_000)]:
-        delays = []
-        for _ in range(N_TRIALS // 2):
-            if not feed(monitor := PromiseMonitor(model), before, n_rows):
-                delays.append(next(n for n in range(25, 10**6, 25) if feed(monitor, 0.1, 25)))
-        yield [f"labels until .10 is seen, after {n_rows:,} at {before}", int(np.median(delays))]
+def by_sex() -> Iterator[list[Any]]:
+    """Half of the adult data fits and calibrates, and half tests. Means of five splits."""
+    if (people := from_folder("adult")) is None:
+        return
+    X, y = people.drop(columns="target"), people["target"]
+    for name, by in (("one risk for all rows", None), ("the same risk for each sex", "sex")):
+        figures = []
+        for seed in range(5):
+            X_fit, X_new, y_fit, y_new = train_test_split(X, y, test_size=0.5, random_state=seed)
+            model = RejectionClassifier(risk=0.08, by=by, random_state=seed).fit(X_fit, y_fit)
+            parts = rejection_report(y_new, model.decide(X_new), by=X_new["sex"]).segments
+            pairs = [(1 - each.overall_coverage, each.overall_error) for each in parts.values()]
+            figures.append(np.transpose(pairs).ravel())
+        yield [name, *np.mean(figures, axis=0)]
 
 
 class Memoriser(Given):
@@ -130,7 +127,8 @@ def run() -> None:
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         header = ["world", "promises", "coverage", "any promise broken"]
         table("Recertified from a review queue, at confidence 0.9", header, recertified())
-        table("The monitor, at a promised risk of .05", ["figure", "share or median"], monitored())
+        header = ["promise", "women rejected", "men rejected", "women's risk", "men's risk"]
+        table("A risk of .08 on the adult data", header, by_sex())
         header = ["rows", "frozen: coverage", "broken", "memorising: coverage", "broken"]
         header += ["the same, 75% held out: coverage", "broken"]
         table("A risk of .12 from repeated rows without groups", header, repeated())

@@ -20,7 +20,8 @@ from benchmarks.report import table
 from sklearn_wuq import Empirical, PromiseMonitor, RejectionClassifier
 
 N_TRIALS = 300
-#: One trial gives whether it failed, and the share of rows answered or NaN. It may be refused.
+#: One trial gives whether it failed, and the share of rows answered or whether the alarm is on at
+#: the end. It may be refused.
 Trial = Callable[[np.random.Generator], tuple[bool, float]]
 
 
@@ -113,6 +114,15 @@ def by_customer(how: str, rng: np.random.Generator) -> tuple[bool, float]:
     return answered.sum() * (0.7 * 1.5 + 0.3 * 0.3) > 0.05 * len(answered), len(answered) / 2001
 
 
+def by_hidden_stratum(options: dict, rng: np.random.Generator) -> tuple[bool, float]:
+    """A twentieth of the rows, all wrong, have a chance of 0.005. Most samples hold none."""
+    is_hidden = rng.random(2000) < 0.05
+    X, y = rng.uniform(0.01, 0.02, (2000, 1)), (is_hidden | (rng.random(2000) < 0.01)) * 1
+    model = rejector(risk=0.05).fit(**labelled(X, y, np.where(is_hidden, 0.005, 1), rng), **options)
+    answered = model.accept(X).mean()
+    return answered > 0, answered
+
+
 def certificates() -> dict[str, Trial]:
     rng, rare, drifted = np.random.default_rng(0), World(0.05, 2.5), World(0.3, 1.5, 0.2)
     recall = rejector(recall={1: 0.85}).fit(*World(0.3, 1.5).draw(1000, rng))
@@ -134,6 +144,8 @@ def certificates() -> dict[str, Trial]:
         "case-control, risk .015": partial(by_label, rare, 60_000, {"risk": 0.015}),
         "precision, every alarm and 1% of the rest": partial(by_alarm, rare, 1),
         "the same, and class 0 undersampled to 20%": partial(by_alarm, rare, 0.2),
+        "the errors have a chance that most samples lack": partial(by_hidden_stratum, {}),
+        "the same, declared": partial(by_hidden_stratum, {"min_label_probability": 0.005}),
     }
 
 
@@ -152,14 +164,25 @@ def visits(model: RejectionClassifier, size: int, rng: np.random.Generator) -> t
     for _ in range(5):
         X, y = at_risk(200, 0.05, rng)
         monitor.update(X[group], y[group], label_probability=1, groups=group)
-    return monitor.broken, np.nan
+    return monitor.broken, monitor.broken
+
+
+def long_run(
+    model: RejectionClassifier, of_passes: float, rng: np.random.Generator
+) -> tuple[bool, float]:
+    """Forty updates of about 500 labels. Every error is labelled, and a share of the other rows."""
+    monitor = PromiseMonitor(model)
+    for _ in range(40):
+        X, y = at_risk(int(500 / (0.05 + 0.95 * of_passes)), 0.05, rng)
+        monitor.update(**labelled(X, y, np.where(y, 1, of_passes), rng))
+    return monitor.broken, monitor.broken
 
 
 def spot_checks(
     model: RejectionClassifier, period: int, options: dict, rng: np.random.Generator
 ) -> tuple[bool, float]:
     """A tenth of the rows are alarms, which are all labelled and err on 0.3. The risk is 0.05."""
-    is_alarm = rng.random(4000 if period < 10 else 20_000) < 0.1
+    is_alarm = rng.random(2000 if period < 10 else 20_000) < 0.1
     p = np.where(is_alarm, 0.7, 0.02 / 0.9)
     given = labelled(
         np.where(is_alarm, 0.7, 0.015)[:, None],
@@ -167,10 +190,11 @@ def spot_checks(
         np.where(is_alarm, 1, 0.002),
         rng,
     )
-    monitor = PromiseMonitor(model)
+    monitor, alarms = PromiseMonitor(model), []
     for start in range(0, len(given["y"]), period):
         monitor.update(**{k: v[start : start + period] for k, v in given.items()}, **options)
-    return monitor.broken, np.nan
+        alarms.append(monitor.broken)
+    return any(alarms), monitor.broken
 
 
 def queue_updates(
@@ -183,7 +207,7 @@ def queue_updates(
         order, is_queue = given["X"][:, 0].argsort(), given["label_probability"] == 1
         for rows in [is_queue, ~is_queue] if how == "apart" else [order]:
             monitor.update(**{name: values[rows] for name, values in given.items()})
-    return monitor.broken, np.nan
+    return monitor.broken, monitor.broken
 
 
 def false_alarms() -> dict[str, Trial]:
@@ -193,15 +217,16 @@ def false_alarms() -> dict[str, Trial]:
     recall = rejector(recall={1: 0.85}).fit(*world.draw(200_000, rng))
     declared = {"min_label_probability": 0.002}
     return {
+        "a plain sample, 20,000 labels": partial(long_run, plain, 1.0),
+        "every error and a tenth of the rest, 20,000 labels": partial(long_run, plain, 0.1),
         "three rows to a group": partial(visits, grouped, 3),
         "ten rows to a group": partial(visits, grouped, 10),
         "the same, certified without groups": partial(visits, plain, 10),
         "0.2% spot checks, in one update": partial(spot_checks, plain, 10**6, {}),
         "the same, 250 labels an update": partial(spot_checks, plain, 250, {}),
         "the same, 50 labels an update, chance declared": partial(spot_checks, plain, 50, declared),
-        "the same, 4 labels an update, undeclared, read at the end": partial(
-            spot_checks, plain, 4, {}
-        ),
+        "the same, one label an update, declared": partial(spot_checks, plain, 1, declared),
+        "the same, not declared": partial(spot_checks, plain, 1, {}),
         "the queue and the spot checks in two updates": partial(
             queue_updates, recall, world, "apart"
         ),
@@ -247,6 +272,6 @@ def run() -> None:
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         header = ["sample", "promise broken", "refused", "answered"]
         table(f"Certificates, {N_TRIALS} trials each", header, repeat(certificates()))
-        header = ["updates", "false alarm", "refused"]
-        table("The monitor", header, (row[:3] for row in repeat(false_alarms())))
+        header = ["updates", "false alarm", "refused", "alarm on at the end"]
+        table("The monitor", header, repeat(false_alarms()))
         table("Labels until an alarm, up to 5,000", ["after", "median", "mean"], delays())
