@@ -79,10 +79,12 @@ def _explain_failure(line: Line, outcome: Outcome, n_rows: int, certificate: Cer
         "be rejected. Even with no errors, that takes "
         f"{fewest_rows(outcome.promise.rate, outcome.level):,} {counted}."
     )
-    if not (kept := outcome.promise.keeps(outcome.rows)).all():
+    promise, rows = outcome.promise, outcome.rows
+    kept = promise.keeps(rows)[promise.counts(rows, np.ones(len(rows), dtype=bool))]
+    if kept.sum() < (1 - NOTABLE) * len(kept):
         message += (
-            f" Evening out the chances of a label leaves {kept.mean():.0%} of the rows, so raising "
-            f"the smallest chance, {outcome.promise.error_chance:g}, would help most."
+            f" Evening out the chances of a label leaves {kept.mean():.0%} of the rows that it "
+            f"counts; the smallest chance is {min(promise.error_chance, promise.pass_chance):g}."
         )
     if np.isnan(line.rows_needed):
         message += " At the error rates seen, more rows would not help."

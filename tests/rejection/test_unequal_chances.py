@@ -160,3 +160,9 @@ def test_weights_with_a_promise_point_to_the_chances():
     X, y = payments(500)
     with pytest.raises(ValueError, match="label_probability"):
         rejector(risk=0.1).fit(X, y, sample_weight=1 + y)
+
+
+def test_a_promise_that_fails_for_thinning_says_so():
+    X, y = uniform(400, np.random.default_rng(0))
+    with pytest.warns(UserWarning, match=r"leaves \d% of the rows that it counts.* is 0\.02\."):
+        rejector(recall={1: 0.9}).fit(X, y, min_label_probability=0.02)
