@@ -5,8 +5,8 @@ from sklearn_wuq.inspection._drift._result import DriftReport
 from sklearn_wuq.inspection._explain import Explanation, explain_uncertainty
 from sklearn_wuq.inspection._label_issues import LabelIssues, find_label_issues
 from sklearn_wuq.inspection._select import select_to_label
+from sklearn_wuq.inspection._validation._findings import ValidationReport
 from sklearn_wuq.inspection._validation._report import validation_report
-from sklearn_wuq.inspection._validation._result import ValidationReport
 
 __all__ = [
     "DriftReport",

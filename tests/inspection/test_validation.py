@@ -27,6 +27,9 @@ class Stated(ClassifierMixin, BaseEstimator):
 
     classes_ = np.array([0, 1])
 
+    def __sklearn_is_fitted__(self):
+        return True
+
     def fit(self, X, y):
         return self
 
@@ -71,7 +74,8 @@ def test_segments_whose_gaps_cancel_are_told_apart():
     y = rng.random(3000) < np.tile([0.15, 0.45, 0.3], 1000)
     report = check(np.tile([7.0, 3.0], (3000, 1)), y.astype(int), by=side)
     verdicts = report.to_frame("groups").set_index("segment")["calibrated"]
-    assert report.calibrated
+    assert report.groups[0]["calibrated"]
+    assert not report.calibrated
     assert verdicts[["left", "right", "middle"]].tolist() == [False, False, True]
     line = report.to_frame().query("segment == 'left'").iloc[0]
     exact = binomtest(y[::3].sum(), 1000).proportion_ci(0.9)

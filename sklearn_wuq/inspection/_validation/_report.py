@@ -1,32 +1,34 @@
 """The steps that make a validation report."""
 
-from collections.abc import Iterator
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from sklearn_wuq._fitting._contract import check_seen
 from sklearn_wuq._fitting._hidden_columns import with_columns_hidden
-from sklearn_wuq._fitting._nesting import is_wrapper, reach, transform, unwrap
+from sklearn_wuq._fitting._nesting import last_step, reach
 from sklearn_wuq._labels._checks import check_labels
-from sklearn_wuq._labels._comparing import chance_of_error, find_errors, positions_in
-from sklearn_wuq._labels._intervals import CONFIDENCE
+from sklearn_wuq._labels._comparing import find_errors, positions_in
+from sklearn_wuq._labels._sampling import read_sampling
 from sklearn_wuq._labels._votes import read_votes
 from sklearn_wuq._printing._cells import ALL
-from sklearn_wuq._tables._frames import are_column_keys
+from sklearn_wuq._tables._frames import are_column_keys, column_names, select_columns
 from sklearn_wuq._tables._rows import count_rows
 from sklearn_wuq._tables._segments import as_columns, as_list, find_segments, segment_columns
-from sklearn_wuq.estimators._functions import assess, has_seen
-from sklearn_wuq.inspection._predictions import measured_by, plain_probabilities, tally_promises
-from sklearn_wuq.inspection._validation._comparison import compare
-from sklearn_wuq.inspection._validation._result import Table, ValidationReport
+from sklearn_wuq.estimators._functions import has_seen
+from sklearn_wuq.inspection._predictions import measured_by
+from sklearn_wuq.inspection._validation._answers import (
+    Answers,
+    assessed_answers,
+    bare_answers,
+    baseline_answers,
+)
+from sklearn_wuq.inspection._validation._calibration import calibration_tables
+from sklearn_wuq.inspection._validation._comparison import compare, count_outcomes
+from sklearn_wuq.inspection._validation._findings import Table, ValidationReport
+from sklearn_wuq.inspection._validation._labelled import LabelledRows
+from sklearn_wuq.inspection._validation._promises import judge_promises
 from sklearn_wuq.inspection._validation._votes import aleatoric_bounds, spread_ratio
-from sklearn_wuq.metrics._calibration import EDGES, Levels, sum_by_level
-
-# The nominal level of the test of calibration. Its statistic is skewed, so false alarms are more
-# common than this; `benchmarks/validation.py` shows that they stay below a tenth.
-LEVEL = 0.05
 
 
 def validation_report(
@@ -36,16 +38,21 @@ def validation_report(
     *,
     votes: Any = None,
     by: Any = None,
+    baseline: Any = None,
+    label_probability: Any = 1,
+    groups: Any = None,
     seen: bool | str = "auto",
 ) -> ValidationReport:
-    """Check a model's uncertainty, its gain over the bare model and its promises on new rows.
+    """Check a model's uncertainty, its gain over another model and its promises on new rows.
 
     Under another measure than the default, what is checked is still the chance that the label is
-    wrong, by `predict_proba`. Intervals take the rows to be a random sample.
+    wrong, by `predict_proba`.
 
-    `calibrated` is False when the calibration error clearly exceeds a twentieth of
-    ``sqrt(t * (1 - t))``, where t is the mean TU. That happens to at most a tenth of the models
-    that are within this tolerance. On few rows, True says little: see the intervals.
+    A group of rows fails when its calibration error clearly exceeds a twentieth of
+    ``sqrt(t * (1 - t))``, where t is its mean TU. Of the models that are within this tolerance, at
+    most a tenth fail anywhere, however many classes and segments there are. A group passes only if
+    its rows rule out a gap of five times the tolerance, and is otherwise "unclear". `calibrated` is
+    False if all rows together fail, or a segment of `by` does.
 
     Parameters
     ----------
@@ -63,13 +70,26 @@ def validation_report(
     by : str, int, list of them, callable or array-like, default=None
         Each row's segment: columns of X by name or position, a function of X, or the values.
         A model that was trained without those columns is not given them.
+    baseline : fitted classifier, default=None
+        The model to compare with, in place of the bare one: a rejector, a model with uncertainty
+        or any other classifier. The rows must be new to it too. If the two were fitted on
+        different named columns, give a frame with the columns of both.
+    label_probability : float or array-like of shape (n_samples,), default=1
+        The chance with which each of these rows was chosen for labelling, such as 1 for a rejected
+        row and 0.1 for a spot check. It may depend on the row or on its true label. All figures
+        are then estimates for all rows, labelled or not.
+    groups : array-like of shape (n_samples,), default=None
+        Rows that share a value depend on each other, as one patient's visits do. Intervals and
+        verdicts count each group as one observation. A promise that was certified with groups
+        is judged only if they are given.
     seen : bool or "auto", default="auto"
-        Whether the model was trained on some of these rows, which is refused. "auto" finds out.
+        Whether either model was trained on some of these rows, which is refused. "auto" finds out.
 
     Returns
     -------
     ValidationReport
-        `calibrated`, `calibration_error`, `helped`, `spread_ratio` and the tables behind them.
+        `calibrated`, `calibration_error`, `helped`, `regressions`, `spread_ratio` and the
+        tables behind them.
 
     See Also
     --------
@@ -88,56 +108,56 @@ def validation_report(
     >>> model = UncertaintyClassifier(GaussianNB(), random_state=0).fit(X[::2], y[::2])
     >>> validation_report(model, X[1::2], y[1::2]).helped
     True
+
+    The same against an earlier model, which had a sixth of the rows:
+
+    >>> old = GaussianNB().fit(X[:300:2], y[:300:2])
+    >>> validation_report(model, X[1::2], y[1::2], baseline=old).helped
+    True
     """
-    if not count_rows(X) or (y is None and votes is None):
+    if not (n_rows := count_rows(X)) or (y is None and votes is None):
         raise ValueError("Give rows with their labels as y, or with counts of labels as votes.")
     check_seen(seen)
-    if keys := _column_keys(by, count_rows(X)):
-        model = with_columns_hidden(model, X, keys)
-    last, features = reach(model, X)
-    found = assess(last, features, ("total",))
-    classes = np.asarray(last.classes_)
-    if votes is None:
-        y = check_labels(X, y)
-        find_errors(y, found.labels)  # It refuses text against numbers.
-        counts = np.eye(len(classes) + 1, len(classes))[positions_in(classes, y)]
-    else:
-        counts, _ = read_votes(votes, len(found.labels), classes)
-        y = classes[counts.argmax(axis=1)]
-    if has_seen(model, X, y) if seen == "auto" else seen:
-        raise ValueError(
-            "The model was trained on some of these rows, where it looks better than it is. Give "
-            "rows that played no part in fitting it; if these are such rows, set seen=False."
-        )
-    n_votes = np.maximum(np.einsum("rk->r", counts), 1)
-    shares, said = counts / n_votes[:, None], positions_in(classes, found.labels)
-    wrong, stated = chance_of_error(shares, said), chance_of_error(found.proba, said)
-
-    labels, group = np.unique(said, return_inverse=True)
-    by_class = sum_by_level(wrong, stated, group=group, n_votes=n_votes)
-    parts = [Levels(*np.sum(by_class, axis=1, keepdims=True)), by_class]
-    names: list[Any] = []
+    sampling, keys = read_sampling(n_rows, label_probability, groups), _column_keys(by, n_rows)
+    segments = None
     if by is not None:
         columns = segment_columns(X, by) if keys or callable(by) else as_columns(by)
-        names, segment = find_segments(columns, len(said))
-        parts.append(sum_by_level(wrong, stated, group=segment, n_votes=n_votes))
-    heads = [(ALL, ALL), *((ALL, k) for k in classes[labels].tolist()), *((s, ALL) for s in names)]
-    levels, groups = _calibration_tables(heads, Levels(*np.concatenate(parts, axis=1)))
+        segments = find_segments(columns, n_rows)
 
-    comparison = _beside_bare(last, features, found.proba, said, shares)
-    verdicts = {line["verdict"] for line in comparison if line["figure"] in ("log loss", "AURC")}
-    helped = "better" in verdicts and "worse" not in verdicts if comparison else None
+    if baseline is not None:
+        baseline, X_baseline = _with_own_columns(baseline, X, keys)
+        model, X = _with_own_columns(model, X, keys)
+    elif keys:
+        model = with_columns_hidden(model, X, keys)
+    ours = assessed_answers(model, X)
+    other = (
+        bare_answers(model, X, ours) if baseline is None else baseline_answers(baseline, X_baseline)
+    )
+
+    classes = ours.classes if other is None else _all_classes(ours, other)
+    y, counts = _read_labels(X, y, votes, ours, classes)
+    _refuse_seen("model", model, X, y, seen)
+    if baseline is not None:
+        _refuse_seen("baseline", baseline, X_baseline, y, seen)
+    n_votes = np.maximum(np.einsum("rk->r", counts), 1)
+    shares = counts / n_votes[:, None]
+    rows = LabelledRows(classes, shares, n_votes, sampling.weights(), sampling.group)
 
     def chance_of(label: Any) -> np.ndarray:
         return np.asarray(y == label if votes is None else shares @ (classes == label))
 
     promises = []
-    if hasattr(last, "decide") and last.certificate_ is not None:
-        tallies = tally_promises(last, features, found, wrong, chance_of)
-        promises = list(_judge_promises(last.certificate_, tallies))
-    verdict = groups[0]["calibrated"], groups[0]["calibration_error"]
-    split = _check_split(last, features, counts, n_votes > 1) if (n_votes > 1).any() else ()
-    return ValidationReport(*verdict, levels, groups, helped, comparison, promises, *split)
+    if (certificate := getattr(last_step(model), "certificate_", None)) is not None:
+        rejector, features = reach(model, X)
+        given = rejector.read_segments(features), ours, rows, chance_of, sampling
+        promises = list(judge_promises(certificate, *given, has_groups=groups is not None))
+    return ValidationReport(
+        **_check_calibration(ours, rows, segments),
+        **_compare(ours, other, rows, is_baseline=baseline is not None),
+        **_check_split(model, X, counts[:, : len(ours.classes)], rows.weights),
+        promises=promises,
+        is_weighted=bool((sampling.chance < 1).any()),
+    )
 
 
 def _column_keys(by: Any, n_rows: int) -> list[Any]:
@@ -146,67 +166,87 @@ def _column_keys(by: Any, n_rows: int) -> list[Any]:
     return keys if are_column_keys(keys) and (len(keys) < n_rows or len(keys) == 1) else []
 
 
-def _calibration_tables(keys: list[tuple[Any, Any]], sums: Levels) -> tuple[Table, Table]:
-    """Return the lines by level and by group. The first group is all rows."""
-
-    def rates(sums: Levels) -> Iterator[tuple[Any, ...]]:
-        intervals = sums.interval(CONFIDENCE)
-        for cell in zip(*sums.rows.nonzero(), strict=True):
-            rows, (low, high) = sums.rows[cell], intervals[cell]
-            means = {"total": sums.stated[cell] / rows, "error": sums.errors[cell] / rows}
-            yield *cell, {"rows": int(rows), **means, "error_low": low, "error_high": high}
-
-    starts = [{"segment": segment, "class": label} for segment, label in keys]
-    names = [f"{low:.0%} to {high:.0%}" for low, high in pairwise(EDGES)]
-    levels = [starts[group] | {"level": names[level]} | line for group, level, line in rates(sums)]
-    # The other groups share one chance of a false alarm.
-    passed = np.r_[sums.is_calibrated(LEVEL)[0], sums.is_calibrated(LEVEL / len(keys))[1:]].tolist()
-    errors = sums.calibration_error().tolist()
-    return levels, [
-        starts[group] | line | {"calibration_error": errors[group], "calibrated": passed[group]}
-        for group, _, line in rates(Levels(*np.sum(sums, axis=2, keepdims=True)))
-    ]
+def _with_own_columns(model: Any, X: Any, keys: list[Any]) -> tuple[Any, Any]:
+    """Return a model and its rows, from a table that may hold another model's columns too."""
+    own, given = list(getattr(model, "feature_names_in_", [])), column_names(X) or []
+    if own and set(own) <= set(given):
+        return model, select_columns(X, own)
+    return with_columns_hidden(model, X, keys) if keys else model, X
 
 
-def _beside_bare(
-    last: Any, X: Any, proba: np.ndarray, said: np.ndarray, shares: np.ndarray
-) -> Table:
-    """Compare with the model inside all of our wrappers, if there is one."""
-    bare = None
-    while is_wrapper(last):
-        if bare is not None:
-            X = transform(unwrap(bare)[0], X)
-        bare = last.estimator_
-        last = unwrap(bare)[1]
-    if bare is None:
-        return []
-    try:
-        comparison = compare(proba, plain_probabilities(bare, X), said, shares)
-    except ValueError:  # The wrappers adapt some input, such as the columns of a kernel.
-        return []
-    return comparison if hasattr(bare, "predict_proba") else comparison[1:]  # Scores have no loss.
+def _all_classes(ours: Answers, other: Answers) -> np.ndarray:
+    """Return our classes, followed by those that only the other model has."""
+    extra = other.classes[positions_in(ours.classes, other.classes) < 0]
+    if len(extra) == len(other.classes):
+        raise ValueError(
+            f"The baseline's classes, such as {other.classes[:3].tolist()}, are none of the "
+            f"model's, such as {ours.classes[:3].tolist()}. Fit both on the same labels."
+        )
+    return np.concatenate([ours.classes, extra]) if len(extra) else ours.classes
 
 
-def _judge_promises(certificate: Any, tallies: np.ndarray) -> Iterator[dict[str, Any]]:
-    for line, sums in zip(certificate.lines, tallies, strict=True):
-        rate, low, high = line.observed_rate(sums, 1 - (1 - CONFIDENCE) / len(tallies))
-        # How far the two ends of the interval are beyond the target, on its wrong side.
-        excess = np.subtract([low, high], line.target) * (1 if line.promise == "risk" else -1)
-        verdict = "broken" if excess.min() > 0 else "kept" if excess.max() <= 0 else "unclear"
-        yield {
-            "segment": line.segment if certificate.has_segments else ALL,
-            "promise": line.promise,
-            "class": ALL if line.promise == "risk" else line.label,
-            "target": line.target,
-            "rows": round(sums.sum()),
-            "observed": rate,
-            "observed_low": low,
-            "observed_high": high,
-            "verdict": verdict,
-        }
+def _read_labels(
+    X: Any, y: Any, votes: Any, ours: Answers, classes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return one label for each row, and its counts of labels in each of the `classes`."""
+    if votes is None:
+        y = check_labels(X, y)
+        find_errors(y, ours.labels)  # It refuses text against numbers.
+        return y, np.eye(len(classes) + 1, len(classes))[positions_in(classes, y)]
+    counts, _ = read_votes(votes, len(ours.labels), ours.classes)
+    padding = [(0, 0), (0, len(classes) - len(ours.classes))]
+    return classes[counts.argmax(axis=1)], np.pad(counts, padding)
 
 
-def _check_split(model: Any, X: Any, counts: np.ndarray, used: np.ndarray) -> tuple[Any, ...]:
+def _refuse_seen(name: str, model: Any, X: Any, y: np.ndarray, seen: bool | str) -> None:
+    if has_seen(model, X, y) if seen == "auto" else seen:
+        raise ValueError(
+            f"The {name} was trained on some of these rows, where it looks better than it is. Give "
+            "rows that played no part in fitting it; if these are such rows, set seen=False."
+        )
+
+
+def _check_calibration(
+    ours: Answers, rows: LabelledRows, segments: tuple[list[Any], np.ndarray] | None
+) -> dict[str, Any]:
+    said, by_class = np.unique(positions_in(ours.classes, ours.labels), return_inverse=True)
+    partitions = [0 * by_class, by_class]
+    keys = [(ALL, ALL), *((ALL, label) for label in ours.classes[said].tolist())]
+    if segments is not None:
+        partitions.append(segments[1])
+        keys += [(name, ALL) for name in segments[0]]
+    wrong, stated = rows.wrong(ours.labels), ours.stated_error()
+    levels, groups = calibration_tables(wrong, stated, rows, partitions, keys)
+    return {
+        "calibrated": all(line["calibrated"] for line in groups if line["class"] == ALL),
+        "calibration_error": groups[0]["calibration_error"],
+        "levels": levels,
+        "groups": groups,
+    }
+
+
+def _compare(
+    ours: Answers, other: Answers | None, rows: LabelledRows, *, is_baseline: bool
+) -> dict[str, Any]:
+    if other is None:
+        return {"helped": None, "comparison": []}
+    rejects = is_baseline and (ours.accepted is not None or other.accepted is not None)
+    comparison: Table = compare(ours, other, rows, as_deciders=rejects)
+    verdicts = {line["verdict"] for line in comparison if line["figure"] in ("log loss", "AURC")}
+    found = {"helped": "better" in verdicts and "worse" not in verdicts, "comparison": comparison}
+    if is_baseline:
+        right, _, rejected = outcomes = count_outcomes(ours, other, rows)
+        found |= {"outcomes": outcomes, "regressions": right["wrong"] + rejected["wrong"]}
+    return found
+
+
+def _check_split(model: Any, X: Any, counts: np.ndarray, weights: np.ndarray) -> dict[str, Any]:
+    if not (used := np.einsum("rk->r", counts) > 1).any():
+        return {}
     proba, default, by_variance = measured_by(("wasserstein", "variance"), model, X)
-    ratio = spread_ratio(by_variance.epistemic[used], proba[used], counts[used])
-    return ratio, float(default.aleatoric[used].mean()), aleatoric_bounds(counts[used])
+    counts, weights = counts[used], weights[used]
+    return {
+        "spread_ratio": spread_ratio(by_variance.epistemic[used], proba[used], counts, weights),
+        "aleatoric": float(np.average(default.aleatoric[used], weights=weights)),
+        "aleatoric_bounds": aleatoric_bounds(counts, weights),
+    }
