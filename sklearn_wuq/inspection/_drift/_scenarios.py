@@ -48,13 +48,13 @@ def find_scenarios(
 ) -> Scenarios:
     """Explain the `sample` of the batch that `mapping` holds. `usual` is of the reference."""
     beliefs, weights = [sample.proba], np.ones(columns.n_reference)
-    selection, is_class_shift = find_selection(columns, changes, LEVEL, rng), False
+    is_class_shift = False
     if (ratios := class_ratios(sample.proba, usual.proba, LEVEL)) is not None:
         weights = usual.proba @ ratios
         is_class_shift = explains(weights, columns, LEVEL, rng)
-        if is_class_shift or selection is None:
-            shifted = sample.proba * ratios / (sample.proba @ ratios)[:, None]
-            beliefs.insert(not is_class_shift, shifted)
+    selection = find_selection(columns, changes, LEVEL, rng)
+    if ratios is not None and (is_class_shift or selection is None):
+        beliefs.insert(not is_class_shift, sample.proba * ratios / (sample.proba @ ratios)[:, None])
     if selection is not None and not is_class_shift:
         weights = selection
 
