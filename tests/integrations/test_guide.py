@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+import sklearn
 
 from tests.test_docs import ROOT, run_page
 
@@ -25,6 +26,8 @@ def test_the_recipes(capsys, monkeypatch, tmp_path):
     assert names["from_logits"].total.mean() == pytest.approx(error, abs=0.01)
     direct = names["promised"].decide(names["new"][:1]).to_frame().iloc[0].to_dict()
     assert json.loads(json.dumps(names["answer"])) == pytest.approx(direct)
+    [requirements] = tmp_path.rglob("requirements.txt")
+    assert f"scikit-learn=={sklearn.__version__}" in requirements.read_text().split()
     assert all(part.recall[0] > 0.88 for part in names["report"].segments.values())
     assert names["report"].overall_coverage > 0.5
     assert names["scores"][1] > 0.95 > names["scores"][0]
