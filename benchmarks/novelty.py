@@ -10,12 +10,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from scipy.special import logsumexp
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.metrics.pairwise import euclidean_distances
+from sklearn.naive_bayes import MultinomialNB
 from sklearn.neighbors import NearestNeighbors
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -29,6 +31,8 @@ from sklearn_wuq.metrics import ood_auroc
 MULTICLASS = ["satimage", "texture", "optdigits", "vowel", "splice", "marketing", "movement_libras"]
 # The defaults were chosen on these.
 TUNED_ON = ["digits", "segment", "penbased", "letter", "vehicle", "wine", "iris"]
+# The number of words, the length of a text, and how much topics differ.
+TOPICS = [(100, 30, 0.8), (200, 40, 0.6), (1000, 60, 0.5), (2000, 40, 0.8), (5000, 30, 1.2)]
 
 
 def new_class(name: str) -> Iterator[dict[str, Any]]:
@@ -106,6 +110,22 @@ def out_of_scope(kind: str) -> Iterator[dict[str, Any]]:
     }
 
 
+def related_topics(n_words: int, length: int, contrast: float) -> Iterator[dict[str, Any]]:
+    """Draw word counts of eleven topics that share their words. Three are left out of training."""
+    rng = np.random.default_rng(0)
+    odds = np.exp(contrast * rng.normal(size=(11, n_words))) / (np.arange(n_words) + 10)
+    y = np.r_[rng.integers(8, size=1500), rng.integers(11, size=1500)]
+    X = sparse.csr_array(rng.multinomial(length, (odds / odds.sum(axis=1, keepdims=True))[y]))
+    for inner in (LogisticRegression(), MultinomialNB()):
+        model = UncertaintyClassifier(inner, random_state=0).fit(X[:1500], y[:1500])
+        top, is_new = model.estimator_.predict_proba(X[1500:]).max(axis=1), y[1500:] >= 8
+        yield {
+            "case": f"{n_words} words, {type(inner).__name__}",
+            "novelty": ood_auroc(is_new, model.novelty_score(X[1500:])),
+            "top probability": ood_auroc(is_new, -top),
+        }
+
+
 def relative_mahalanobis(X: np.ndarray, y: np.ndarray, new: np.ndarray) -> np.ndarray:
     """Return the least distance to a class's mean, less the distance to the mean of all rows."""
 
@@ -125,6 +145,8 @@ def run() -> None:
         frame_table(f"AUROC for a class left out of training, {title}", results)
     results = gather(changed_rows, [(name,) for name in datasets.REPORTED])
     frame_table("Changed rows, three families", results.groupby("set", sort=False).mean())
+    results = gather(related_topics, TOPICS).set_index("case")
+    frame_table("Word counts of related topics, AUROC", results)
     if datasets.embeddings():
         results = gather(out_of_scope, [("MiniLM",), ("TF-IDF",)])
         frame_table("Out-of-scope text, AUROC", results.set_index("features"))

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from sklearn_wuq._encoding import _declared
 from sklearn_wuq._encoding._unaudited import UnauditedCells, find_unaudited
-from sklearn_wuq._encoding._words import Vocabulary, fit_vocabulary
+from sklearn_wuq._encoding._words import Vocabulary, fit_vocabulary, holds_counts
 from sklearn_wuq._fitting._blocks import map_blocks
 from sklearn_wuq._fitting._boosters import missing_marker
 from sklearn_wuq._fitting._nesting import transform, unwrap
@@ -77,6 +77,13 @@ class RowEncoder:
         cells, is_odd = encoded.cells.take(rows), encoded.is_odd[rows]
         found = is_odd.any(axis=1) & self.profile.may_be_known(cells, is_odd)
         return np.asarray(found if self.unaudited is None else found | self.unaudited.are_in(cells))
+
+    def reads_words(self, X: Any, features: Any) -> bool:
+        """Tell whether rows like these are texts and nothing else, or counts of their words."""
+        if self.vocabularies and not len(self.points.weights):
+            return True
+        profile = self.profile
+        return holds_counts(profile.bag or profile.schema, _table(self.place, X, features))
 
     def positions(self) -> list[Any]:
         """Return the columns that can be odd. None is for words that are not of one column."""

@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer
 
 from sklearn_wuq._fitting._nesting import StepPath, transform
@@ -21,6 +22,8 @@ from sklearn_wuq._tables._values import to_text
 MOST_WORDS = 50_000
 # The words of so many rows are held at a time.
 ROWS_AT_ONCE = 5000
+# Word counts leave more than this share of a table zero, in at least so many columns.
+MOSTLY_ZERO, FEWEST_WORDS = 0.6, 5
 
 
 @dataclass
@@ -96,6 +99,23 @@ def fit_vocabulary(
     is_often_unknown = np.mean(shares == 0) > OFTEN_NEW * (own is not None)
     vocabulary.may_be_unknown = bool(is_open or is_often_unknown)
     return vocabulary, shares
+
+
+def holds_counts(schema: Schema, X: Any) -> bool:
+    """Tell whether a table's numbers are like word counts: mostly zero, and not just flags."""
+    if len(schema.numeric) < FEWEST_WORDS:
+        return False
+    rows = take_rows(X, slice(0, None, 1 + count_rows(X) // 2000))
+    cells = sparse.coo_array(rows if sparse.issparse(rows) else schema.read(rows).numbers)
+    n_rows, columns, values = (
+        cells.shape[0],
+        cells.col[cells.data != 0],
+        cells.data[cells.data != 0],
+    )
+    if len(values) > (1 - MOSTLY_ZERO) * n_rows * len(schema.numeric) or (values < 0).any():
+        return False
+    is_rare = np.bincount(columns)[columns] < n_rows / 2
+    return len(np.unique(columns[is_rare & (values != 1)])) >= FEWEST_WORDS
 
 
 def _in_blocks(vocabulary: Vocabulary, X: Any) -> Iterator[list[list[Any]]]:

@@ -25,22 +25,20 @@ _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 def share_rows(known: Any, X: Any, ignored: np.ndarray) -> bool | None:
     """Tell, as `RowRecord.holds` does, whether rows of `X` are among the `known` ones.
 
-    Both have the same columns. Those at the positions `ignored` are no part of a row's identity.
+    Both have the same columns. Those at the positions `ignored` are no part of a row's identity,
+    unless there are no others.
     """
     if not (is_table(known) and is_table(X)):
         return record_rows(known, most=None).holds(X)
     tables = as_table(known), as_table(X)
-    if not len(columns := np.setdiff1d(range(count_columns(X)), ignored)):
-        raise ValueError(
-            "X has no columns but the scores, so its rows cannot be looked up in X_train. Put "
-            "the features or an identifier in both, or leave out X_train and set seen=False."
-        )
+    columns = np.arange(count_columns(X))
+    columns = np.setdiff1d(columns, ignored) if len(ignored) < len(columns) else columns
     if any(map(sparse.issparse, tables)):
         first, second = (sparse.csr_array(table, dtype=float)[:, columns] for table in tables)
         first.data, second.data = _equally_rounded(first.data, second.data)
         return record_rows(first, most=None).holds(second)
     keys = [np.zeros(table.shape[0], dtype=np.uint64) for table in tables]
-    for position in columns:
+    for position in columns.tolist():
         pair = _equally_rounded(*(column_at(table, position) for table in tables))
         keys = [key * _MULTIPLIER + hash_cells(each) for key, each in zip(keys, pair, strict=True)]
     return record_rows(keys[0], most=None).holds(keys[1])

@@ -10,7 +10,7 @@ from sklearn_wuq._fitting._blocks import by_halves
 from sklearn_wuq._prediction._predictor import Batch, Predictor
 from sklearn_wuq.audit._model import Audit
 from sklearn_wuq.novelty._ignorance import Ignorance
-from sklearn_wuq.novelty._score import Novelty
+from sklearn_wuq.novelty._score import LARGEST_SHARE, Novelty
 from sklearn_wuq.novelty._swaps import N_SWAPS, pooled, sort_odd_cells, swapped_copies, weigh_copies
 from sklearn_wuq.sources._base import Part
 
@@ -126,6 +126,6 @@ class StagedPredictor(Predictor):
 def _ignorance(novelty: Novelty, found: StageOutputs, blank: Any = slice(0)) -> Ignorance:
     """Return what novelty and the audit put on the vertices. Of `blank` rows, nothing is known."""
     shares = novelty.guessed_shares(found.surprise, found.encoded, found.guesses)
-    shares[blank] = 1
+    shares[blank] = LARGEST_SHARE
     shares, kept = novelty.ignorance(shares, found.surprise, found.proba)
     return Ignorance(shares, kept * found.kept)

@@ -45,7 +45,8 @@ class UncertaintyClassifier(MetaEstimatorMixin, DistributionClassifier):
     """A classifier that tells how unsure it is about each row, and why.
 
     It audits the wrapped model: the probabilities are corrected as far as held-out labels support
-    that. A cell unlike any in its column is treated as unknown, and so is a very remote row.
+    that. A cell unlike any in its column is treated as unknown, and so is a very remote row. If
+    a frozen model may know such a cell, its own answer counts too, and keeps its likeliest class.
 
     Parameters
     ----------
@@ -173,7 +174,8 @@ class UncertaintyClassifier(MetaEstimatorMixin, DistributionClassifier):
             best rows that it was not trained on, a few hundred or more. With
             ``novelty=None`` and a number or None as `smoothing`, it needs none.
         y : array-like of shape (n_samples,), default=None
-            The labels. A frozen model needs them only for ``smoothing="auto"``.
+            The labels. A frozen model needs them only for ``smoothing="auto"``. For a
+            semi-supervised model, -1 means unlabelled.
         votes : frame or array of shape (n_samples, n_classes), default=None
             Counts of several labels for each row, in place of `y`, which then only serves
             splitters. A frame has a column named for each class; an array follows `classes_`.
@@ -244,8 +246,8 @@ class UncertaintyClassifier(MetaEstimatorMixin, DistributionClassifier):
     def novelty_score(self, X: Any) -> np.ndarray:
         """Return, for each row, the share of ordinary rows that look more familiar.
 
-        Rejecting rows above 0.99 raises about one false alarm in a hundred. A row with a cell
-        unlike any in its column scores 1.
+        Rejecting rows above 0.99 raises about one false alarm in a hundred. An odd cell counts
+        the more, the rarer its kind is among ordinary rows. If they have none, the score is 1.
 
         Parameters
         ----------

@@ -29,7 +29,12 @@ from sklearn_wuq.estimators._model_fitting import Fitted
 from sklearn_wuq.estimators._samples import LabelledRows
 from sklearn_wuq.novelty._inert import InertColumns, beside_scores, probe_columns
 from sklearn_wuq.novelty._remoteness import Remoteness, fit_remoteness
-from sklearn_wuq.novelty._score import fit_novelty, with_odd_cells
+from sklearn_wuq.novelty._score import (
+    DOUBT_WEIGHT,
+    DOUBT_WEIGHT_FOR_WORDS,
+    fit_novelty,
+    with_odd_cells,
+)
 from sklearn_wuq.novelty._swaps import Swaps, fit_swaps
 from sklearn_wuq.sources._labels import carries_rule, is_monotone
 
@@ -50,9 +55,12 @@ def learn_stages(
             own, points = np.ascontiguousarray(proba[foreign].T), rows.encoded.points[foreign]
             proba[foreign] = audit.correction(own, points, surprise[foreign]).T
     if remoteness is not None:
+        is_text = rows.encoder.reads_words(rows.known.X, rows.encoded.features)
+        # The rows' doubt says something of new rows only if their probabilities are held out.
         is_held_out = audit is not None or not seen
+        doubt_weight = (DOUBT_WEIGHT_FOR_WORDS if is_text else DOUBT_WEIGHT) * is_held_out
         novelty = fit_novelty(
-            remoteness, swaps, if_new, proba, rows.labels, is_held_out, keeps_order
+            remoteness, swaps, if_new, proba, rows.labels, doubt_weight, keeps_order
         )
         novelty = with_odd_cells(novelty, rows.encoded, if_new, proba, rows.labels)
         novelty.inert = _find_inert(fitted, rows, swaps)

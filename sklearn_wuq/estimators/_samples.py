@@ -51,6 +51,7 @@ def given_sample(
     if votes is None:
         if y is None and ignores_fit(template):
             return None
+        _refuse_unlabelled_text(template, y)
         sample = Sample.checked(template, X, y, params, rng)
         # The model is fitted on unlabelled rows too, but they cannot judge it.
         weights = sample.weights * ~is_unlabelled(template, sample.y)
@@ -67,6 +68,16 @@ def given_sample(
     }
     sample = Sample.checked(template, take_rows(X, rows), classes[columns], params, rng)
     return replace(sample, votes=counts[rows, columns], voted_rows=rows)
+
+
+def _refuse_unlabelled_text(model: Any, y: Any) -> None:
+    """Refuse -1 among labels of text, which cannot be sorted together."""
+    labels = np.ravel(y) if getattr(y, "dtype", None) == "object" else np.empty(0)
+    if is_unlabelled(model, labels).any() and any(isinstance(label, str) for label in labels):
+        raise ValueError(
+            "y mixes text with -1 for unlabelled rows. Number the classes from 0, as "
+            "LabelEncoder does, and keep -1 for the rows without a label."
+        )
 
 
 def votes_for(model: Any, X: Any, y: Any, votes: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -112,6 +123,11 @@ def _with_score_columns(template: Any, X: Any, X_train: Any) -> Any:
     names, given, n_columns = column_names(X), column_names(X_train), count_columns(X)
     if names is not None and given is not None:
         absent = [names[position] for position in scores if names[position] not in given]
+        if absent and len(scores) == n_columns:
+            raise ValueError(
+                "X has no columns but the scores, so its rows cannot be looked up in X_train. Put "
+                "the features or an identifier in both, or leave out X_train and set seen=False."
+            )
         return with_empty_columns(X_train, absent)
     if count_columns(X_train) != n_columns - len(scores):
         return X_train

@@ -24,6 +24,9 @@ SLIGHT = 0.01
 MOST_ADDED = 0.04
 # The weight of doubt beside remoteness, each standardised. Doubt alone also marks noise.
 DOUBT_WEIGHT = 2 / 3
+# The same for words. A text's few words are mostly chance, so its remoteness says little of its
+# topic, and any more weight on it finds related topics worse than the model's probabilities do.
+DOUBT_WEIGHT_FOR_WORDS = 10.0
 
 
 @dataclass
@@ -83,8 +86,7 @@ class Novelty:
         which leaves their mean as it is.
         """
         if self.out_of_scope is not None:
-            shares = np.maximum(shares, self._learnt_shares(surprise, proba))
-        shares = _within(shares)
+            shares = _within(np.maximum(shares, self._learnt_shares(surprise, proba)))
         unfamiliar = proba @ self.cleanness * _within(surprise - REMOTE)
         return Ignorance(shares, (1 - shares) * (1 - unfamiliar))
 
@@ -104,17 +106,16 @@ def fit_novelty(
     held_out: np.ndarray,
     proba: np.ndarray,
     labels: Labels,
-    is_held_out: bool,
+    doubt_weight: float,
     spares_ordinary: bool,
 ) -> Novelty:
     """Learn from some rows, of which a few may be under labels that the model does not know.
 
-    `held_out` is the remoteness that they would have if new. Their doubt says something of new
-    rows only if `proba` is held out too.
+    `held_out` is the remoteness that they would have if new.
     """
     ordinary, known = labels.known()
     terms = np.array([held_out, _doubt(proba)])[:, ordinary]
-    weights = np.array([1, DOUBT_WEIGHT * is_held_out]) / (terms.std(axis=1) + 0.01)
+    weights = np.array([1, doubt_weight]) / max(doubt_weight, 1) / (terms.std(axis=1) + 0.01)
 
     # After n rows of known classes, one of another has the chance 1 / (n + 2). Such rows are taken
     # to be spread evenly over all levels of surprise, which gives a row the share t / (t + tail).

@@ -42,3 +42,15 @@ def test_the_model_still_learns_from_the_unlabelled_rows():
 def test_minus_one_is_a_class_of_other_models():
     model = UncertaintyClassifier(GaussianNB()).fit(X, 2 * y - 1)
     assert model.audit_.n_rows == 1000
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        (np.array(["no", "yes", -1], dtype=object)[PARTLY], "Number the classes"),
+        (np.full(1000, -1), "Every label is -1"),
+    ],
+)
+def test_labels_that_cannot_be_used_are_refused(labels, message):
+    with pytest.raises(ValueError, match=message):
+        UncertaintyClassifier(SELF_TRAINING).fit(X, labels)

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import TruncatedSVD
@@ -10,6 +11,7 @@ from sklearn.ensemble import IsolationForest
 from sklearn.feature_extraction.text import HashingVectorizer, TfidfVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.neighbors import LocalOutlierFactor
 from sklearn.pipeline import make_pipeline
@@ -102,3 +104,16 @@ def test_words_are_judged_after_the_steps_in_front_of_the_vectorizer(in_frame):
     plain = UncertaintyClassifier(TFIDF, random_state=0).fit(TEXTS, TOPICS)
     scores = model.fit(hold(TEXTS), TOPICS).novelty_score(hold(NEW))
     assert np.abs(scores - plain.novelty_score(NEW)).mean() < 0.03
+
+
+@pytest.mark.parametrize(("n_words", "form"), [(150, np.asarray), (1200, sparse.csr_array)])
+def test_related_topics_are_found_as_well_as_by_the_top_probability(n_words, form):
+    rng = np.random.default_rng(0)
+    odds = np.exp(0.7 * rng.normal(size=(8, n_words))) / (np.arange(n_words) + 10)
+    topics = np.r_[rng.integers(6, size=900), rng.integers(8, size=2000)]
+    counts = form(rng.multinomial(35, (odds / odds.sum(axis=1, keepdims=True))[topics]))
+    model = UncertaintyClassifier(LogisticRegression(), random_state=0)
+    model.fit(counts[:900], topics[:900])
+    top, is_new = model.estimator_.predict_proba(counts[900:]).max(axis=1), topics[900:] > 5
+    ours = roc_auc_score(is_new, model.novelty_score(counts[900:]))
+    assert ours > roc_auc_score(is_new, -top) - 0.005
