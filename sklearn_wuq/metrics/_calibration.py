@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import ndtri
 
 from sklearn_wuq._labels._comparing import find_errors
 from sklearn_wuq._labels._intervals import rate_interval
@@ -12,9 +11,6 @@ from sklearn_wuq._tables._rows import check_weights
 
 # The edges of the levels. Fixed ones compare across models and segments, and need no sorting.
 EDGES = np.array([0, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.7, 1])
-# A calibration error is too small to matter below this share of the standard deviation of one
-# row's outcome. That is 0.005 at an error rate of 1%, 0.015 at 10% and 0.025 at 50%.
-TOLERANCE = 0.05
 
 
 class Levels(NamedTuple):
@@ -29,8 +25,6 @@ class Levels(NamedTuple):
     squares: np.ndarray
     error_squares: np.ndarray
     residual_squares: np.ndarray
-    #: What the last would be at least, if the stated chances were right.
-    noise: np.ndarray
 
     def interval(self, confidence: float) -> np.ndarray:
         """Return an interval for the error rate at each level."""
@@ -53,29 +47,13 @@ class Levels(NamedTuple):
         """Return the root of that estimate, or 0 where it is negative."""
         return np.asarray(np.sqrt(np.maximum(self.squared_gap(), 0)))
 
-    def is_calibrated(self, level: float) -> np.ndarray:
-        """Test at `level`, for unweighted rows, that the calibration error is within tolerance."""
-        n_rows = self.rows.sum(axis=-1)
-        mean = self.stated.sum(axis=-1) / n_rows
-        allowed = TOLERANCE**2 * mean * (1 - mean)
-        variances = np.maximum(self.residual_squares, self.noise)
-        variances = variances / np.where(self.rows > 1, self.rows, np.inf)
-        # The estimate varies most if all of the allowed gap is at the noisiest level.
-        variance = 2 * (variances**2).sum(axis=-1) / n_rows + 4 * allowed * variances.max(axis=-1)
-        return np.asarray(self.squared_gap() <= allowed - ndtri(level) * np.sqrt(variance / n_rows))
 
-
-def sum_by_level(
-    errors: np.ndarray, stated: np.ndarray, weights: Any = 1.0, group: Any = 0, n_votes: Any = 1
-) -> Levels:
-    """Return the sums as (group, level). With votes, a row's error is its share of wrong votes."""
-    n_levels = len(EDGES) - 1
-    cells = EDGES[1:-1].searchsorted(stated) + group * n_levels
-    ones, size = np.ones(len(stated)), (np.max(group) + 1) * n_levels
+def sum_by_level(errors: np.ndarray, stated: np.ndarray, weights: np.ndarray) -> Levels:
+    """Return the sums as one group of shape (1, level)."""
+    levels, ones = EDGES[1:-1].searchsorted(stated), np.ones(len(stated))
     terms = [weights * term for term in (ones, stated, errors)]
-    noise = stated * (1 - stated) / n_votes
-    terms += [weights**2 * term for term in (ones, errors, (errors - stated) ** 2, noise)]
-    return Levels(*(np.bincount(cells, term, size).reshape(-1, n_levels) for term in terms))
+    terms += [weights**2 * term for term in (ones, errors, (errors - stated) ** 2)]
+    return Levels(*(np.bincount(levels, term, len(EDGES) - 1)[None] for term in terms))
 
 
 def checked_levels(y_true: Any, y_pred: Any, uncertainty: Any, sample_weight: Any) -> Levels:

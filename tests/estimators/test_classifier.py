@@ -168,7 +168,10 @@ def test_measures_and_their_options_can_be_searched():
         ({"n_members": 1}, y, "n_members must"),
         ({"measure": Wasserstein(order=[0, 1])}, y, "missing from order"),
         (
-            {"estimator": forest(), "measure": Wasserstein(cost=1 - np.eye(40))},
+            {
+                "estimator": forest(),
+                "measure": Wasserstein(cost=np.abs(np.arange(40) - np.c_[:40]) ** 0.5),
+            },
             np.arange(300) % 40,
             "limit",
         ),
