@@ -33,6 +33,13 @@ class SpreadMembers(Members):
     def __init__(self, proba: np.ndarray, spread: np.ndarray, ranks: np.ndarray) -> None:
         self.proba, self.spread, self.ranks = proba, spread, ranks
 
+    @property
+    def n_members(self) -> int:
+        return int(self.ranks.shape[1])
+
+    def take(self, rows: np.ndarray) -> Members:
+        return SpreadMembers(self.proba[rows], self.spread[rows], self.ranks)
+
     def mean(self) -> np.ndarray:
         return self.proba
 

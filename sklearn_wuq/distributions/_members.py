@@ -15,6 +15,14 @@ class Members:
     def __init__(self, values: np.ndarray, weights: np.ndarray | None) -> None:
         self.values, self.weights = values, weights
 
+    @property
+    def n_members(self) -> int:
+        return int(self.values.shape[2])
+
+    def take(self, rows: np.ndarray) -> "Members":
+        """Return some rows of equally weighted members."""
+        return Members(self.values[:, rows], None)
+
     def average(self, values: np.ndarray) -> np.ndarray:
         """Average over the last axis, the members."""
         if self.weights is None:
@@ -23,6 +31,10 @@ class Members:
 
     def mean(self) -> np.ndarray:
         return self.average(self.values).T
+
+    def mean_root(self) -> np.ndarray:
+        """Return the expected square root of each (row, class) probability."""
+        return self.average(np.sqrt(self.values)).T
 
     def expected_max(self) -> np.ndarray:
         return self.average(self.values.max(axis=0))

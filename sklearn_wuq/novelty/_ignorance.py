@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_wuq._lazy import lazy
 from sklearn_wuq.distributions import Dirichlet, Distribution, Empirical
 from sklearn_wuq.distributions._deferred import Deferred
-from sklearn_wuq.distributions._members import Members, deviation_of_steps
+from sklearn_wuq.distributions._vertices import WithVertices
 from sklearn_wuq.sources._base import Part
 
 
@@ -45,50 +44,7 @@ class Ignorance(NamedTuple):
             return with_ignorance(distribution, self.shares[rows, None], self.kept[rows, None])
 
         rows = np.flatnonzero((self.kept < 1) | same_members)
-        if len(rows) == len(self.kept):
-            return [Part(rows, expand, 2 * part.width, part.rows)]
+        if 2 * len(rows) >= len(self.kept):  # A second pass would cost more than it saves.
+            return [Part(np.arange(len(self.kept)), expand, part.width, part.rows)]
         places = rows if part.rows is None else part.rows[rows]
-        return [part, Part(rows, expand, 2 * part.width, places)] if len(rows) else [part]
-
-
-class WithVertices(Members):
-    """Members that keep a share of the belief, followed by one vertex for each class.
-
-    The vertices would add classes-squared values to each row, so the main formulas skip them.
-    """
-
-    def __init__(self, inner: Members, kept: np.ndarray, mean: np.ndarray) -> None:
-        self.inner, self.kept, self.mixed_mean = inner, kept, mean
-
-    def mean(self) -> np.ndarray:
-        return self.mixed_mean
-
-    @lazy
-    def vertex_weights(self) -> np.ndarray:
-        return np.maximum(self.mixed_mean - self.kept * self.inner.mean(), 0)
-
-    @lazy
-    def values(self) -> np.ndarray:
-        n_rows, n_classes = self.mixed_mean.shape
-        vertices = np.broadcast_to(np.eye(n_classes)[:, None], (n_classes, n_rows, n_classes))
-        return np.concatenate([self.inner.values, vertices], axis=2)
-
-    @lazy
-    def weights(self) -> np.ndarray:
-        n_members, given = self.inner.values.shape[2], self.inner.weights
-        inner = np.full(n_members, 1 / n_members) if given is None else given
-        return np.hstack([self.kept * inner, self.vertex_weights])
-
-    def expected_max(self) -> np.ndarray:
-        return 1 - self.kept[:, 0] * (1 - self.inner.expected_max())
-
-    def deviation(self) -> np.ndarray:
-        """For each class, the vertices add one step at 0 and one at 1 to its quantiles."""
-        if self.inner.weights is not None:
-            return super().deviation()
-        n_classes, n_rows, n_members = self.inner.values.shape
-        ordered, starts = np.zeros((2, n_classes, n_rows, n_members + 2))
-        ordered[..., 1:-1], ordered[..., -1] = self.inner.sorted_values(slice(None)), 1
-        at_zero = np.maximum(1 - self.kept - self.vertex_weights, 0).T[..., None]
-        starts[..., 1:] = at_zero + self.kept * (np.arange(n_members + 1) / n_members)
-        return deviation_of_steps(ordered, np.minimum(starts, 1 - 1e-15, out=starts))
+        return [part, Part(rows, expand, part.width, places)] if len(rows) else [part]

@@ -14,6 +14,7 @@ from sklearn_wuq._tables._frames import are_column_keys, get_column, stable_key
 from sklearn_wuq._tables._rows import count_rows, take_rows
 from sklearn_wuq._tables._values import to_numbers
 from sklearn_wuq.distributions import Distribution
+from sklearn_wuq.distributions._vertices import WithVertices
 from sklearn_wuq.estimators._functions import assess, predict_distribution
 from sklearn_wuq.measures._assessment import Assessment, label_costs
 from sklearn_wuq.measures._class_stakes import class_stakes, parts_under_stakes
@@ -21,7 +22,6 @@ from sklearn_wuq.measures._quantify import MeasureLike, resolve_measure
 from sklearn_wuq.measures._transport import parts_under_costs
 from sklearn_wuq.measures._uncertainty import KINDS, Uncertainty
 from sklearn_wuq.measures._wasserstein import Wasserstein
-from sklearn_wuq.novelty._ignorance import WithVertices
 from sklearn_wuq.sources._base import Part
 
 # Scores this far below 0 are still 0 to the eye, but differ after a rule's rounding.

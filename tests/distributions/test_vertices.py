@@ -1,0 +1,24 @@
+"""The shortcuts for members that are mixed with vertices, against the linear programme."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from sklearn_wuq.distributions._members import Members
+from sklearn_wuq.distributions._vertices import WithVertices
+from tests.helpers import by_definition
+
+
+@pytest.mark.parametrize(("n_classes", "n_members"), [(2, 1), (2, 16), (3, 2), (4, 5), (6, 8)])
+def test_the_measures_are_those_of_the_members_written_out(n_classes, n_members):
+    rng, n_rows = np.random.default_rng(n_members), 40
+    alpha = rng.choice([0.05, 1, 400], (n_rows, n_classes), p=[0.5, 0.3, 0.2])
+    members = np.array([rng.dirichlet(row, n_members) for row in alpha])
+    members[::4] = rng.multinomial(2, members[::4]) / 2  # Ties, zeros and ones.
+    kept = rng.choice([1e-4, 0.1, 0.3, 0.5, 0.9, 1], (n_rows, 1))
+    share = rng.choice([0, 0, 0.5, 1], (n_rows, 1)) * (1 - kept)
+    inner = Members(members.transpose(2, 0, 1), None)
+    mixed = WithVertices(inner, kept, (1 - share) * inner.mean() + share / n_classes)
+    expected = np.array(list(map(by_definition, mixed.values.transpose(1, 2, 0), mixed.weights)))
+    assert_allclose(1 - mixed.expected_max(), expected[:, 1], atol=1e-12)
+    assert_allclose(mixed.deviation(), expected[:, 2], atol=1e-7)
