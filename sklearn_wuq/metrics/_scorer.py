@@ -13,6 +13,7 @@ from sklearn_wuq._fitting._contract import check_choice, check_share
 from sklearn_wuq._fitting._nesting import (
     classes_of,
     gives_uncertainty,
+    last_step,
     measure_of,
     reach,
 )
@@ -89,10 +90,10 @@ def make_uncertainty_scorer(
 
     Notes
     -----
-    A plain classifier's total uncertainty comes from its own `predict_proba`. For the other kinds,
-    or if it has only scores, it is frozen and wrapped, and each half of the scored rows is audited
-    on the other. That audit repeats on every call, which blurs `permutation_importance`: wrap the
-    model yourself for that.
+    Aleatoric and epistemic uncertainty can be scored only for a model that has them, such as
+    ``UncertaintyClassifier(model)``. A plain classifier's total uncertainty comes from its own
+    `predict_proba`. If it has only scores, each half of the scored rows is calibrated on the other
+    half. That repeats on every call, which blurs `permutation_importance`: wrap the model for that.
 
     Examples
     --------
@@ -155,7 +156,7 @@ class UncertaintyScorer:
     def _score(
         self, names: list[str], model: Any, X: Any, y: Any, weights: Any
     ) -> dict[str, float]:
-        kinds = {MEANS.get(name, self.kind) for name in names}
+        kinds = {MEANS.get(name, self.kind) for name in names if name != "neg_calibration_error"}
         if gives_uncertainty(model):
             model, X = reach(model, X)
             result = assess(model, X, kinds)
@@ -228,23 +229,26 @@ def _cost_matrix(model: Any, given: Any, classes: np.ndarray) -> np.ndarray | No
 
 
 def _assess_plain(model: Any, X: Any, y: Any, kinds: set[str]) -> Assessment:
-    """Take the total from the model's own probabilities, and the rest from an audit of it."""
-    labels, has_proba = np.ravel(model.predict(X)), hasattr(model, "predict_proba")
-    parts = np.full((2, len(labels)), np.nan)
-    if kinds != {"total"} or not has_proba:
+    """Take the total from the model's own probabilities, or from its calibrated scores."""
+    if kinds - {"total"}:
+        raise TypeError(
+            f"{type(last_step(model)).__name__} has no aleatoric or epistemic uncertainty to "
+            "score: the split is learnt from the training rows, which a scorer does not get. "
+            "Score UncertaintyClassifier(model) in its place."
+        )
+    if hasattr(model, "predict_proba"):
+        proba = model.predict_proba(X)
+    else:
         # A scorer has no random_state, and must give one model one score.
         wrapper = UncertaintyClassifier(
             FrozenEstimator(model), novelty=None, seen=False, random_state=0
         )
         sample = Sample.checked(wrapper, X, y, {}, np.random.RandomState(0))
-        audited = out_of_fold(_parts_and_proba, wrapper, sample, sample.folds(2, shuffle=True))
-        parts = audited[:, :2].T
-    proba = model.predict_proba(X) if has_proba else audited[:, 2:]
-    proba = proba / proba.sum(axis=1, keepdims=True)
+        proba = out_of_fold(_probabilities, wrapper, sample, sample.folds(2, shuffle=True))
+    labels, proba = np.ravel(model.predict(X)), proba / proba.sum(axis=1, keepdims=True)
     total = chance_of_error(proba, positions_in(classes_of(model), labels))
-    return Assessment(labels, proba, Uncertainty(total, *parts), total)
+    return Assessment(labels, proba, Uncertainty(total, total * np.nan, total * np.nan), total)
 
 
-def _parts_and_proba(wrapper: Any, X: Any, y: np.ndarray) -> np.ndarray:
-    found = wrapper.assess(X)
-    return np.column_stack([*found.uncertainty[1:], found.proba])
+def _probabilities(wrapper: Any, X: Any, y: np.ndarray) -> np.ndarray:
+    return np.asarray(wrapper.predict_proba(X))
