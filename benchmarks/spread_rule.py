@@ -1,134 +1,120 @@
-"""Fit the rule for the spread of an audit's members, which is `RULE` in audit/_spread.py.
+"""Fit the `Constants` of audit/_level.py, which turn a learning curve into the level of EU.
 
-Each world gives a wrapped model one label for each row. The best rule comes closest to the real
-distance from the truth and to the real noise, and makes further votes likeliest. The worlds of
-`known_truth` are not among these. Those of `votes` are, in other splits, if they are at hand.
+The best constants bring mean EU closest to the real distance from the truth, with the curve and,
+for frozen models, without it. None of these problems is among those that `split`, `known_truth` and
+`forecast` report. The sets of `votes` are, in other splits.
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
+from unittest.mock import patch
 
 import numpy as np
+import pandas as pd
 from scipy.optimize import minimize
 from sklearn.base import clone
-from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.frozen import FrozenEstimator
 
 from benchmarks import datasets
-from benchmarks.contenders import families
+from benchmarks.contenders import families, tuned
 from benchmarks.known_truth import labels_from
+from benchmarks.references import N_TESTED, with_reference
 from benchmarks.report import gather, table
 from benchmarks.synthetic import FAMILIES
 from sklearn_wuq import UncertaintyClassifier
-from sklearn_wuq.audit._members import SpreadMembers
-from sklearn_wuq.audit._spread import RULE, correlation_of, log_likelihood
+from sklearn_wuq.audit import _level
+from sklearn_wuq.audit._level import Constants, levels
 
-N_WORLDS, N_TESTED, N_VOTES = 200, 300, 30
-TAUGHT = ["ring", "spambase", "chess", "german", "contraceptive", "segment", "penbased"]
-MODELS = [
-    "booster",
-    "forest",
-    "logistic",
-    "booster",
-    "naive Bayes",
-    "network",
-    "forest",
-    "one tree",
-]
+REAL = ["ring", "spambase", "chess", "banana", "twonorm", "penbased", "segment", "census"]
+MODELS = ["forest", "booster", "logistic", "tuned booster", "network"]
+N_SYNTHETIC = 180
+#: Mean EU is tabulated at these levels, which makes the fit fast.
+GRID = np.geomspace(1e-5, 0.98, 16)
 
 
-class World(NamedTuple):
-    name: str
-    audit: Any
-    proba: np.ndarray
-    surprise: np.ndarray
-    votes: np.ndarray
-    truth: np.ndarray
+def problems() -> Iterator[tuple[str, int, str, int]]:
+    """Yield a problem, the number of rows, a model and a seed."""
+    rng, names = np.random.default_rng(7), list(FAMILIES)
+    real = [name for name in REAL if name != "census" or datasets.from_folder("adult") is not None]
+    real += [name for name in datasets.VOTES if datasets.votes(name, 0)]
+    for name in real:
+        for model in MODELS:
+            for n in (300, 1500):
+                yield name, round(n * rng.uniform(0.7, 1.4)), model, rng.integers(1000)
+    for index in range(N_SYNTHETIC):
+        model = MODELS[index % len(MODELS)]
+        most = 8000 if model in ("forest", "network") else 30_000
+        n = round(np.exp(rng.uniform(np.log(150), np.log(most))))
+        yield names[index % len(names)], n, model, index
 
 
-def draw_world(
-    index: int, rng: np.random.Generator
-) -> tuple[str, np.ndarray, np.ndarray, np.ndarray]:
-    """Return a name, rows, their true probabilities, and votes on the last of them."""
-    n, kind = int(np.exp(rng.uniform(np.log(100), np.log(25_000)))), index % 10
-    if kind == 9 and (halves := datasets.votes(datasets.VOTES[index // 10 % 3], index)):
-        tested = rng.permutation(len(halves[1][0]))[:N_TESTED]
-        given = rng.permutation(len(halves[0][0]))
-        X, votes = (np.r_[a[given], b[tested]] for a, b in zip(*halves, strict=True))
-        kept = [
-            rng.multivariate_hypergeometric(v, min(v.sum(), 4 * N_VOTES)) for v in votes[-N_TESTED:]
-        ]
-        return "real votes", X, votes / votes.sum(axis=1, keepdims=True), np.array(kept)
-    if kind < len(FAMILIES):
-        name, draw = list(FAMILIES.items())[kind]
-        d, k = rng.choice([2, 4, 6, 10, 30]), rng.choice([2, 2, 3, 5, 8])
-        X, truth = draw(d, k, rng)(n + N_TESTED)
-    else:
-        name, (X, y) = "taught", datasets.load(TAUGHT[index % len(TAUGHT)])
-        rows = rng.permutation(len(y))[: n + N_TESTED]
-        teacher = HistGradientBoostingClassifier(max_iter=40, max_depth=3).fit(X, y)
-        X, truth = X[rows], teacher.predict_proba(X[rows])
-    if truth.shape[1] > 2 and rng.random() < 0.3:
-        name, truth = "clean but for one pair", np.eye(truth.shape[1])[truth.argmax(axis=1)]
-        truth[:, :2] = truth[:, :2].mean(axis=1, keepdims=True)
-    elif rng.random() < 0.15:
-        name, truth = "clean", np.eye(truth.shape[1])[truth.argmax(axis=1)]
-    return name, X, truth, rng.multinomial(N_VOTES, truth[-N_TESTED:])
+def draw(name: str, n: int, seed: int) -> tuple[np.ndarray, ...]:
+    """Return labelled rows, and test rows with their truth and the variance of its own error."""
+    rng, n = np.random.default_rng([7, seed]), n * 3 // 2
+    if name in REAL:
+        X, y, truth = with_reference(name)
+        rows = rng.permutation(len(y) - N_TESTED)[: min(n, len(y) // 3)]
+        return X[rows], y[rows], X[-N_TESTED:], truth, 0 * truth
+    if name in datasets.VOTES:
+        (X, votes), (X_new, new) = datasets.votes(name, seed)
+        rows, tested = rng.permutation(len(X))[:n], np.flatnonzero(new.sum(axis=1) >= 40)[:N_TESTED]
+        y = labels_from(votes[rows] / votes[rows].sum(axis=1, keepdims=True), rng)
+        truth = new[tested] / (counts := new[tested].sum(axis=1, keepdims=True))
+        return X[rows], y, X_new[tested], truth, truth * (1 - truth) / (counts - 1)
+    sizes = {"voronoi": [2, 3, 5, 8], "discrete": [10, 30]}.get(name, [2, 4, 6, 10, 30])
+    k = rng.choice([2, 2, 3, 5, 8])
+    X, truth = FAMILIES[name](rng.choice(sizes), k, rng)(n + N_TESTED)
+    truth = np.eye(k)[truth.argmax(axis=1)] if rng.random() < 0.12 else truth
+    return X[:n], labels_from(truth[:n], rng), X[n:], truth[n:], 0 * truth[n:]
 
 
-def observe(index: int) -> Iterator[dict[str, Any]]:
-    rng = np.random.default_rng([7, index])
-    name, X, truth, votes = draw_world(index, rng)
-    y, n = labels_from(truth, rng), len(X) - N_TESTED
-    model, rows = families(index)[rng.choice(MODELS)], slice(n)
-    if rng.random() < 0.5:
-        n_trained = n - max(int(n * rng.uniform(0.08, 0.4)), 20)
-        model = FrozenEstimator(clone(model).fit(X[:n_trained], y[:n_trained]))
-        rows = slice(n_trained, n)
-    wrapper = UncertaintyClassifier(model, seen=False, random_state=index).fit(X[rows], y[rows])
-    stages = wrapper._predictor
-    outputs = stages.outputs(*stages.read(X[n:]))
-    is_new = np.ones(N_TESTED, dtype=bool)
-    if (
-        stages.audit.repeats is not None
-    ):  # A row that repeats labelled ones is not left to the rule.
-        is_new = ~stages.audit.repeats.update(X[n:], outputs.part.codes.copy())
-    if is_new.mean() > 0.5:
-        found = outputs.proba, outputs.surprise, votes, truth[n:]
-        yield {"world": World(name, stages.audit, *(each[is_new].T for each in found))}
+def observe(name: str, n: int, family: str, seed: int) -> Iterator[dict[str, Any]]:
+    X, y, X_new, truth, noise = draw(name, n, seed)
+    n = len(y) * 2 // 3
+    model = tuned("booster", X[:n], y[:n]) if family == "tuned booster" else families(seed)[family]
+    unfrozen = UncertaintyClassifier(clone(model), random_state=seed)
+    frozen = UncertaintyClassifier(seen=False, random_state=seed)
+    for wrapper, rows in ((unfrozen, slice(n)), (frozen, slice(n, None))):
+        with patch("sklearn_wuq.audit._model.levels", wraps=_level.levels) as spy:
+            wrapper.fit(X[rows], y[rows])
+        frozen.set_params(estimator=FrozenEstimator(unfrozen.estimator_))
+        errors = wrapper.predict_proba(X_new) - truth
+        distance = np.abs(errors).sum(axis=1).mean() / 2
+        distance *= np.sqrt(1 - noise.sum() / np.square(errors).sum())
+        by_level, spread = [], wrapper._predictor.audit.spread
+        for level in GRID:
+            spread.levels[:] = np.log(level / (1 - level))
+            by_level.append(wrapper.predict_uncertainty(X_new[:500]).epistemic.mean())
+        proba = wrapper.predict_proba(X_new)
+        yield {
+            "problem": name,
+            "rows": n,
+            "model": family,
+            "evidence": spy.call_args.args,
+            "classes": (proba * (1 - proba)).sum(axis=0) + 1e-9,
+            "log ratios": np.log(np.array(by_level) / distance),
+        }
 
 
-def miss(ratio: float) -> float:
-    """Grows only in proportion, so that worlds which no rule could foresee do not set the level."""
-    return float(np.hypot(np.log(ratio), 0.1))
+def log_ratios(cases: pd.DataFrame, constants: Constants) -> np.ndarray:
+    """Return the log of each case's mean EU over its real distance."""
+
+    def one(evidence: tuple, classes: np.ndarray, by_level: np.ndarray) -> float:
+        level = np.average(np.log(levels(*evidence, constants)), weights=classes)
+        return float(np.interp(level, np.log(GRID), by_level))
+
+    return np.array(list(map(one, cases["evidence"], cases["classes"], cases["log ratios"])))
 
 
-def misfit(coef: np.ndarray, world: World) -> float:
-    _, audit, proba, surprise, votes, truth = world
-    spread = replace(audit.spread, coef=coef)(proba, surprise)
-    correlation = correlation_of(proba, spread, audit.ranks)
-    surprisal = -0.1 * log_likelihood(votes, proba, correlation).mean()
-    if world.name != "real votes":
-        members, distance = SpreadMembers(proba.T, spread, audit.ranks), np.abs(proba - truth) / 2
-        aleatoric_error = np.hypot(members.expected_max() - truth.max(axis=0), 0.003).mean()
-        ratio = members.deviation().mean() / distance.sum(axis=0).mean()
-        return surprisal + miss(ratio) + np.log(aleatoric_error)
-    shares, counts = votes / votes.sum(axis=0), np.maximum(votes.sum(axis=0) - 1, 1)
-    real = ((shares - proba) ** 2 - shares * (1 - shares) / counts).sum(axis=0).mean()
-    claimed = (correlation * (1 - (proba**2).sum(axis=0))).mean()
-    # Real worlds are few, so each counts four times.
-    return surprisal + 4 * miss(np.sqrt(claimed / real))
+def misfit(cases: pd.DataFrame, constants: Constants) -> float:
+    """Real problems are fewer, and count twice."""
+    weights = np.where(cases["problem"].isin(FAMILIES), 1, 2)
+    return float(np.average(log_ratios(cases, constants) ** 2, weights=weights))
 
 
 def run() -> None:
-    worlds = gather(observe, [(index,) for index in range(N_WORLDS)])["world"].tolist()
-
-    def total(coef: np.ndarray) -> float:
-        return float(np.mean([misfit(coef, each) for each in worlds]))
-
-    units = np.array([5, 1, 1, 0.1, 0.3, 0.3])
-    found = minimize(lambda steps: total(RULE + steps * units), 0 * units, tol=2e-3).x
-    rules = {"in use": np.array(RULE), "fitted": RULE + found * units}
-    rows = ([name, each.round(2).tolist(), total(each)] for name, each in rules.items())
-    table("The spread's rule", ["rule", "coefficients", "misfit"], rows)
+    cases, used = gather(observe, problems()), np.array(Constants())
+    steps = minimize(lambda s: misfit(cases, Constants(*used * np.exp(s))), 0 * used, tol=1e-3).x
+    found = {"in use": Constants(), "fitted": Constants(*(used * np.exp(steps)).round(2).tolist())}
+    rows = ([name, list(each), misfit(cases, each)] for name, each in found.items())
+    table("The level's constants", ["constants", ", ".join(Constants._fields), "misfit"], rows)

@@ -34,6 +34,16 @@ def sparse_linear(d: int, k: int, rng: np.random.Generator) -> Draw:
     return draw
 
 
+def dense_linear(d: int, k: int, rng: np.random.Generator) -> Draw:
+    slopes = rng.normal(size=(d, k)) * rng.uniform(0.8, 2.5) / np.sqrt(d)
+
+    def draw(n: int) -> tuple[np.ndarray, np.ndarray]:
+        X = rng.normal(size=(n, d))
+        return X, softmax(X @ slopes, axis=1)
+
+    return draw
+
+
 def checkerboard(d: int, k: int, rng: np.random.Generator) -> Draw:
     def draw(n: int) -> tuple[np.ndarray, np.ndarray]:
         X = rng.uniform(0, 3, size=(n, d))
@@ -72,6 +82,17 @@ def discrete(d: int, k: int, rng: np.random.Generator) -> Draw:
     return draw
 
 
+def voronoi(d: int, k: int, rng: np.random.Generator, each: int = 4) -> Draw:
+    """The class is that of the nearest centre: a hard problem without any noise."""
+    centres = rng.normal(size=(k * each, d))
+
+    def draw(n: int) -> tuple[np.ndarray, np.ndarray]:
+        X = rng.normal(size=(n, d))
+        return X, np.eye(k)[np.square(X[:, None] - centres).sum(axis=2).argmin(axis=1) % k]
+
+    return draw
+
+
 def _blur(cell: np.ndarray, k: int, noise: np.ndarray) -> np.ndarray:
     return np.eye(k)[cell.astype(int) % k] * (1 - noise[:, None]) + noise[:, None] / k
 
@@ -88,4 +109,6 @@ FAMILIES: dict[str, Callable[..., Draw]] = {
     "noisy half": noisy_half,
     "skewed rings": skewed_rings,
     "discrete": discrete,
+    "voronoi": voronoi,
+    "dense linear": dense_linear,
 }

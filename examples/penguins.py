@@ -30,5 +30,5 @@ print("A trained booster names a penguin's species from its flipper and bill.\n"
 print(table.round(2).to_string(), end="\n\n")
 print("it claims: the booster's own probability for what it says")
 print("total:     the chance that it is wrong, judged on birds that it has not seen")
-print("aleatoric: noise; the species look alike here, so more birds would not help")
+print("aleatoric: noise; the species look alike here, so more birds would help little")
 print("epistemic: ignorance; few known birds are like this one, so more might")

@@ -68,6 +68,13 @@ def two_gaussians(n_rows, seed=0):
     return X, y, expit(2 * X[:, 0])
 
 
+def nearest_centres(n_rows):
+    """Return rows, and the class of the nearest of 20 centres: a hard problem without noise."""
+    rng = np.random.default_rng(1)
+    centres, X = rng.normal(size=(20, 4)), rng.normal(size=(n_rows, 4))
+    return X, np.square(X[:, None] - centres).sum(axis=2).argmin(axis=1) % 4
+
+
 def mixed_frame(n_rows=300, seed=0):
     """Return a frame with text, missing values and a shuffled index, and text labels."""
     rng = np.random.default_rng(seed)

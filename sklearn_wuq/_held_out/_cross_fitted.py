@@ -38,14 +38,15 @@ def cross_fitted(
 
     def run(folds: list[Split]) -> HeldOut:
         folds = [(train, np.intersect1d(test, rows)) for train, test in folds]
-        jobs = [(template, classes, sample, seed, *fold) for fold in folds if len(fold[1])]
-        results = map_fits(_predict_fold, jobs, len(jobs), n_jobs, label)
+        jobs = [(template, classes, sample, sample, seed, *fold) for fold in folds if len(fold[1])]
+        results = map_fits(answers_of_copy, jobs, len(jobs), n_jobs, label)
         if not any(len(result[0]) for result in results):  # Nothing speaks for the model.
             even = np.full((len(rows), len(classes)), 1 / len(classes))
             return HeldOut(rows, even, "all refused by copies")
         tested, proba = (np.concatenate(pieces) for pieces in zip(*results, strict=True))
         found = proba[tested.argsort()]
-        return HeldOut(np.sort(tested), found, f"cross-fitted in {len(folds)} folds")
+        origin = f"cross-fitted in {len(folds)} folds"
+        return HeldOut(np.sort(tested), found, origin, 1 - 1 / len(folds))
 
     _, labels, sizes = np.unique(sample.y, return_inverse=True, return_counts=True)
     rare = np.flatnonzero(sizes[labels] < RARE)
@@ -72,16 +73,17 @@ def _light_copy(template: Any) -> Any:
     return copy
 
 
-def _predict_fold(
+def answers_of_copy(
     template: Any,
     classes: np.ndarray,
+    training: Sample,
     sample: Sample,
     seed: int,
     train: np.ndarray,
     test: np.ndarray,
 ) -> tuple[np.ndarray, ...]:
-    """Return the rows that a copy answers, with its probabilities for them."""
-    model = sample.fit(_light_copy(template), train)
+    """Fit a copy on rows of `training`. Return the rows of `sample` that it answers, and how."""
+    model = training.fit(_light_copy(template), train)
     preprocessing, last = unwrap(model)
     source = find_source(last, Options(None, np.random.RandomState(seed), is_audited=True))
 
@@ -91,14 +93,14 @@ def _predict_fold(
             return source_proba(preprocessing, source, sample.take(rows, train))
         except (ValueError, IndexError):
             if rows is test:  # If it refuses its own rows too, the fault is elsewhere.
-                source_proba(preprocessing, source, sample.take(train[:1], train))
+                source_proba(preprocessing, source, training.take(train[:1], train))
             return None
 
     nothing = test[:0], np.empty((0, len(source.classes)))
     answered = [(rows, own) for rows, own in by_halves(predict, test) if own is not None]
     rows, own = map(np.concatenate, zip(nothing, *answered, strict=True))
     # A fold may lack a class. A copy of a frozen model may also learn one that the model lacks.
-    columns = positions_in(classes, fitted_classes(model, sample.y[train]))
+    columns = positions_in(classes, fitted_classes(model, training.y[train]))
     proba = np.full((len(rows), len(classes)), 1e-300)
     proba[:, columns[columns >= 0]] += own[:, columns >= 0]
     return rows, proba / proba.sum(axis=1, keepdims=True)

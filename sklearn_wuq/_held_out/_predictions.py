@@ -16,6 +16,8 @@ class HeldOut(NamedTuple):
     proba: np.ndarray
     #: Where they came from, in words.
     origin: str
+    #: The share of the model's training rows that the predicting models had.
+    share: float = 1.0
 
 
 def source_proba(preprocessing: list[Any], source: Source, X: Any) -> np.ndarray:

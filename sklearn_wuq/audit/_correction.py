@@ -13,9 +13,10 @@ import numpy as np
 from scipy.optimize import brentq
 
 from sklearn_wuq._fitting._splitting import random_folds
+from sklearn_wuq.audit._gaps import Gaps, find_gaps
 from sklearn_wuq.audit._labels import Labels
 from sklearn_wuq.audit._regression import Problem, posterior_mode, predict, softmax
-from sklearn_wuq.audit._smoother import Kernel, fit_smoother
+from sklearn_wuq.audit._smoother import Kernel, Smoother, fit_smoother
 
 # The prior deviation of the slope of a term on the scale of logits is 1. This is that of a term on
 # the scale of probabilities: near even odds, logits change four times as fast.
@@ -45,6 +46,8 @@ class Correction:
     base: np.ndarray
     #: The slope of the logarithm of those probabilities.
     log_slope: float
+    #: None for a curve alone, which speaks for every row.
+    gaps: Gaps | None = None
 
     def __call__(self, proba: np.ndarray, points: np.ndarray, surprise: np.ndarray) -> np.ndarray:
         """Take and return (class, row) probabilities."""
@@ -58,7 +61,10 @@ class Correction:
         if self.kernel is not None:
             scores, smooth = self.kernel(points).reshape(2, *own.shape)
             logits += scores + self.log_slope * _log_smooth(smooth + self.base)
-        return _mix(proba, self.labelled, softmax(logits) * total, self.weight)
+        corrected = _mix(proba, self.labelled, softmax(logits) * total, self.weight)
+        if self.gaps is not None:
+            self.gaps.hold_back(corrected, proba, points, surprise)
+        return corrected
 
 
 class Fit(NamedTuple):
@@ -69,6 +75,7 @@ class Fit(NamedTuple):
     held_out: np.ndarray
     #: The number of parameters that the columns were worth, for each class.
     freedom: np.ndarray
+    smoother: Smoother | None
 
 
 def curves(proba: np.ndarray, surprise: np.ndarray) -> np.ndarray:
@@ -85,6 +92,11 @@ def curves(proba: np.ndarray, surprise: np.ndarray) -> np.ndarray:
     np.negative(np.log(1 - np.log(proba + 1e-300)), out=terms[3])
     np.divide(terms[1], 1 + surprise * (surprise / 8), out=terms[4])
     return terms
+
+
+def smoother_terms(proba: np.ndarray) -> np.ndarray:
+    """Return the (term, class, row) terms for a smoother's probabilities."""
+    return np.array([PER_PROBABILITY * proba, _log_smooth(proba)])
 
 
 def fit_correction(
@@ -133,7 +145,8 @@ def fit_correction(
     slopes, smooth, offsets = np.split(coef, [len(pivot), len(terms)])
     slopes[-1] *= reads_columns
     offsets = offsets - slopes @ pivot[..., 0]
-    correction = Correction(labelled, slopes, offsets, None, weight, rates, 0.0)
+    gaps = find_gaps(points) if reads_columns else None
+    correction = Correction(labelled, slopes, offsets, None, weight, rates, 0.0, gaps)
     if smoother is not None and weight and smooth.any():
         coef, linear, log_slope = smoother.kernel.coef, scale * smooth[:-1], float(smooth[-1])
         correction = replace(
@@ -143,7 +156,7 @@ def fit_correction(
             base=rates - smoother.means[0, :, None],
             log_slope=log_slope,
         )
-    return Fit(correction, _mix(proba, labelled, checked * total, weight), freedom)
+    return Fit(correction, _mix(proba, labelled, checked * total, weight), freedom, smoother)
 
 
 def _cross_validate(

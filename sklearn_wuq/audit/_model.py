@@ -1,21 +1,32 @@
 """The audit: how a model errs, learnt from its answers for labelled rows that it did not see."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sklearn_wuq._fitting._blocks import map_blocks
 from sklearn_wuq._fitting._splitting import Sample
+from sklearn_wuq._held_out._small_copies import SmallCopies
 from sklearn_wuq._tables._points import ENOUGH_ROWS
 from sklearn_wuq._tables._rows import some_rows
-from sklearn_wuq.audit._correction import Correction, fit_correction
+from sklearn_wuq.audit._correction import Correction, Fit, fit_correction
+from sklearn_wuq.audit._dispersion import Dispersion, OwnMembers, fit_dispersion, member_dispersion
 from sklearn_wuq.audit._labels import Labels
+from sklearn_wuq.audit._learning_curve import LearningCurve, describe_curve
+from sklearn_wuq.audit._level import describe_problem, levels
 from sklearn_wuq.audit._members import SpreadMembers, draw_ranks
+from sklearn_wuq.audit._movement import measure_movement
 from sklearn_wuq.audit._repeats import Repeats, fit_repeats
-from sklearn_wuq.audit._spread import SpreadRule, by_rule, learn_from_votes
+from sklearn_wuq.audit._votes import independent_votes, learn_from_votes
 from sklearn_wuq.distributions._deferred import Deferred
 from sklearn_wuq.sources._base import Source
+from sklearn_wuq.sources._ensemble import EnsembleSource
+from sklearn_wuq.sources._scores import ScoresSource
+
+# The mean dispersion of a model's members is taken on so many rows.
+MEMBER_ROWS = 400
 
 
 @dataclass
@@ -24,17 +35,10 @@ class Audit:
 
     classes: np.ndarray
     correction: Correction
-    spread: SpreadRule
+    spread: Dispersion
     #: Which normal quantile each (class, member) gets.
     ranks: np.ndarray
     repeats: Repeats | None = None
-
-    #: Whether the members stand for a continuous distribution.
-    is_continuous = False
-
-    def kept(self, codes: np.ndarray) -> np.ndarray:
-        """Return the weight of each row's members. The rest lies on the simplex's vertices."""
-        return np.ones(len(codes))
 
     def encode(
         self,
@@ -44,14 +48,18 @@ class Audit:
         points: np.ndarray,
         surprise: np.ndarray,
     ) -> np.ndarray:
-        """Return each row's probabilities, followed by the spread of its logits."""
+        """Take a source's codes and probabilities. Return corrected ones, and then the spread."""
+        members = None
+        if self.spread.reads_members:
+            members = member_dispersion(source, codes, self.spread.usual_members)
 
         def block(rows: range) -> list[np.ndarray]:
             part = slice(rows.start, rows.stop)
-            own, codes = proba[part].T, np.empty((len(self.classes) + 1, len(rows)))
-            codes[:-1] = self.correction(np.ascontiguousarray(own), points[part], surprise[part])
-            codes[-1] = self.spread(codes[:-1], surprise[part])
-            return [codes.T]
+            own, out = proba[part].T, np.empty((len(self.classes) + 1, len(rows)))
+            out[:-1] = self.correction(np.ascontiguousarray(own), points[part], surprise[part])
+            own_members = None if members is None else members[part]
+            out[-1] = self.spread(out[:-1], surprise[part], own_members)
+            return [out.T]
 
         width = max(64, 4 * len(self.classes))
         return map_blocks(block, range(len(points)), values_per_row=width)[0]
@@ -60,28 +68,133 @@ class Audit:
     def block_width(self) -> int:
         return self.ranks.size
 
+    @property
+    def is_continuous(self) -> bool:
+        """Whether the members stand for a continuous distribution."""
+        return self.spread.is_continuous
+
     def expand(self, codes: np.ndarray) -> Deferred:
-        return Deferred(SpreadMembers(codes[:, :-1], codes[:, -1], self.ranks), self.classes)
+        """Return the logit-normal members."""
+        deviation = self.spread.logit_deviation(codes[:, -1])
+        return Deferred(SpreadMembers(codes[:, :-1], deviation, self.ranks), self.classes)
+
+    def kept(self, codes: np.ndarray) -> np.ndarray:
+        """Return the weight of each row's members. The rest lies on the simplex's vertices."""
+        return self.spread.kept(codes[:, -1])
+
+
+class HeldOutRows(NamedTuple):
+    """The labelled rows that an audit learns from, and what the model says of them."""
+
+    #: Shape (row, class).
+    proba: np.ndarray
+    points: np.ndarray
+    surprise: np.ndarray
+    labels: Labels
+
+
+class AuditedModel(NamedTuple):
+    """What an audit needs to know of the model, besides its held-out predictions."""
+
+    source: Source
+    #: Gives the source's codes for the held-out rows at some places.
+    encode: Callable[[np.ndarray], Any]
+    copies: SmallCopies | None
+    is_monotone: bool
+    #: Whether its own labels are kept, and the costs that choose the labels if there are any.
+    keeps_labels: bool
+    costs: np.ndarray | None
+
+
+class Findings(NamedTuple):
+    """What was found on the way to an audit."""
+
+    #: Its (row, class) probabilities for the held-out rows, from fits that left each one out.
+    proba: np.ndarray
+    #: Where the split between noise and ignorance came from.
+    origin: str
+    curve: LearningCurve | None
 
 
 def fit_audit(
-    proba: np.ndarray,
-    points: np.ndarray,
-    surprise: np.ndarray,
-    labels: Labels,
-    sample: Sample,
-    classes: np.ndarray,
-    n_members: int | None,
+    model: AuditedModel, rows: HeldOutRows, sample: Sample, n_members: int | None
+) -> tuple[Audit, Findings]:
+    """Correct the model's mean, and then find how widely the truth may be spread around it."""
+    source, rng, own = model.source, sample.rng, np.ascontiguousarray(rows.proba.T)
+    has_votes = sample.votes is not None and bool((rows.labels.counts > 1).any())
+    fit, weights = _correct(own, rows, has_votes, not model.is_monotone, rng)
+    proba, weight = fit.held_out, fit.correction.weight
+    ranks = draw_ranks(len(source.classes), n_members, rng)
+
+    problem = describe_problem(
+        proba, rows.points, weights, fit.freedom, weight, source.is_linear, rng
+    )
+    movement = curve = None
+    if model.copies is not None:
+        movement = measure_movement(model.copies, own, rows.points, rows.labels, weights, fit)
+        labelling = rows.proba if model.keeps_labels else proba.T
+        given = rows.labels.shares, weights, labelling, model.keeps_labels, model.costs
+        curve = describe_curve(movement, problem, *given)
+    members = _own_members(model, some_rows(len(weights), MEMBER_ROWS, rng))
+    dispersion = fit_dispersion(
+        levels(problem, movement), proba, rows.surprise, members, weight, movement is not None
+    )
+    if has_votes:
+        dispersion = _follow_votes(dispersion, model, rows, proba, ranks, rng)
+
+    repeats = fit_repeats(sample, rows.labels, proba.T)
+    audit = Audit(source.classes, fit.correction, dispersion, ranks, repeats)
+    return audit, Findings(proba.T, _origin(dispersion, source, has_votes, curve), curve)
+
+
+def _origin(
+    dispersion: Dispersion, source: Source, has_votes: bool, curve: LearningCurve | None
+) -> str:
+    """Name what did most to set the level of the dispersion."""
+    if has_votes:
+        return "votes"
+    if dispersion.posterior_weight > 0.5:
+        return "members" if isinstance(source, EnsembleSource | ScoresSource) else "posterior"
+    return "assumption" if curve is None else "learning curve"
+
+
+def _correct(
+    own: np.ndarray,
+    rows: HeldOutRows,
+    has_votes: bool,
     reads_columns: bool,
-) -> tuple[Audit, np.ndarray]:
-    """Return the audit, and its probabilities for these rows from fits that left each one out."""
-    weights, proba = labels.effective_weights(proba), np.ascontiguousarray(proba.T)
-    fit = fit_correction(proba, points, surprise, labels, weights, reads_columns, sample.rng)
-    spread = by_rule(float(weights.sum()), fit.freedom, points.shape[1])
-    ranks = draw_ranks(len(classes), n_members, sample.rng)
-    if sample.votes is not None and len(rows := np.flatnonzero(labels.counts > 1)):
-        rows = rows[some_rows(len(rows), 4 * ENOUGH_ROWS // len(classes), sample.rng)]
-        proba, votes = fit.held_out[:, rows], labels.shares[rows].T * labels.counts[rows]
-        spread = learn_from_votes(spread, proba, surprise[rows], votes, ranks)
-    repeats = fit_repeats(sample, labels, fit.held_out.T)
-    return Audit(classes, fit.correction, spread, ranks, repeats), fit.held_out.T
+    rng: np.random.RandomState,
+) -> tuple[Fit, np.ndarray]:
+    """Return the correction, and the number of independent labels that each row was worth."""
+    weights = rows.labels.effective_weights(rows.proba)
+    fit = fit_correction(own, rows.points, rows.surprise, rows.labels, weights, reads_columns, rng)
+    # That fit starts the EM algorithm for votes so close to its end that two steps are enough.
+    for _ in range(2 * has_votes):
+        labels, weights = independent_votes(rows.labels, fit.held_out)
+        fit = fit_correction(own, rows.points, rows.surprise, labels, weights, reads_columns, rng)
+    return fit, weights
+
+
+def _own_members(model: AuditedModel, places: np.ndarray) -> OwnMembers | None:
+    if not model.source.has_members:
+        return None
+    hellinger, largest = model.source.hellinger_variance(model.encode(places))
+    return OwnMembers(float(hellinger.sum() / (largest.sum() + 1e-9)), model.source.is_posterior)
+
+
+def _follow_votes(
+    dispersion: Dispersion,
+    model: AuditedModel,
+    rows: HeldOutRows,
+    proba: np.ndarray,
+    ranks: np.ndarray,
+    rng: np.random.RandomState,
+) -> Dispersion:
+    labels, members = rows.labels, None
+    places = np.flatnonzero(labels.counts > 1)
+    places = places[some_rows(len(places), 4 * ENOUGH_ROWS // len(proba), rng)]
+    if dispersion.reads_members:
+        members = member_dispersion(model.source, model.encode(places), dispersion.usual_members)
+    votes = labels.shares[places].T * labels.counts[places]
+    surprise = rows.surprise[places]
+    return learn_from_votes(dispersion, proba[:, places], surprise, members, votes, ranks)

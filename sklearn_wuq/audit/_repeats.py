@@ -14,7 +14,7 @@ from sklearn_wuq._fitting._splitting import Sample
 from sklearn_wuq._tables._frames import column_names
 from sklearn_wuq._tables._hashing import find_rows, hash_rows
 from sklearn_wuq.audit._labels import Labels
-from sklearn_wuq.audit._spread import log_likelihood
+from sklearn_wuq.audit._votes import log_likelihood
 
 
 @dataclass

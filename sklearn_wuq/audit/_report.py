@@ -10,13 +10,21 @@ from scipy.optimize import linear_sum_assignment
 
 from sklearn_wuq._fitting._splitting import Sample
 from sklearn_wuq._held_out._predictions import HeldOut
-from sklearn_wuq._printing._pages import MOST_LINES, Section, printable
+from sklearn_wuq._printing._pages import LongList, Section, printable
 from sklearn_wuq.audit._correction import LEAST_PROBABILITY
 from sklearn_wuq.audit._labels import Labels
-from sklearn_wuq.audit._model import Audit
+from sklearn_wuq.audit._learning_curve import LearningCurve
+from sklearn_wuq.audit._model import Audit, Findings
 
 # From fewer rows than this, a class's rate is not known to within a third.
 SCARCE = 10
+ORIGINS = {
+    "votes": "the votes",
+    "posterior": "the model's posterior, which the data do not contradict",
+    "members": "the model's own members, which the data do not contradict",
+    "learning curve": "the learning curve",
+    "assumption": "an assumption: a prior that was fitted on other problems",
+}
 
 
 @printable()
@@ -33,7 +41,8 @@ class AuditReport:
     log_loss_after: float
     #: From 0, where the model's probabilities are kept, to 1.
     weight: float
-    #: What set the members' spread: "rule" or "votes".
+    #: Where the split between noise and ignorance came from: "votes", "posterior", "members",
+    #: "learning curve" or "assumption".
     spread: str
     #: How each column was read, by name or position.
     columns: dict[Any, str]
@@ -43,23 +52,37 @@ class AuditReport:
     scarce_classes: dict[Any, int]
     #: The number of rows under a label that the model does not know.
     n_out_of_scope: int
+    #: The model's measured learning curve, or else what it would take to measure one.
+    curve: LearningCurve | None = None
+    remedy: str = ""
 
     def _page(self) -> list[Section]:
         by_kind = defaultdict(list)
         for name, kind in self.columns.items():
             by_kind[kind].append(name)
         scarce = [f"{label} ({count})" for label, count in self.scarce_classes.items()]
-        rows = [
+        rows: list[list[Any]] = [
             ["held-out predictions", f"{self.n_rows:,} rows, {self.held_out}"],
             ["log loss", f"{self.log_loss_before:.4f} before, {self.log_loss_after:.4f} after"],
             ["weight of the audit", f"{self.weight:.2f}"],
-            ["spread", "learnt from votes" if self.spread == "votes" else "by the rule"],
-            *([f"read as {kind}", _some(names)] for kind, names in by_kind.items()),
+            *self._split_lines(),
+            *([f"read as {kind}", LongList(names)] for kind, names in by_kind.items()),
             ["repeated rows", f"{self.n_repeated:,}"],
-            ["classes with few rows", _some(scarce) or "none"],
+            ["classes with few rows", LongList(scarce) if scarce else "none"],
             ["out-of-scope rows", f"{self.n_out_of_scope:,}"],
         ]
         return [("", rows)]
+
+    def _split_lines(self) -> list[list[str]]:
+        origin = ORIGINS.get(self.spread, ORIGINS["assumption"])
+        if self.spread == "learning curve" and self.curve is not None:
+            origin += f", with the weight {self.curve.weight:.2f} beside a prior"
+        lines = [["split taken from", origin]]
+        if self.curve is not None:
+            points = zip(self.curve.errors, self.curve.sizes, strict=True)
+            cells = (f"{error:.3g} with {size:,} rows" for error, size in points)
+            lines.append(["error" if self.curve.costs is None else "mean cost", ", ".join(cells)])
+        return lines + [["to measure it", self.remedy]] * (self.spread == "assumption")
 
 
 def report_audit(
@@ -69,6 +92,8 @@ def report_audit(
     proba: np.ndarray,
     sample: Sample,
     columns: dict[Any, str],
+    findings: Findings,
+    remedy: str,
 ) -> AuditReport:
     """Describe an audit. `proba` is its own for the held-out rows, in cross-validation."""
     rows, known = labels.known()
@@ -84,7 +109,7 @@ def report_audit(
         log_loss_before=float(before),
         log_loss_after=float(after),
         weight=audit.correction.weight,
-        spread="votes" if has_votes and (known.counts > 1).any() else "rule",
+        spread=findings.origin,
         columns=columns,
         n_repeated=0 if has_votes else int(np.count_nonzero(np.bincount(sample.units) > 1)),
         scarce_classes={
@@ -93,6 +118,8 @@ def report_audit(
             if size < SCARCE
         },
         n_out_of_scope=int(np.count_nonzero(labels.shares[:, -1])),
+        curve=findings.curve,
+        remedy=remedy,
     )
 
 
@@ -123,8 +150,3 @@ def warn_of_swapped_classes(classes: np.ndarray, labels: Labels, proba: np.ndarr
             UserWarning,
             stacklevel=7,
         )
-
-
-def _some(items: list[Any]) -> str:
-    more = f" and {len(items) - MOST_LINES:,} more" if len(items) > MOST_LINES else ""
-    return ", ".join(map(str, items[:MOST_LINES])) + more

@@ -39,6 +39,7 @@ class Smoother(NamedTuple):
     """A kernel whose `coef` is (target, class, centroid), and how it fared."""
 
     kernel: Kernel
+    centroids: np.ndarray
     #: (target, class): the mean scores, which `held_out` is counted from.
     means: np.ndarray
     #: (target, class, row): scores from fits that left the row's cluster out.
@@ -84,6 +85,24 @@ def fit_smoother(
     return best if len(rows) == len(points) else fit(chosen, np.arange(len(points)))
 
 
+def refit_smoother(
+    smoother: Smoother,
+    points: np.ndarray,
+    shares: np.ndarray,
+    weights: np.ndarray,
+    train: np.ndarray,
+    test: np.ndarray,
+) -> np.ndarray:
+    """Fit the same kernel to the labels of some rows. Return (class, row) scores for others."""
+    axes, terms = smoother.kernel.axes, smoother.kernel.terms
+    given = points[train] if axes is None else points[train] @ axes
+    small = _ridge(
+        axes, terms, smoother.centroids, given, shares[None, train], weights[train], None
+    )
+    rates = np.average(shares[train], axis=0, weights=weights[train])
+    return np.asarray(small.kernel(points[test])[0] + (rates - small.means[0])[:, None])
+
+
 def _ridge(
     axes: np.ndarray | None,
     terms: np.ndarray,
@@ -118,7 +137,8 @@ def _ridge(
         scores = ((scaled - misses[best]) / roots).T
         found.append(((basis @ coefs[best]).T, scores, errors[best].sum(), freedom))
     coef, held_out, errors, freedom = map(np.array, zip(*found, strict=True))
-    return Smoother(Kernel(axes, terms, coef), coef @ mean, held_out, errors[0], freedom[0])
+    kernel = Kernel(axes, terms, coef)
+    return Smoother(kernel, centroids, coef @ mean, held_out, errors[0], freedom[0])
 
 
 def _by_folds(design: np.ndarray, targets: np.ndarray, folds: np.ndarray) -> np.ndarray:

@@ -85,6 +85,10 @@ class Distribution(ABC):
     def interval(self, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
         """Return an equal-tailed interval for each class's probability.
 
+        The members that :class:`UncertaintyClassifier` makes stand for a continuous distribution.
+        Their interval is read off that, so it reaches beyond them at high levels, and it is
+        widened where need be to hold the mean.
+
         Parameters
         ----------
         level : float, default=0.95

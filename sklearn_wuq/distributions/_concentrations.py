@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import betainc, betaincinv, expit
+from scipy.special import betainc, betaincinv, expit, poch
 
 from sklearn_wuq.distributions._beta import Marginals
 from sklearn_wuq.distributions._common_level import common_level_logits
@@ -19,6 +19,10 @@ class Concentrations:
     def mean(self) -> np.ndarray:
         scaled = self.alpha / self.alpha.max(axis=1, keepdims=True)  # The sum could overflow.
         return scaled / scaled.sum(axis=1, keepdims=True)
+
+    def mean_root(self) -> np.ndarray:
+        alpha = self.bounded()
+        return poch(alpha, 0.5) / poch(alpha.sum(axis=1, keepdims=True), 0.5)
 
     def expected_max(self) -> np.ndarray:
         """p is G / sum(G) for independent gamma variables G, and is independent of that sum."""

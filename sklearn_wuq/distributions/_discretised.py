@@ -2,17 +2,20 @@
 
 Sixteen members give its mean and its measures well, but they end at the levels 1/32 and 31/32. An
 interval at any level comes from a normal quantile plot of their logits: it is interpolated between
-the members, and extended along the plot's slope beyond them.
+the members, and extended along the plot's slope beyond them. The members' spread is itself only an
+estimate, so the levels are those of Student's t distribution with the same quartiles.
 """
 
 import numpy as np
-from scipy.special import expit, logit, ndtri
+from scipy.special import expit, logit, ndtri, stdtrit
 
 from sklearn_wuq.distributions._empirical import Empirical
 from sklearn_wuq.distributions._members import Members
 
 # Probabilities closer to 0 or 1 than this have no exact logit in floating point.
 EDGE = 1e-15
+# As for a variance that is known to about a factor of two.
+DEGREES_OF_FREEDOM = 4
 
 
 class Discretised(Empirical):
@@ -36,10 +39,13 @@ class _Quantiles(Members):
 
         def quantile(level: float) -> np.ndarray:
             among_members = (level - at_zero) / kept
-            inside = expit(_interpolate(ndtri(among_members.clip(EDGE, 1 - EDGE)), scores, logits))
+            score = stdtrit(DEGREES_OF_FREEDOM, among_members.clip(EDGE, 1 - EDGE))
+            score *= ndtri(0.75) / stdtrit(DEGREES_OF_FREEDOM, 0.75)
+            inside = expit(_interpolate(score, scores, logits))
             return np.where(among_members <= 0, 0, np.where(among_members >= 1, 1, inside)).T
 
-        return quantile(tail), quantile(1 - tail)
+        # A very skewed distribution has its mean outside its central part.
+        return np.minimum(quantile(tail), self.mean()), np.maximum(quantile(1 - tail), self.mean())
 
 
 def _normal_scores(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:

@@ -61,7 +61,9 @@ class Empirical(Distribution):
         if len(shape) != 3 or shape[1] == 0:
             raise ValueError(
                 f"probabilities must have shape (n_samples, n_members, n_classes), got {shape}. "
-                "Stack the members' predict_proba outputs with np.stack(outputs, axis=1)."
+                "Stack the members' predict_proba outputs with np.stack(outputs, axis=1). For "
+                "draws as (chain, draw, row, class), use draws.reshape(-1, *draws.shape[2:])"
+                ".swapaxes(0, 1). For one class's p as (row, draw), use np.stack([1 - p, p], -1)."
             )
         self.classes = check_classes(classes, shape[2])
         self._rough = check_probabilities(self.probabilities)

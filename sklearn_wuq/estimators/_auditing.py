@@ -9,13 +9,21 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import StackingClassifier
 
 from sklearn_wuq._fitting._cloning import refittable_copy, seed
-from sklearn_wuq._fitting._nesting import contains_frozen, is_frozen, last_step
+from sklearn_wuq._fitting._nesting import (
+    contains_frozen,
+    is_frozen,
+    is_trained_elsewhere,
+    last_step,
+    parts,
+    transform,
+)
 from sklearn_wuq._fitting._routing import usable_params
 from sklearn_wuq._fitting._splitting import Sample, is_pairwise
 from sklearn_wuq._held_out._cross_fitted import cross_fitted
 from sklearn_wuq._held_out._out_of_bag import out_of_bag
 from sklearn_wuq._held_out._predictions import HeldOut, source_proba
-from sklearn_wuq.audit._model import Audit, fit_audit
+from sklearn_wuq._held_out._small_copies import SmallCopies, fit_small_copies
+from sklearn_wuq.audit._model import Audit, AuditedModel, HeldOutRows, fit_audit
 from sklearn_wuq.audit._report import (
     AuditReport,
     report_audit,
@@ -23,6 +31,7 @@ from sklearn_wuq.audit._report import (
 )
 from sklearn_wuq.estimators._model_fitting import Fitted
 from sklearn_wuq.estimators._samples import LabelledRows
+from sklearn_wuq.measures._assessment import label_costs
 from sklearn_wuq.sources._labels import is_monotone
 
 
@@ -35,16 +44,64 @@ def audit_model(
     training: Sample | None,
 ) -> tuple[Audit, np.ndarray, AuditReport]:
     """Return the audit, its cross-validated probabilities for the held-out rows, and its report."""
-    sample, held_out, labels = rows.sample, rows.held_out, rows.labels
-    classes, proba = fitted.predictor.source.classes, held_out.proba.copy()
-    places, in_scope = labels.known()
+    sample, source, proba = rows.sample, fitted.predictor.source, rows.held_out.proba.copy()
+    places, labels = rows.labels.known()
+    given = HeldOutRows(proba[places], rows.encoded.points[places], surprise[places], labels)
     if is_frozen(fitted.estimator):
-        warn_of_swapped_classes(classes, in_scope, proba[places])
-    given = proba[places], rows.encoded.points[places], surprise[places], in_scope
-    audit, proba[places] = fit_audit(
-        *given, sample, classes, wrapper.n_members, not is_monotone(fitted.estimator)
+        warn_of_swapped_classes(source.classes, labels, given.proba)
+
+    def encode(some: np.ndarray) -> Any:
+        X = sample.take(labels.rows[some])
+        return source.encode(transform(fitted.predictor.preprocessing, X))
+
+    held_out = rows.held_out._replace(rows=labels.rows, proba=given.proba)
+    copies, remedy = _small_copies(fitted, sample, held_out, seen, training, wrapper.n_jobs)
+    costs = label_costs(wrapper.measure, source.classes)
+    keeps_labels = fitted.predictor.label_model is not None and costs is None
+    model = AuditedModel(source, encode, copies, is_monotone(fitted.estimator), keeps_labels, costs)
+    audit, findings = fit_audit(model, given, sample, wrapper.n_members)
+    proba[places] = findings.proba
+    report = report_audit(
+        audit, rows.held_out, rows.labels, proba, sample, rows.encoder.kinds(), findings, remedy
     )
-    return audit, proba, report_audit(audit, held_out, labels, proba, sample, rows.encoder.kinds())
+    return audit, proba, report
+
+
+def _small_copies(
+    fitted: Fitted,
+    sample: Sample,
+    held_out: HeldOut,
+    seen: bool,
+    training: Sample | None,
+    n_jobs: int | None,
+) -> tuple[SmallCopies | None, str]:
+    """Return the copies for the learning curve, or else what it would take to get some."""
+    estimator, template, own_rows = fitted.estimator, fitted.template, sample
+    if any(map(is_trained_elsewhere, parts(estimator, fitted=True))):
+        return None, (
+            "A function or stored scores cannot be refitted. Wrap the model itself, with X_train "
+            "and y_train. For the split alone, several labels a row will do, as votes."
+        )
+    if contains_frozen(estimator) and not seen and training is None:
+        return None, "Pass the frozen model's training rows to fit, as X_train and y_train."
+    try:
+        if contains_frozen(estimator):
+            template = seed(refittable_copy(estimator), sample.rng)
+            if seen or training is None:
+                own_rows = sample = _for_refits(template, sample)
+            else:
+                own_rows = _for_refits(template, replace(training, rng=sample.rng))
+                sample, held_out = _for_refits(template, sample), held_out._replace(share=1.0)
+        classes = fitted.predictor.source.classes
+        return fit_small_copies(template, classes, own_rows, sample, held_out, n_jobs), ""
+    except ValueError as reason:
+        return None, f"Give more rows, of every class. It cannot be measured because {reason}."
+
+
+def _for_refits(template: Any, sample: Sample) -> Sample:
+    """What a frozen model was fitted with is unknown, but weights are likely the same."""
+    params = usable_params(template, sample.params)
+    return replace(sample, params=params, is_pairwise=is_pairwise(template))
 
 
 def held_out_predictions(
@@ -64,10 +121,8 @@ def held_out_predictions(
     )
     if seen and contains_frozen(estimator):
         _check_refittable(estimator)
-        # What the frozen model was fitted with is unknown, but weights are likely the same.
         template = seed(refittable_copy(estimator), sample.rng)
-        params, is_square = usable_params(template, sample.params), is_pairwise(template)
-        return refit(template, sample=replace(sample, params=params, is_pairwise=is_square))
+        return refit(template, sample=_for_refits(template, sample))
     found = out_of_bag(fitted.with_members, model.source, sample, rows)
     return found or refit(fitted.template, sample=sample)
 

@@ -44,9 +44,11 @@ from sklearn_wuq.novelty._detector import check_novelty
 class UncertaintyClassifier(MetaEstimatorMixin, DistributionClassifier):
     """A classifier that tells how unsure it is about each row, and why.
 
-    It audits the wrapped model: the probabilities are corrected as far as held-out labels support
-    that. A cell unlike any in its column is treated as unknown, and so is a very remote row. If
-    a frozen model may know such a cell, its own answer counts too, and keeps its likeliest class.
+    It turns any classifier into a second-order distribution for each row. First an *audit*
+    calibrates the probabilities, as far as held-out labels support that. Then it finds how much of
+    the uncertainty more rows would remove: from the model's posterior if the data bear that out,
+    and otherwise from the learning curve of small copies of the model. A row on which an ensemble's
+    members disagree gets more epistemic uncertainty, and so does an unfamiliar one.
 
     Parameters
     ----------

@@ -22,8 +22,9 @@ from sklearn_wuq._prediction._predictor import Predictor
 from sklearn_wuq._tables._frames import column_names
 from sklearn_wuq.measures._assessment import label_costs
 from sklearn_wuq.sources import find_source, has_members
-from sklearn_wuq.sources._base import Options
+from sklearn_wuq.sources._base import Options, Source
 from sklearn_wuq.sources._labels import carries_rule, predicts_likeliest
+from sklearn_wuq.sources._trees import TreesSource
 
 DEFAULT_RESAMPLES = 20
 
@@ -77,6 +78,8 @@ def fit_model(
         with_members = sample.fit(unfitted_copy(template))
     preprocessing, inner = unwrap(with_members)
     source = replace(find_source(inner, options), classes=classes)
+    if wrapper.smoothing not in ("auto", None):
+        _check_shrinkable(source, last)
     label_model = estimator if keeps_labels else None
     predictor = Predictor(
         preprocessing, source, label_model, predicts_likeliest(source), column_names(X)
@@ -94,6 +97,15 @@ def _fit(estimator: Any, sample: Sample) -> None:
             f"{type(last_step(estimator)).__name__} takes no sample_weight, so it cannot learn "
             "from votes. Fit it on other rows, and pass it in a FrozenEstimator."
         ) from error
+
+
+def _check_shrinkable(source: Source, last: Any) -> None:
+    if not isinstance(getattr(source, "parent", source), TreesSource):
+        raise ValueError(
+            "A number as smoothing shrinks the leaves of a forest or of bagged trees, and this "
+            f"{type(last).__name__} is neither. Keep smoothing='auto' to calibrate it, or set "
+            "smoothing=None to take its members as they are."
+        )
 
 
 def _leaves_labels_open(estimator: Any, classes: np.ndarray) -> bool:

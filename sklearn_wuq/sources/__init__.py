@@ -44,7 +44,7 @@ def find_source(model: Any, options: Options) -> Source:
     """Return the source for a fitted last step: a plain one if no members are had or needed."""
     family = _family(model)
     is_overridden = _is_overridden(model, family)
-    if options.is_audited and (is_overridden or family.is_drawn):
+    if options.is_audited and (is_overridden or not family.suits_audit(model)):
         return PlainSource(model, np.asarray(model.classes_), family.working_size(model))
     source = family.fit(model, options)
     if isinstance(source, EnsembleSource):

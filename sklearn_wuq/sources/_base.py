@@ -1,7 +1,7 @@
 """What a model family must provide."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -9,6 +9,9 @@ import numpy as np
 
 from sklearn_wuq._fitting._blocks import map_blocks
 from sklearn_wuq.distributions import Distribution, Empirical
+
+#: The number of posterior draws that an audit reads.
+AUDITED_DRAWS = 32
 
 
 class Options(NamedTuple):
@@ -18,7 +21,7 @@ class Options(NamedTuple):
     rng: np.random.RandomState
     #: The strength of hierarchical shrinkage, for trees.
     shrinkage: float = 0.0
-    #: An audit reads only the probabilities, so no members need be drawn for it.
+    #: An audit reads only the members' mean and dispersion, for which a few draws are enough.
     is_audited: bool = False
 
 
@@ -51,8 +54,8 @@ class Source(ABC):
     #: Sets the size of blocks. A Dirichlet row counts as two members.
     n_members: int = field(default=2, kw_only=True)
 
-    #: Whether the members are drawn, and not the parts that make up `predict_proba`.
-    is_drawn: ClassVar = False
+    #: False if the model is its own only member.
+    has_members: ClassVar = True
 
     @classmethod
     def fit(cls, model: Any, options: Options) -> Self:
@@ -63,6 +66,11 @@ class Source(ABC):
     def accepts(model: Any) -> bool:
         """Tell whether a fitted model belongs to this family, if it is a registered one."""
         return False
+
+    @staticmethod
+    def suits_audit(model: Any) -> bool:
+        """Tell whether the members are cheap enough for an audit to read."""
+        return True
 
     @staticmethod
     def working_size(model: Any) -> int:
@@ -85,6 +93,25 @@ class Source(ABC):
             values_per_row=self.block_width,
         )[0]
 
+    def hellinger_variance(self, codes: Any) -> Sequence[np.ndarray]:
+        """Return 1 - sum (E sqrt p)^2 for each row, and 1 - sum (E p)^2, which bounds it."""
+
+        def block(part: Any) -> list[np.ndarray]:
+            members = self.expand(part)._summary()
+            return [impurity(members.mean_root()), impurity(members.mean())]
+
+        return map_blocks(block, codes, values_per_row=self.block_width)
+
+    @property
+    def is_posterior(self) -> bool:
+        """Whether the members are meant as draws of the true probabilities, as trees are not."""
+        return True
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether the model has one coefficient for each feature, and so learns fast."""
+        return hasattr(self.model, "coef_")
+
     @property
     def code_size(self) -> int:
         """Values that `encode` holds for one row."""
@@ -100,6 +127,11 @@ class Source(ABC):
         """Values that one row takes up in a batch. Very wide features are usually sparse."""
         n_features = min(getattr(self.model, "n_features_in_", 1), 1000)
         return max(self.code_size, self.working_size(self.model), n_features)
+
+
+def impurity(values: np.ndarray) -> np.ndarray:
+    """Return 1 less the sum of squares of each row."""
+    return np.asarray(np.maximum(1 - np.einsum("rk,rk->r", values, values), 0))
 
 
 def from_logits(logits: np.ndarray, classes: np.ndarray) -> Empirical:

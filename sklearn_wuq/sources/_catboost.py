@@ -16,12 +16,12 @@ class CatBoostSource(Source):
     """Truncations of one model, which are posterior draws only under posterior_sampling=True."""
 
     is_one_vs_all: bool
-    is_drawn = True
 
     @classmethod
     def fit(cls, model: Any, options: Options) -> Self:
         # Each member needs two trees, and a model that stopped early may have few.
-        n_members = options.n_members or min(10, (model.tree_count_ - 1) // 2)
+        wanted = None if options.is_audited else options.n_members
+        n_members = wanted or min(10, (model.tree_count_ - 1) // 2)
         if model.tree_count_ <= 2 * n_members:
             raise ValueError(
                 f"{n_members} virtual members need more than {2 * n_members} trees, and "

@@ -14,6 +14,8 @@ from sklearn_wuq.sources._base import Options, Source
 class CountSource(Source):
     """`encode` gives class counts; a prior worth one row, split evenly, makes a Dirichlet."""
 
+    is_posterior = False  # The counts know nothing of how the truth varies among the counted rows.
+
     def expand(self, codes: np.ndarray) -> Dirichlet:
         return Dirichlet(codes + 1 / len(self.classes), classes=self.classes)
 

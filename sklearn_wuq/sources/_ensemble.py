@@ -11,7 +11,7 @@ from sklearn.ensemble import BaggingClassifier, VotingClassifier
 from sklearn.utils.validation import validate_data
 
 from sklearn_wuq._fitting._bootstrap import Bootstrap
-from sklearn_wuq._fitting._nesting import unwrap
+from sklearn_wuq._fitting._nesting import last_step, unwrap
 from sklearn_wuq._fitting._outputs import probabilities
 from sklearn_wuq._tables._rows import count_rows
 from sklearn_wuq.distributions import Empirical
@@ -46,6 +46,23 @@ class EnsembleSource(Source):
     @property
     def block_width(self) -> int:
         return len(self.members) * len(self.classes)
+
+    @property
+    def is_linear(self) -> bool:
+        return all(hasattr(last_step(member), "coef_") for member in self.members)
+
+    @property
+    def is_posterior(self) -> bool:
+        """The bootstrap distribution of a linear model approximates its posterior."""
+        model = self.model
+        is_bootstrap = isinstance(model, Bootstrap)
+        if isinstance(model, BaggingClassifier) and model.bootstrap:
+            sizes = model.max_samples, model.max_features  # An integer is a count, not a share.
+            is_whole = all(
+                size is None or (size == 1 and isinstance(size, float)) for size in sizes
+            )
+            is_bootstrap = is_whole and not model.bootstrap_features
+        return is_bootstrap and self.is_linear
 
     def inputs(self, X: Any) -> Iterable[Any]:
         """Return what each member is shown of `X`. In bagging, it has its own columns."""

@@ -4,15 +4,16 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import log_expit, ndtri
+from numpy.polynomial.hermite_e import hermegauss
+from scipy.special import expit, log_expit, ndtri
 from sklearn.gaussian_process import GaussianProcessClassifier
 from sklearn.utils.validation import validate_data
 
 from sklearn_wuq.distributions import Empirical
 from sklearn_wuq.distributions._draws import sobol
-from sklearn_wuq.sources._base import Options, Source, from_logits
+from sklearn_wuq.sources._base import AUDITED_DRAWS, Options, Source, from_logits
 
-DEFAULT_DRAWS = 256
+DEFAULT_DRAWS, DEFAULT_NODES = 256, 64
 
 
 @dataclass
@@ -21,13 +22,12 @@ class GaussianProcessSource(Source):
 
     #: Shape (latent function, member).
     quantiles: np.ndarray
-    is_drawn = True
 
     @classmethod
     def fit(cls, model: Any, options: Options) -> Self:
         if len(model.classes_) > 2 and model.multi_class == "one_vs_one":
             raise ValueError("one_vs_one gives no probabilities; set multi_class='one_vs_rest'.")
-        n_members = options.n_members or DEFAULT_DRAWS
+        n_members = AUDITED_DRAWS if options.is_audited else options.n_members or DEFAULT_DRAWS
         # Ranking Sobol points pairs the functions evenly and gives each the same exact grid.
         points = sobol(n_members, len(_latents(model)), options.rng.randint(2**31))
         quantiles = ndtri((points.argsort(axis=0).argsort(axis=0).T + 0.5) / n_members)
@@ -56,6 +56,14 @@ class GaussianProcessSource(Source):
         latent = mean + np.sqrt(np.maximum(variance, 0)) * self.quantiles[:, None]
         # One-vs-rest divides the sigmoids by their sum.
         return from_logits(latent if len(latent) == 1 else log_expit(latent), self.classes)
+
+    def proba(self, X: Any, codes: np.ndarray) -> np.ndarray:
+        """Average each sigmoid by Gauss-Hermite quadrature, and divide them by their sum."""
+        nodes, weights = hermegauss(DEFAULT_NODES)
+        mean, variance = codes.transpose(1, 0, 2)[..., None]
+        each = expit(mean + np.sqrt(np.maximum(variance, 0)) * nodes) @ (weights / weights.sum())
+        each = np.c_[1 - each, each].clip(0) if each.shape[1] == 1 else each + 1e-300
+        return np.asarray(each / each.sum(axis=1, keepdims=True))
 
 
 def _latents(model: Any) -> list[Any]:

@@ -17,19 +17,20 @@ from sklearn_wuq.sources._linear import LinearSource
 Draw = tuple[np.ndarray, np.ndarray | float]
 # A draw is as large as the model, so a large model gets fewer.
 DEFAULT_DRAWS, FEWEST_DRAWS = 128, 16
+# An audit does without the draws of a larger model, such as one of many words and classes.
+MOST_AUDITED_PARAMETERS = 50_000
 
 
 class NaiveBayesSource(LinearSource):
     """Given its parameters, each of the four models is linear in some features of a row."""
-
-    is_drawn = True
 
     @classmethod
     def fit(cls, model: Any, options: Options) -> Self:
         rng = np.random.default_rng(options.rng.randint(2**31))
         draw = next(draw for family, draw in DRAWS.items() if isinstance(model, family))
         first, _ = draw(model, rng)
-        n_members = _affordable(options.n_members, first.nbytes)
+        wanted = FEWEST_DRAWS if options.is_audited else options.n_members
+        n_members = _affordable(wanted, first.nbytes)
         coef = np.empty((*first.T.shape, n_members))
         intercept = np.empty((len(model.classes_), n_members))
         for member in range(n_members):
@@ -40,6 +41,11 @@ class NaiveBayesSource(LinearSource):
     @staticmethod
     def accepts(model: Any) -> bool:
         return isinstance(model, tuple(DRAWS))
+
+    @staticmethod
+    def suits_audit(model: Any) -> bool:
+        sizes = getattr(model, "n_categories_", model.n_features_in_)
+        return bool(np.sum(sizes) * len(model.classes_) <= MOST_AUDITED_PARAMETERS)
 
     def encode(self, X: Any) -> Any:
         model = self.model

@@ -17,6 +17,8 @@ class PlainSource(Source):
     #: What the model's own family gives as its `working_size`.
     model_size: int = 0
 
+    has_members = False
+
     @property
     def code_size(self) -> int:
         return max(len(self.classes), self.model_size)

@@ -11,7 +11,7 @@ from sklearn_wuq._fitting._blocks import map_blocks
 from sklearn_wuq._fitting._nesting import defined_in, last_step, unwrap
 from sklearn_wuq._lazy import lazy
 from sklearn_wuq.distributions import Empirical
-from sklearn_wuq.sources._base import Source
+from sklearn_wuq.sources._base import Source, impurity
 from sklearn_wuq.sources._ensemble import EnsembleSource
 from sklearn_wuq.sources._nodes import class_columns, shrunk_fractions
 
@@ -30,6 +30,8 @@ class TreesSource(Source):
     shrinkage: float
     #: Where each tree's nodes start, when they are numbered across the trees.
     roots: np.ndarray
+
+    is_posterior = False
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.endswith("_table")}
@@ -51,8 +53,16 @@ class TreesSource(Source):
 
     def proba_among(self, codes: np.ndarray, counted: np.ndarray | None) -> np.ndarray:
         """Average the unshrunk trees, or those that are `counted`, a mask like `codes`."""
-        entry_of_node, entries = self._leaf_table
-        width = self.n_members
+        return self._average(self._leaf_table[1], codes, counted)
+
+    def hellinger_variance(self, codes: np.ndarray) -> list[np.ndarray]:
+        return list(map(impurity, np.hsplit(self._average(self._root_table, codes, None), 2)))
+
+    def _average(
+        self, entries: np.ndarray, codes: np.ndarray, counted: np.ndarray | None
+    ) -> np.ndarray:
+        """Average over the trees a table that has a row for each entry of the leaf table."""
+        entry_of_node, width = self._leaf_table[0], self.n_members
         ones = np.ones(min(codes.size, max(BLOCK_LEAVES, width)))
 
         def add_up(block: range) -> list[np.ndarray]:
@@ -93,6 +103,11 @@ class TreesSource(Source):
             entries[-1][:, columns] = fractions[mixed]
             n_entries += len(mixed)
         return np.concatenate(places), np.concatenate(entries)
+
+    @lazy
+    def _root_table(self) -> np.ndarray:
+        """Return the square roots of the entries, followed by the entries."""
+        return np.hstack([np.sqrt(self._leaf_table[1]), self._leaf_table[1]])
 
     def _trees(self) -> list[Any]:
         return [last_step(member) for member in self.ensemble.members]

@@ -52,9 +52,12 @@ def test_the_model_learns_from_every_vote():
     assert_allclose(model.estimator_.coef_, peer.coef_, atol=1e-5)
 
 
-def test_one_vote_a_row_leaves_the_spread_to_the_rule():
+def test_one_vote_a_row_leaves_the_split_to_the_learning_curve():
     X, votes, _ = world(300, 1, 0, most=2)
-    assert UncertaintyClassifier(forest()).fit(X, votes=votes.to_numpy()).audit_.spread == "rule"
+    assert (
+        UncertaintyClassifier(forest()).fit(X, votes=votes.to_numpy()).audit_.spread
+        == "learning curve"
+    )
 
 
 def test_a_frozen_model_takes_a_frame_by_label_and_an_array_in_order():

@@ -172,7 +172,7 @@ def test_bootstrap_can_be_forced_on_an_ensemble():
     model = UncertaintyClassifier(
         ExtraTreesClassifier(9), method="bootstrap", n_members=3, novelty=None
     )
-    assert model.fit(X, y).predict_distribution(X_new).probabilities.shape[1] == 3
+    assert model.fit(X, y).predict_distribution(X_new).probabilities.shape[1] == 3 + 3  # Vertices.
 
 
 def test_resamples_do_not_depend_on_n_jobs():

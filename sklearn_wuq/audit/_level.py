@@ -1,0 +1,135 @@
+"""The level of the dispersion: the share of the Brier score that more rows would remove.
+
+If the reducible part of the Brier score falls as n^-b, and a model on r times fewer rows is worse
+by the share `movement` (see `_movement.py`), then the reducible share today is
+
+    movement / (r^b - 1).
+
+The exponent b is 1 for a linear model that the labels bear out. A flexible model learns more
+slowly the more dimensions the rows have, as in the rate 4 / (4 + d) of nonparametric regression.
+
+On few rows that measurement is noisy, and a model that cannot be refitted has none. So it is
+averaged, on the log scale, with a prior that was fitted on other problems.
+`python -m benchmarks spread_rule` fits the constants.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sklearn_wuq._tables._points import ENOUGH_ROWS
+from sklearn_wuq._tables._rows import some_rows
+from sklearn_wuq.audit._movement import Movement, share_by_class
+
+# Where there are no columns to tell how complex a problem is, it is taken for a middling one.
+USUAL_FREEDOM, USUAL_DIMENSIONS = 40.0, 6.0
+# The constants were fitted on problems of up to about so many effective dimensions.
+MOST_DIMENSIONS = 25.0
+LARGEST_LEVEL = 0.98
+
+
+class Constants(NamedTuple):
+    """What was fitted on problems with a known truth."""
+
+    #: The prior is exp(offset) * (freedom / rows)^a * dimensions^b * (Brier / chance)^-c.
+    offset: float = -2.0
+    per_freedom: float = 0.86
+    per_dimension: float = 0.87
+    per_skill: float = 1.6
+    #: It is lower by this on the log scale for a linear model that needs no correction.
+    if_linear: float = 1.0
+    #: The exponent is 1 / (1 + slowing * sqrt(dimensions)) for a flexible model.
+    slowing: float = 0.6
+    #: The number of training rows at which the curve counts as much as the prior.
+    even_rows: float = 500.0
+    #: The error that the correction itself brings, as a number of parameters fitted to labels.
+    correction: float = 1.0
+
+
+CONSTANTS = Constants()
+
+
+class Difficulty(NamedTuple):
+    """What the held-out rows show of a problem without any refit."""
+
+    #: The effective number of labels.
+    n_labels: float
+    #: For each class: the smoother's effective number of parameters, and the Brier score as a
+    #: share of that of the base rates.
+    freedom: np.ndarray
+    remaining: np.ndarray
+    #: The effective number of dimensions of the rows.
+    dimensions: float
+    #: The weight of the correction, and whether the model is linear.
+    correction_weight: float
+    is_linear: bool
+
+    @property
+    def flexibility(self) -> float:
+        """0 for a linear model that needs no correction, and 1 for a model of any other kind."""
+        return self.correction_weight if self.is_linear else 1.0
+
+
+def describe_problem(
+    proba: np.ndarray,
+    points: np.ndarray,
+    weights: np.ndarray,
+    freedom: np.ndarray,
+    correction_weight: float,
+    is_linear: bool,
+    rng: np.random.RandomState,
+) -> Difficulty:
+    """Take corrected (class, row) probabilities. The freedom is NaN where it is unknown."""
+    rates = proba @ weights / weights.sum()
+    brier, by_chance = (proba * (1 - proba)) @ weights, weights.sum() * rates * (1 - rates)
+    return Difficulty(
+        float(weights.sum()),
+        np.nan_to_num(freedom, nan=USUAL_FREEDOM),
+        share_by_class(brier, by_chance).clip(1e-4, 1),
+        _effective_dimensions(points[some_rows(len(points), ENOUGH_ROWS // 4, rng)]),
+        correction_weight,
+        is_linear,
+    )
+
+
+def levels(
+    problem: Difficulty, movement: Movement | None, constants: Constants = CONSTANTS
+) -> np.ndarray:
+    """Return each class's mean dispersion."""
+    log_level = np.minimum(_log_prior(problem, constants), 0)
+    if movement is not None:
+        measured = movement.by_class / (movement.ratio ** exponent(problem, constants) - 1)
+        measured += constants.correction * problem.correction_weight / problem.n_labels
+        log_level += curve_weight(movement, constants) * (
+            np.log(measured.clip(1e-9, 2)) - log_level
+        )
+    return np.asarray(np.minimum(np.exp(log_level), LARGEST_LEVEL))
+
+
+def curve_weight(movement: Movement, constants: Constants = CONSTANTS) -> float:
+    """Return the weight of the measured level. The prior has the rest."""
+    return movement.copies.n_model / (movement.copies.n_model + constants.even_rows)
+
+
+def exponent(problem: Difficulty, constants: Constants = CONSTANTS) -> float:
+    """Return the power of the number of rows by which the reducible error falls."""
+    return float(1 / (1 + constants.slowing * problem.flexibility * np.sqrt(problem.dimensions)))
+
+
+def _log_prior(problem: Difficulty, constants: Constants) -> np.ndarray:
+    return np.asarray(
+        constants.offset
+        + constants.per_freedom * np.log((1 + problem.freedom) / problem.n_labels)
+        + constants.per_dimension * np.log(problem.dimensions)
+        - constants.per_skill * np.log(problem.remaining)
+        - constants.if_linear * (1 - problem.flexibility)
+    )
+
+
+def _effective_dimensions(points: np.ndarray) -> float:
+    """Return the participation ratio of the covariance's eigenvalues, (sum l)^2 / sum l^2."""
+    centred = points - points.mean(axis=0)
+    gram = centred.T @ centred if len(centred) > centred.shape[1] else centred @ centred.T
+    if not gram.any():
+        return USUAL_DIMENSIONS
+    return float(min(np.trace(gram) ** 2 / np.vdot(gram, gram), MOST_DIMENSIONS))
