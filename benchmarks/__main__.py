@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 SPEED = [
     "quantify",
     "costs",
+    "stakes",
     "forest",
     "booster",
     "families",
@@ -22,13 +23,17 @@ QUALITY = [
     "real_data",
     "tuned",
     "votes",
+    "split",
+    "forecast",
     "spread_rule",
     "novelty",
+    "rare_cells",
     "seen_rows",
     "posterior",
     "risk_control",
     "promises",
     "deployment",
+    "sampling",
 ]
 QUALITY += ["inspection", "drift", "validation"]
 GROUPS = {"speed": SPEED, "quality": QUALITY}

@@ -3,6 +3,7 @@
 from sklearn_wuq.plot._distribution import DistributionDisplay
 from sklearn_wuq.plot._drift import DriftDisplay
 from sklearn_wuq.plot._explanation import ExplanationDisplay
+from sklearn_wuq.plot._forecast import LearningForecastDisplay
 from sklearn_wuq.plot._map import UncertaintyMapDisplay
 from sklearn_wuq.plot._reliability import ReliabilityDisplay
 from sklearn_wuq.plot._risk_coverage import RiskCoverageDisplay
@@ -12,6 +13,7 @@ __all__ = [
     "DistributionDisplay",
     "DriftDisplay",
     "ExplanationDisplay",
+    "LearningForecastDisplay",
     "ReliabilityDisplay",
     "RiskCoverageDisplay",
     "UncertaintyMapDisplay",

@@ -12,11 +12,11 @@ from sklearn_wuq._labels._comparing import find_errors, positions_in
 from sklearn_wuq._labels._sampling import read_sampling
 from sklearn_wuq._labels._votes import read_votes
 from sklearn_wuq._printing._cells import ALL
-from sklearn_wuq._tables._frames import are_column_keys, column_names, select_columns
+from sklearn_wuq._tables._frames import column_names, select_columns
 from sklearn_wuq._tables._rows import count_rows
-from sklearn_wuq._tables._segments import as_columns, as_list, find_segments, segment_columns
 from sklearn_wuq.estimators._functions import has_seen
 from sklearn_wuq.inspection._predictions import measured_by
+from sklearn_wuq.inspection._segments import named_columns, segments_of
 from sklearn_wuq.inspection._validation._answers import (
     Answers,
     assessed_answers,
@@ -118,11 +118,8 @@ def validation_report(
     if not (n_rows := count_rows(X)) or (y is None and votes is None):
         raise ValueError("Give rows with their labels as y, or with counts of labels as votes.")
     check_seen(seen)
-    sampling, keys = read_sampling(n_rows, label_probability, groups), _column_keys(by, n_rows)
-    segments = None
-    if by is not None:
-        columns = segment_columns(X, by) if keys or callable(by) else as_columns(by)
-        segments = find_segments(columns, n_rows)
+    sampling, keys = read_sampling(n_rows, label_probability, groups), named_columns(by, n_rows)
+    segments = None if by is None else segments_of(X, by)
 
     if baseline is not None:
         baseline, X_baseline = _with_own_columns(baseline, X, keys)
@@ -158,12 +155,6 @@ def validation_report(
         promises=promises,
         is_weighted=bool((sampling.chance < 1).any()),
     )
-
-
-def _column_keys(by: Any, n_rows: int) -> list[Any]:
-    """Return the columns that `by` names. Unlike a rejector's, it may be the values too."""
-    keys = as_list(by)
-    return keys if are_column_keys(keys) and (len(keys) < n_rows or len(keys) == 1) else []
 
 
 def _with_own_columns(model: Any, X: Any, keys: list[Any]) -> tuple[Any, Any]:

@@ -1,0 +1,275 @@
+"""The error to expect with more training rows, from the model's learning curve.
+
+More rows can remove the error between today's total uncertainty and its aleatoric part, the floor.
+That gap shrinks as a power of the number of rows, so with m times as many,
+
+    error = floor + (total - floor) * m^-exponent.
+"""
+
+import copy
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from sklearn_wuq._fitting._hidden_columns import with_columns_hidden
+from sklearn_wuq._fitting._nesting import last_step, reach, wrappers
+from sklearn_wuq._labels._intervals import CONFIDENCE
+from sklearn_wuq._printing._cells import ALL, format_rate, format_segment, format_share
+from sklearn_wuq._printing._pages import Section, first_lines, printable
+from sklearn_wuq._tables._rows import count_rows
+from sklearn_wuq.inspection._segments import named_columns, segments_of
+from sklearn_wuq.measures import Wasserstein
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# The standard deviation of a forecast's logarithm has three parts. Today's error is known to this
+# multiple of the binomial standard error of the audit's labels, and the fall of the logarithm to
+# this share of itself. The third is the binomial noise of the rows that are asked about.
+TODAY_DEVIATION, FALL_DEVIATION = 1.3, 0.5
+# The advice says that more rows would help, or help a little, if they remove these shares.
+LARGE_GAIN, SMALL_GAIN = 0.25, 0.1
+
+
+@printable()
+@dataclass
+class LearningForecast:
+    """The error to expect with more training rows. It prints as a table, with advice.
+
+    Under a measure with costs or an order, each error is a mean cost.
+
+    Parameters
+    ----------
+    factors : ndarray of shape (n_factors,)
+        Multiples of today's training rows.
+    error : ndarray of shape (n_factors,)
+        The error rate to expect with each.
+    error_interval : ndarray of shape (n_factors, 2)
+        A 90% interval for the error rate that the larger model would have on the given rows.
+    floor : float
+        The error rate that no number of rows would take this model below.
+    error_now : float
+        The error rate to expect today.
+    n_rows : int
+        The number of rows that were asked about.
+    curve : object
+        The measured learning curve: the model's `audit_.curve`.
+    costs : ndarray of shape (n_classes, n_classes) or None
+        The costs of the measure, if it has any.
+    segments : dict, default={}
+        A forecast of its own for each segment of `by`.
+    """
+
+    factors: np.ndarray
+    error: np.ndarray
+    error_interval: np.ndarray
+    floor: float
+    error_now: float
+    n_rows: int
+    curve: Any
+    costs: np.ndarray | None
+    segments: dict[Any, "LearningForecast"] = field(default_factory=dict)
+
+    @property
+    def advice(self) -> str:
+        """One sentence on whether the largest of the factors would be worth it."""
+        factor, later = self.factors.max(), self.error.min()
+        change = (
+            f"{factor:g} times as many should take the {self._quantity()} from "
+            f"{self._format(self.error_now)} to {self._format(later)}"
+        )
+        if later < (1 - LARGE_GAIN) * self.error_now:
+            return f"More rows would help: {change}."
+        verdict = "help a little" if later < (1 - SMALL_GAIN) * self.error_now else "hardly help"
+        return f"More rows would {verdict}: {change}, so try better features or another model."
+
+    def to_frame(self) -> "pd.DataFrame":
+        """Return a line for each segment and factor, all rows first. Needs pandas."""
+        import pandas as pd
+
+        lines = [
+            {
+                "segment": name,
+                "rows": each.n_rows,
+                "factor": factor,
+                "training_rows": round(factor * self.curve.n_rows),
+                "error": error,
+                "error_low": low,
+                "error_high": high,
+                "error_now": each.error_now,
+                "floor": each.floor,
+            }
+            for name, each in [(ALL, self), *self.segments.items()]
+            for factor, error, (low, high) in zip(
+                each.factors, each.error, each.error_interval, strict=True
+            )
+        ]
+        return pd.DataFrame(lines)
+
+    def _page(self) -> list[Section]:
+        n_rows = self.curve.n_rows
+        sizes = [f"{round(factor * n_rows):,} ({factor:g}x)" for factor in self.factors]
+        heads = [f"{n_rows:,} (today)", *sizes, "any number"]
+        header = ["training rows", f"{self._quantity()} ({CONFIDENCE:.0%} interval)"]
+        page: list[Section] = [(self.advice, [header, *zip(heads, self._cells(), strict=True)])]
+        if self.segments:
+            header = ["segment", "rows", "today", *(f"{m:g}x" for m in self.factors), "floor"]
+            lines = (
+                [format_segment(name), f"{each.n_rows:,}", *each._cells()]
+                for name, each in self.segments.items()
+            )
+            page += first_lines("By segment", header, lines, len(self.segments))
+        return page
+
+    def _cells(self) -> list[str]:
+        later = [
+            format_rate(*cells)
+            if self.costs is None
+            else "{:.3g} ({:.3g} to {:.3g})".format(*cells)
+            for cells in np.c_[self.error, self.error_interval]
+        ]
+        return [self._format(self.error_now), *later, self._format(self.floor)]
+
+    def _quantity(self) -> str:
+        return "error" if self.costs is None else "mean cost"
+
+    def _format(self, value: float) -> str:
+        return format_share(value) if self.costs is None else f"{value:.3g}"
+
+
+def learning_forecast(
+    model: Any, X: Any, *, factors: Any = (2, 5, 10), by: Any = None
+) -> LearningForecast:
+    """Forecast the error of this model, were it trained on more rows like those that it had.
+
+    It fits nothing and needs no labels: `UncertaintyClassifier.fit` has measured the learning
+    curve. The forecast is for the same kind of model with the same settings. A linear model on a
+    curved problem is not promised what only another model could reach.
+
+    Parameters
+    ----------
+    model : fitted estimator
+        An :class:`~sklearn_wuq.UncertaintyClassifier`, inside any nesting of pipelines, searches,
+        frozen estimators and rejectors. The forecast is for all rows, before any rejection and
+        without stakes. A frozen model must have been given its training rows.
+    X : array-like, frame, sparse matrix or list of texts
+        Rows like those that the model will be used on, and not its training rows.
+    factors : sequence of float, default=(2, 5, 10)
+        Multiples of today's training rows, each at least 1.
+    by : str, int, list of them, callable or array-like, default=None
+        Each row's segment: columns of X by name or position, a function of X, or the values.
+
+    Returns
+    -------
+    LearningForecast
+        `factors`, and for each an `error` and an `error_interval`; the `floor`; `to_frame()`.
+
+    See Also
+    --------
+    sklearn_wuq.plot.LearningForecastDisplay : Draw the curve, the forecast and the floor.
+    select_to_label : Choose which rows to label.
+    sklearn.model_selection.learning_curve : Measure the curve up to today's size, by refitting.
+
+    Examples
+    --------
+    Handwritten digits have next to no noise, so more of them help:
+
+    >>> from sklearn.datasets import load_digits
+    >>> from sklearn.model_selection import train_test_split
+    >>> from sklearn_wuq import UncertaintyClassifier
+    >>> from sklearn_wuq.inspection import learning_forecast
+    >>> X, y = load_digits(return_X_y=True)
+    >>> X, X_new, y, _ = train_test_split(X, y, train_size=300, random_state=0)
+    >>> forecast = learning_forecast(UncertaintyClassifier(random_state=0).fit(X, y), X_new)
+    >>> forecast.advice.split(":")[0]
+    'More rows would help'
+    """
+    multiples, audit = _checked_factors(factors), _measured_audit(model)
+    if not (n_rows := count_rows(X)):
+        raise ValueError("X has no rows. Give rows like those that the model will be used on.")
+    if keys := named_columns(by, n_rows):
+        model = with_columns_hidden(model, X, keys)
+    total, aleatoric, costs = _error_and_noise(model, X)
+
+    def forecast(total: float, aleatoric: float, n_asked: int) -> LearningForecast:
+        n_labels = audit.n_rows * n_asked / n_rows
+        return _extrapolate(audit.curve, multiples, total, aleatoric, costs, n_labels, n_asked)
+
+    overall = forecast(total.mean(), aleatoric.mean(), n_rows)
+    if by is not None:
+        names, segment = segments_of(X, by)
+        sizes = np.bincount(segment)
+        means = (np.bincount(segment, values) / sizes for values in (total, aleatoric))
+        overall.segments = dict(zip(names, map(forecast, *means, sizes.tolist()), strict=True))
+    return overall
+
+
+def _checked_factors(factors: Any) -> np.ndarray:
+    values = np.atleast_1d(factors)
+    is_numbers = values.ndim == 1 and values.size and values.dtype.kind in "iuf"
+    if not (is_numbers and np.isfinite(values).all() and values.min() >= 1):
+        raise ValueError(
+            "factors must be multiples of today's training rows, each finite and at least 1, such "
+            f"as (2, 5, 10); got {factors!r}."
+        )
+    return values.copy()
+
+
+def _measured_audit(model: Any) -> Any:
+    """Return the model's `audit_`, or refuse a model whose learning curve is unknown."""
+    audits = (getattr(wrapper, "audit_", None) for wrapper in wrappers(model))
+    if (audit := next((each for each in audits if each is not None), None)) is None:
+        raise ValueError(
+            f"This {type(last_step(model)).__name__} has no learning curve. Pass a fitted "
+            "UncertaintyClassifier(model) with smoothing='auto', which measures one."
+        )
+    if getattr(audit, "curve", None) is None:
+        remedy = getattr(audit, "remedy", "") or "Fit it again with this release."
+        raise ValueError(f"This model's learning curve was not measured. {remedy}")
+    return audit
+
+
+def _error_and_noise(model: Any, X: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """Return each row's expected loss, the loss that the truth would leave, and any costs."""
+    last, features = reach(model, X)
+    while hasattr(last, "decide"):
+        last, features = reach(last.estimator_, features)
+    own, last = last.measure, copy.copy(last)
+    is_own = isinstance(own, Wasserstein)
+    last.measure = Wasserstein(cost=own.cost, order=own.order) if is_own else Wasserstein()
+    total, aleatoric, _ = last.assess(features, ("aleatoric",)).uncertainty
+    return total, aleatoric, last.measure.costs(last.classes_)
+
+
+def _extrapolate(
+    curve: Any,
+    factors: np.ndarray,
+    total: float,
+    aleatoric: float,
+    costs: np.ndarray | None,
+    n_labels: float,
+    n_asked: int,
+) -> LearningForecast:
+    """Forecast for some rows from their mean uncertainties. The audit had `n_labels` like them."""
+    # Under costs, the labels follow the audit's probabilities and are not the model's own.
+    share = curve.reducible_share if costs is None else 1
+    reducible = np.clip(total - aleatoric, 0, share * total)
+    gain = reducible * (1 - factors.astype(float) ** -curve.exponent)
+    error, worst = total - gain, 1.0 if costs is None else costs.max()
+
+    def relative_variance(mean: Any, n: float) -> Any:
+        """That of the mean of n losses from 0 to `worst`, with one loss more to keep it finite."""
+        return (mean * np.maximum(worst - mean, 0) / n + (worst / n) ** 2) / (mean + worst / n) ** 2
+
+    one_loss = worst / n_asked
+    variance = (FALL_DEVIATION * np.log((total + one_loss) / (error + one_loss))) ** 2
+    variance += TODAY_DEVIATION**2 * relative_variance(total, n_labels)
+    variance += relative_variance(error, n_asked)
+    half_width = ndtri((1 + CONFIDENCE) / 2) * np.sqrt(variance)
+    ends = (error + one_loss)[:, None] * np.exp(np.outer(half_width, [-1, 1])) - one_loss
+    floor = float(total - reducible)
+    return LearningForecast(
+        factors, error, ends.clip(0, worst), floor, float(total), n_asked, curve, costs
+    )
