@@ -65,9 +65,10 @@ def labeller(name: str, family: str, seed: int) -> Any:
 
 
 @cached
-def later_error(name: str, family: str, n: int, seed: int) -> float:
+def later_errors(name: str, family: str, n: int, seed: int) -> np.ndarray:
+    """Return a mask of the test rows that a model on so many rows gets wrong."""
     X, y, X_new, y_new = split(name, seed)
-    return 1 - labeller(name, family, seed).fit(X[:n], y[:n]).score(X_new, y_new)
+    return labeller(name, family, seed).fit(X[:n], y[:n]).predict(X_new) != y_new
 
 
 @cached
@@ -104,7 +105,7 @@ def one_case(name: str, family: str, n: int, seed: int) -> Iterator[dict[str, An
     for factor, error, (low, high) in zip(
         factors, forecast.error, forecast.error_interval, strict=True
     ):
-        real = later_error(name, family, n * factor, seed)
+        real = later_errors(name, family, n * factor, seed).mean()
         yield {
             "set": name,
             "model": family,
@@ -115,6 +116,20 @@ def one_case(name: str, family: str, n: int, seed: int) -> Iterator[dict[str, An
             "interval holds": low <= real <= high,
             "its width": high - low,
         }
+
+
+def mended(name: str, n: int, seed: int) -> Iterator[dict[str, Any]]:
+    """What becomes of the errors among the least sure fifth of a forest's rows, by their reason?"""
+    X, y, X_new, y_new = split(name, seed)
+    if len(y) >= 5 * n:
+        said, _, found, _ = labeller(name, "forest", seed).fit(X[:n], y[:n]).assess(X_new)
+        later = later_errors(name, "forest", n * factors_for(n, len(y))[-1], seed)
+        is_rejected = found.total > np.quantile(found.total, 0.8)
+        is_epistemic = found.epistemic > found.aleatoric
+        for reason, mask in {"aleatoric": ~is_epistemic, "epistemic": is_epistemic}.items():
+            rows = mask & is_rejected
+            counts = {"errors": (said != y_new)[rows].sum(), "later": later[rows].sum()}
+            yield {"reason": reason, "rows": rows.sum(), **counts}
 
 
 def summary(results: pd.DataFrame, key: str) -> pd.DataFrame:
@@ -130,3 +145,6 @@ def run() -> None:
     results = gather(one_case, tasks)
     for key in ("model", "from", "to", "set"):
         frame_table(f"The forecast, by {key}", summary(results, key))
+    sums = gather(mended, [(name, n, 0) for name in names for n in STARTS]).groupby("reason").sum()
+    sums["removed"] = 1 - sums["later"] / sums["errors"]
+    frame_table("Errors of rejected rows, with five to ten times the rows", sums)

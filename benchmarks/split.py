@@ -59,8 +59,10 @@ def problem(name: str, n: int, seed: int = 0) -> tuple[np.ndarray, ...]:
 def figures(model: Any, X: np.ndarray, truth: np.ndarray) -> dict[str, float]:
     said, proba, (_, aleatoric, epistemic), _ = model.assess(X)
     belief, cells = model.predict_distribution(X), (np.arange(len(X)), said)
+    distance = np.abs(proba - truth).sum(axis=1).mean() / 2
     found = {
-        "EU ratio": epistemic.mean() / (np.abs(proba - truth).sum(axis=1).mean() / 2),
+        "EU ratio": epistemic.mean() / distance,
+        "ratio if all were EU": (1 - proba.max(axis=1).mean()) / distance,
         "AU miss": abs(aleatoric.mean() - 1 + truth.max(axis=1).mean()),
     }
     for level in (0.5, 0.9, 0.99):
@@ -72,7 +74,8 @@ def figures(model: Any, X: np.ndarray, truth: np.ndarray) -> dict[str, float]:
 def level(name: str, family: str, n: int) -> Iterator[dict[str, Any]]:
     """A frozen model gets half as many new rows, with its training rows or without."""
     X, y, *new = problem(name, n * 3 // 2)
-    kind, held = "known worlds" if name in WORLDS else "real sets", (X[n:], y[n:])
+    kind = "known worlds" if name in WORLDS else "real sets"
+    kind, held = "no noise" if new[1].max(axis=1).min() == 1 else kind, (X[n:], y[n:])
     model = UncertaintyClassifier(families(SEED)[family], random_state=SEED).fit(X[:n], y[:n])
     case = {"problem": name, "model": family, "rows": n}
     yield {"case": f"{kind}, unfrozen", **case, **figures(model, *new)}
@@ -89,6 +92,7 @@ def level_summary(results: pd.DataFrame, key: str) -> pd.DataFrame:
             "cases": ratios.size(),
             "within .7 to 1.4": ratios.agg(lambda r: r.between(0.7, 1.4).mean()),
             "outside .5 to 2": ratios.agg(lambda r: (~r.between(0.5, 2)).sum()),
+            "cannot reach .7": groups["ratio if all were EU"].agg(lambda r: (r < 0.7).sum()),
             "lowest": ratios.min(),
             "highest": ratios.max(),
             "largest AU miss": groups["AU miss"].max(),
@@ -128,10 +132,11 @@ def rare_level(name: str, seed: int) -> Iterator[dict[str, Any]]:
 
 
 def reasons(name: str, family: str, n: int) -> Iterator[dict[str, Any]]:
+    """Rows whose label is disputed are left out: a linear model on a curved problem has many."""
     X, y, X_new, _ = problem(name, n)
     rejector = RejectionClassifier(families(SEED)[family], coverage=0.8, random_state=SEED)
-    decision = rejector.fit(X, y).decide(X_new)
-    share = np.mean(decision.reason[~decision.accepted] == "epistemic")
+    reason = rejector.fit(X, y).decide(X_new).reason
+    share = np.mean(reason[np.isin(reason, ["aleatoric", "epistemic"])] == "epistemic")
     yield {"case": f"{name}, {n:,} rows", "model": family, "called epistemic": share}
 
 

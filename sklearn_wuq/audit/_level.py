@@ -6,7 +6,8 @@ by the share `movement` (see `_movement.py`), then the reducible share today is
     movement / (r^b - 1).
 
 The exponent b is 1 for a linear model that the labels bear out. A flexible model learns more
-slowly the more dimensions the rows have, as in the rate 4 / (4 + d) of nonparametric regression.
+slowly the more dimensions d the rows have and the less smooth the truth is, as in the rate
+2s / (2s + d) of nonparametric regression. The kernel that suited the labels stands for smoothness.
 
 On few rows that measurement is noisy, and a model that cannot be refitted has none. So it is
 averaged, on the log scale, with a prior that was fitted on other problems.
@@ -19,10 +20,11 @@ import numpy as np
 
 from sklearn_wuq._tables._points import ENOUGH_ROWS
 from sklearn_wuq._tables._rows import some_rows
+from sklearn_wuq.audit._correction import Fit
 from sklearn_wuq.audit._movement import Movement, share_by_class
 
 # Where there are no columns to tell how complex a problem is, it is taken for a middling one.
-USUAL_FREEDOM, USUAL_DIMENSIONS = 40.0, 6.0
+USUAL_FREEDOM, USUAL_DIMENSIONS, USUAL_ROUGHNESS = 40.0, 6.0, 0.25
 # The constants were fitted on problems of up to about so many effective dimensions.
 MOST_DIMENSIONS = 25.0
 LARGEST_LEVEL = 0.98
@@ -38,8 +40,8 @@ class Constants(NamedTuple):
     per_skill: float = 1.6
     #: It is lower by this on the log scale for a linear model that needs no correction.
     if_linear: float = 1.0
-    #: The exponent is 1 / (1 + slowing * sqrt(dimensions)) for a flexible model.
-    slowing: float = 0.6
+    #: The exponent is 1 / (1 + slowing * sqrt(dimensions * roughness)) for a flexible model.
+    slowing: float = 1.2
     #: The number of training rows at which the curve counts as much as the prior.
     even_rows: float = 500.0
     #: The error that the correction itself brings, as a number of parameters fitted to labels.
@@ -60,6 +62,8 @@ class Difficulty(NamedTuple):
     remaining: np.ndarray
     #: The effective number of dimensions of the rows.
     dimensions: float
+    #: The precision of the smoother's kernel.
+    roughness: float
     #: The weight of the correction, and whether the model is linear.
     correction_weight: float
     is_linear: bool
@@ -71,24 +75,19 @@ class Difficulty(NamedTuple):
 
 
 def describe_problem(
-    proba: np.ndarray,
-    points: np.ndarray,
-    weights: np.ndarray,
-    freedom: np.ndarray,
-    correction_weight: float,
-    is_linear: bool,
-    rng: np.random.RandomState,
+    fit: Fit, points: np.ndarray, weights: np.ndarray, is_linear: bool, rng: np.random.RandomState
 ) -> Difficulty:
-    """Take corrected (class, row) probabilities. The freedom is NaN where it is unknown."""
-    rates = proba @ weights / weights.sum()
+    """Take a fitted correction, and the rows and weights that it was fitted on."""
+    proba, rates = fit.held_out, fit.held_out @ weights / weights.sum()
     brier, by_chance = (proba * (1 - proba)) @ weights, weights.sum() * rates * (1 - rates)
     return Difficulty(
-        float(weights.sum()),
-        np.nan_to_num(freedom, nan=USUAL_FREEDOM),
-        share_by_class(brier, by_chance).clip(1e-4, 1),
-        _effective_dimensions(points[some_rows(len(points), ENOUGH_ROWS // 4, rng)]),
-        correction_weight,
-        is_linear,
+        n_labels=float(weights.sum()),
+        freedom=np.nan_to_num(fit.freedom, nan=USUAL_FREEDOM),
+        remaining=share_by_class(brier, by_chance).clip(1e-4, 1),
+        dimensions=_effective_dimensions(points[some_rows(len(points), ENOUGH_ROWS // 4, rng)]),
+        roughness=USUAL_ROUGHNESS if fit.smoother is None else fit.smoother.precision,
+        correction_weight=fit.correction.weight,
+        is_linear=is_linear,
     )
 
 
@@ -113,7 +112,8 @@ def curve_weight(movement: Movement, constants: Constants = CONSTANTS) -> float:
 
 def exponent(problem: Difficulty, constants: Constants = CONSTANTS) -> float:
     """Return the power of the number of rows by which the reducible error falls."""
-    return float(1 / (1 + constants.slowing * problem.flexibility * np.sqrt(problem.dimensions)))
+    hardness = problem.flexibility * np.sqrt(problem.dimensions * problem.roughness)
+    return float(1 / (1 + constants.slowing * hardness))
 
 
 def _log_prior(problem: Difficulty, constants: Constants) -> np.ndarray:

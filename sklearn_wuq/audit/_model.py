@@ -126,9 +126,7 @@ def fit_audit(
     proba, weight = fit.held_out, fit.correction.weight
     ranks = draw_ranks(len(source.classes), n_members, rng)
 
-    problem = describe_problem(
-        proba, rows.points, weights, fit.freedom, weight, source.is_linear, rng
-    )
+    problem = describe_problem(fit, rows.points, weights, source.is_linear, rng)
     movement = curve = None
     if model.copies is not None:
         movement = measure_movement(model.copies, own, rows.points, rows.labels, weights, fit)

@@ -40,6 +40,7 @@ class Smoother(NamedTuple):
 
     kernel: Kernel
     centroids: np.ndarray
+    precision: float
     #: (target, class): the mean scores, which `held_out` is counted from.
     means: np.ndarray
     #: (target, class, row): scores from fits that left the row's cluster out.
@@ -71,10 +72,8 @@ def fit_smoother(
         return None
 
     def fit(precision: float, rows: np.ndarray) -> Smoother:
-        terms = precision * distance_terms(centroids)
-        terms[:, -1] += 1
         given = points[rows], targets[:, rows], weights[rows]
-        return _ridge(axes, terms, centroids, *given, None if folds is None else folds[rows])
+        return _ridge(axes, centroids, precision, *given, None if folds is None else folds[rows])
 
     rows = some_rows(len(points), ENOUGH_ROWS, rng)
     best, chosen = fit(PRECISIONS[0], rows), PRECISIONS[0]
@@ -94,25 +93,25 @@ def refit_smoother(
     test: np.ndarray,
 ) -> np.ndarray:
     """Fit the same kernel to the labels of some rows. Return (class, row) scores for others."""
-    axes, terms = smoother.kernel.axes, smoother.kernel.terms
+    axes, basis = smoother.kernel.axes, (smoother.centroids, smoother.precision)
     given = points[train] if axes is None else points[train] @ axes
-    small = _ridge(
-        axes, terms, smoother.centroids, given, shares[None, train], weights[train], None
-    )
+    small = _ridge(axes, *basis, given, shares[None, train], weights[train], None)
     rates = np.average(shares[train], axis=0, weights=weights[train])
     return np.asarray(small.kernel(points[test])[0] + (rates - small.means[0])[:, None])
 
 
 def _ridge(
     axes: np.ndarray | None,
-    terms: np.ndarray,
     centroids: np.ndarray,
+    precision: float,
     points: np.ndarray,
     targets: np.ndarray,
     weights: np.ndarray,
     folds: np.ndarray | None,
 ) -> Smoother:
     """Solve for all ridges at once, in a basis where the prior is white and the rows orthogonal."""
+    terms = precision * distance_terms(centroids)
+    terms[:, -1] += 1
     values, vectors = np.linalg.eigh(_similarities(terms, centroids))
     kept = values > 1e-7 * values[-1]
     basis = vectors[:, kept] / np.sqrt(values[kept])
@@ -138,7 +137,7 @@ def _ridge(
         found.append(((basis @ coefs[best]).T, scores, errors[best].sum(), freedom))
     coef, held_out, errors, freedom = map(np.array, zip(*found, strict=True))
     kernel = Kernel(axes, terms, coef)
-    return Smoother(kernel, centroids, coef @ mean, held_out, errors[0], freedom[0])
+    return Smoother(kernel, centroids, precision, coef @ mean, held_out, errors[0], freedom[0])
 
 
 def _by_folds(design: np.ndarray, targets: np.ndarray, folds: np.ndarray) -> np.ndarray:

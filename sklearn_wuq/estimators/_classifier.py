@@ -50,6 +50,9 @@ class UncertaintyClassifier(MetaEstimatorMixin, DistributionClassifier):
     and otherwise from the learning curve of small copies of the model. A row on which an ensemble's
     members disagree gets more epistemic uncertainty, and so does an unfamiliar one.
 
+    A cell unlike any in its column is treated as unknown, and so is a very remote row. If a frozen
+    model may know such a cell, its own answer counts too, and keeps its likeliest class.
+
     Parameters
     ----------
     estimator : classifier, default=None
@@ -69,7 +72,7 @@ class UncertaintyClassifier(MetaEstimatorMixin, DistributionClassifier):
     smoothing : "auto", float or None, default="auto"
         "auto" audits the model. None takes its members as they are, and refits a model that has
         none. A number does the same, but shrinks the leaves of a forest or of bagged trees
-        towards their roots, with that strength in training rows.
+        towards their roots, with that strength in training rows; any other model refuses it.
     novelty : "auto", outlier detector or None, default="auto"
         Makes rows unlike those given to `fit` epistemically uncertain. A detector, such as
         :class:`~sklearn.ensemble.IsolationForest`, takes the place of our distance.
@@ -92,8 +95,10 @@ class UncertaintyClassifier(MetaEstimatorMixin, DistributionClassifier):
         The labels.
     audit_ : object or None
         What the audit found and did: `held_out`, `n_rows`, `log_loss_before`, `log_loss_after`,
-        `weight`, `spread`, `columns`, `n_repeated`, `scarce_classes` and `n_out_of_scope`. It
-        prints as a table.
+        `weight`, `columns`, `n_repeated`, `scarce_classes` and `n_out_of_scope`. `spread` says
+        where the split came from: "posterior", "members", "learning curve", "votes" or
+        "assumption". `curve` is the learning curve; if that is None, `remedy` says how to get
+        one. It prints as a table.
     smoothing_ : float or None
         The strength of shrinkage, if `smoothing` is a number and the members are trees.
     seen_ : bool
@@ -184,7 +189,8 @@ class UncertaintyClassifier(MetaEstimatorMixin, DistributionClassifier):
             A model that is not frozen gets them as `sample_weight`.
         X_train : array-like, frame, sparse matrix or list of texts, default=None
             A frozen model's own training rows, all of them. They count as known, and `X` is
-            checked against them. They need not have the columns of stored scores.
+            checked against them. Small copies of the model are fitted on them, to measure its
+            learning curve. They need not have the columns of stored scores.
         y_train : array-like of shape (n_training_samples,), default=None
             Their labels.
         **params : dict
