@@ -73,12 +73,17 @@ class LearningForecast:
     segments: dict[Any, "LearningForecast"] = field(default_factory=dict)
 
     @property
+    def quantity(self) -> str:
+        """What the figures are: "error" or "mean cost"."""
+        return "error" if self.costs is None else "mean cost"
+
+    @property
     def advice(self) -> str:
         """One sentence on whether the largest of the factors would be worth it."""
         factor, later = self.factors.max(), self.error.min()
         change = (
-            f"{factor:g} times as many should take the {self._quantity()} from "
-            f"{self._format(self.error_now)} to {self._format(later)}"
+            f"{factor:g} times as many should take the {self.quantity} from "
+            f"{_format(self, self.error_now)} to {_format(self, later)}"
         )
         if later < (1 - LARGE_GAIN) * self.error_now:
             return f"More rows would help: {change}."
@@ -112,31 +117,28 @@ class LearningForecast:
         n_rows = self.curve.n_rows
         sizes = [f"{round(factor * n_rows):,} ({factor:g}x)" for factor in self.factors]
         heads = [f"{n_rows:,} (today)", *sizes, "any number"]
-        header = ["training rows", f"{self._quantity()} ({CONFIDENCE:.0%} interval)"]
-        page: list[Section] = [(self.advice, [header, *zip(heads, self._cells(), strict=True)])]
+        header = ["training rows", f"{self.quantity} ({CONFIDENCE:.0%} interval)"]
+        page: list[Section] = [(self.advice, [header, *zip(heads, _cells(self), strict=True)])]
         if self.segments:
             header = ["segment", "rows", "today", *(f"{m:g}x" for m in self.factors), "floor"]
             lines = (
-                [format_segment(name), f"{each.n_rows:,}", *each._cells()]
+                [format_segment(name), f"{each.n_rows:,}", *_cells(each)]
                 for name, each in self.segments.items()
             )
             page += first_lines("By segment", header, lines, len(self.segments))
         return page
 
-    def _cells(self) -> list[str]:
-        later = [
-            format_rate(*cells)
-            if self.costs is None
-            else "{:.3g} ({:.3g} to {:.3g})".format(*cells)
-            for cells in np.c_[self.error, self.error_interval]
-        ]
-        return [self._format(self.error_now), *later, self._format(self.floor)]
 
-    def _quantity(self) -> str:
-        return "error" if self.costs is None else "mean cost"
+def _cells(forecast: LearningForecast) -> list[str]:
+    """Return today's error, each later one with its interval, and the floor."""
+    as_text = format_rate if forecast.costs is None else "{:.3g} ({:.3g} to {:.3g})".format
+    later = [as_text(*cells) for cells in np.c_[forecast.error, forecast.error_interval]]
+    now, floor = (_format(forecast, each) for each in (forecast.error_now, forecast.floor))
+    return [now, *later, floor]
 
-    def _format(self, value: float) -> str:
-        return format_share(value) if self.costs is None else f"{value:.3g}"
+
+def _format(forecast: LearningForecast, error: float) -> str:
+    return format_share(error) if forecast.costs is None else f"{error:.3g}"
 
 
 def learning_forecast(

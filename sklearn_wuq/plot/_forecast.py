@@ -56,7 +56,7 @@ class LearningForecastDisplay:
         (self.line_,) = ax.plot(sizes, errors, "o--", color=BLUE, label=label)
         ax.vlines(sizes[1:], *forecast.error_interval[order].T, color=BLUE, alpha=0.5)
         ax.axhline(forecast.floor, color=ORANGE, linestyle=":", label="floor")
-        quantity = "Error rate" if forecast.costs is None else "Mean cost"
+        quantity = forecast.quantity.capitalize()
         ax.set(
             xscale="log", xlabel="Training rows", ylabel=quantity, ylim=(0, 1.05 * ax.get_ylim()[1])
         )

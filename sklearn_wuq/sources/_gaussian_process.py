@@ -1,7 +1,7 @@
 """Gaussian process classifiers."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
@@ -13,7 +13,7 @@ from sklearn_wuq.distributions import Empirical
 from sklearn_wuq.distributions._draws import sobol
 from sklearn_wuq.sources._base import AUDITED_DRAWS, Options, Source, from_logits
 
-DEFAULT_DRAWS, DEFAULT_NODES = 256, 64
+DEFAULT_DRAWS, N_NODES = 256, 64
 
 
 @dataclass
@@ -24,14 +24,15 @@ class GaussianProcessSource(Source):
     quantiles: np.ndarray
 
     @classmethod
-    def fit(cls, model: Any, options: Options) -> Self:
+    def fit(cls, model: Any, options: Options) -> "GaussianProcessSource":
         if len(model.classes_) > 2 and model.multi_class == "one_vs_one":
             raise ValueError("one_vs_one gives no probabilities; set multi_class='one_vs_rest'.")
         n_members = AUDITED_DRAWS if options.is_audited else options.n_members or DEFAULT_DRAWS
         # Ranking Sobol points pairs the functions evenly and gives each the same exact grid.
         points = sobol(n_members, len(_latents(model)), options.rng.randint(2**31))
         quantiles = ndtri((points.argsort(axis=0).argsort(axis=0).T + 0.5) / n_members)
-        return cls(model, model.classes_, quantiles / quantiles.std(), n_members=n_members)
+        family = AuditedProcessSource if options.is_audited else cls
+        return family(model, model.classes_, quantiles / quantiles.std(), n_members=n_members)
 
     @staticmethod
     def accepts(model: Any) -> bool:
@@ -57,9 +58,13 @@ class GaussianProcessSource(Source):
         # One-vs-rest divides the sigmoids by their sum.
         return from_logits(latent if len(latent) == 1 else log_expit(latent), self.classes)
 
+
+class AuditedProcessSource(GaussianProcessSource):
+    """An audit reads few draws, so the probabilities are computed without them."""
+
     def proba(self, X: Any, codes: np.ndarray) -> np.ndarray:
         """Average each sigmoid by Gauss-Hermite quadrature, and divide them by their sum."""
-        nodes, weights = hermegauss(DEFAULT_NODES)
+        nodes, weights = hermegauss(N_NODES)
         mean, variance = codes.transpose(1, 0, 2)[..., None]
         each = expit(mean + np.sqrt(np.maximum(variance, 0)) * nodes) @ (weights / weights.sum())
         each = np.c_[1 - each, each].clip(0) if each.shape[1] == 1 else each + 1e-300

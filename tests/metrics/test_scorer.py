@@ -113,9 +113,20 @@ def test_plain_classifiers_are_scored():
     plain, new = LogisticRegression().fit(X, y), two_gaussians(600, 1)[:2]
     expected = -aurc(y, plain.predict(X), plain.predict_proba(X).min(axis=1))
     assert make_uncertainty_scorer("neg_aurc")(plain, X, y) == pytest.approx(expected)
-    noise = make_uncertainty_scorer("neg_mean_aleatoric")
-    for model in (plain, forest().fit(X, y), LinearSVC().fit(X, y)):
-        assert -noise(model, *new) == pytest.approx(0.16, abs=0.05)  # The Bayes error.
+    total = make_uncertainty_scorer("neg_mean_total")
+    assert -total(LinearSVC().fit(X, y), *new) == pytest.approx(0.16, abs=0.05)  # The Bayes error.
+
+
+@pytest.mark.parametrize(
+    "scorer",
+    [
+        make_uncertainty_scorer("neg_mean_aleatoric"),
+        make_uncertainty_scorer(["accuracy", "neg_aurc"], kind="epistemic"),
+    ],
+)
+def test_the_split_of_a_plain_classifier_is_refused(scorer):
+    with pytest.raises(TypeError, match=r"Score UncertaintyClassifier\(model\)"):
+        scorer(forest().fit(X, y), X, y)
 
 
 def test_a_label_that_the_probabilities_dispute_is_among_the_least_sure():

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.datasets import make_classification
+from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
@@ -24,6 +25,7 @@ X, y = make_classification(1800, 6, n_informative=4, n_classes=3, flip_y=0.1, ra
 y = np.array(["a", "b", "c"])[y]
 LINEAR = LogisticRegression().fit(X[:600], y[:600])
 BINARY = LogisticRegression().fit(X[:600], y[:600] == "a")
+CURVED = QuadraticDiscriminantAnalysis(reg_param=0.1).fit(X[:600], y[:600])
 FOREST = RandomForestClassifier(8, random_state=0).fit(X[:600], y[:600])
 HELD, NEW = slice(600, 1200), slice(1200, None)
 CLASSES = ["a", "b", "c"]
@@ -70,7 +72,7 @@ def test_members_by_name(library):
 @pytest.mark.parametrize(
     ("reference", "func", "options"),
     [
-        (LINEAR, LINEAR.predict_proba, {}),
+        (CURVED, CURVED.predict_proba, {}),
         (FOREST, trees, {"smoothing": None, "novelty": None}),
     ],
 )
@@ -79,7 +81,7 @@ def test_it_is_wrapped_as_a_frozen_model_is(reference, func, options):
         UncertaintyClassifier(model, random_state=0, **options).fit(X[HELD], y[HELD])
         for model in (FunctionClassifier(func, CLASSES), FrozenEstimator(reference))
     )
-    first = pickle.loads(pickle.dumps(first)) if reference is LINEAR else first
+    first = pickle.loads(pickle.dumps(first)) if reference is CURVED else first
     assert_allclose(first.predict_uncertainty(X), second.predict_uncertainty(X), atol=1e-6)
     assert_array_equal(first.predict(X), second.predict(X))
 

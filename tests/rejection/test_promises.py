@@ -223,7 +223,7 @@ def test_deciding_on_the_total_never_solves_for_the_epistemic_part():
 
 def test_precomputed_distances_give_what_the_features_give():
     rows, labels = classes_data(500)
-    model = UncertaintyClassifier(KNeighborsClassifier(15), smoothing=1, novelty=None)
+    model = UncertaintyClassifier(KNeighborsClassifier(15), smoothing=None, novelty=None)
     expected = RejectionClassifier(model, shuffle=False).fit(rows[:400], labels[:400])
     distances = pairwise_distances(rows, rows[:400])
     found = RejectionClassifier(model.set_params(estimator__metric="precomputed"), shuffle=False)

@@ -43,7 +43,7 @@ def test_each_row_is_measured_under_its_own_matrix(stakes, cost, is_dirichlet):
     (X, y), new = orders(300, len(cost)), orders(12, len(cost), seed=1)[0]
     inner = UncertaintyClassifier(LogisticRegression(), measure=Wasserstein(cost=cost))
     if is_dirichlet:
-        inner.set_params(estimator=KNeighborsClassifier(), smoothing=1, novelty=None)
+        inner.set_params(estimator=KNeighborsClassifier(), smoothing=None, novelty=None)
     model = RejectionClassifier(inner, threshold=0.5, stakes=stakes).fit(X, y)
     decision, belief = (
         pickle.loads(pickle.dumps(model)).decide(new),
