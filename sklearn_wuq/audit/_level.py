@@ -33,11 +33,10 @@ LARGEST_LEVEL = 0.98
 class Constants(NamedTuple):
     """What was fitted on problems with a known truth."""
 
-    #: The prior is exp(offset) times powers of freedom / labels, dimensions, roughness and skill.
-    offset: float = -1.75
+    #: The prior is exp(offset) * (freedom / rows)^a * dimensions^b * (Brier / chance)^-c.
+    offset: float = -2.0
     per_freedom: float = 0.86
     per_dimension: float = 0.87
-    per_roughness: float = 0.25
     per_skill: float = 1.6
     #: It is lower by this on the log scale for a linear model that needs no correction.
     if_linear: float = 1.0
@@ -122,7 +121,6 @@ def _log_prior(problem: Difficulty, constants: Constants) -> np.ndarray:
         constants.offset
         + constants.per_freedom * np.log((1 + problem.freedom) / problem.n_labels)
         + constants.per_dimension * np.log(problem.dimensions)
-        + constants.per_roughness * np.log(problem.roughness)
         - constants.per_skill * np.log(problem.remaining)
         - constants.if_linear * (1 - problem.flexibility)
     )
