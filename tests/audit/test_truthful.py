@@ -44,12 +44,14 @@ X_new, _, TRUTH = mixture(1000, 1)
 
 
 def assert_truthful(model):
+    """Without a learning curve, the level of EU is assumed, and held to a wider limit."""
     said, rows = model.predict(X_new), np.arange(len(X_new))
     total, aleatoric, epistemic = model.predict_uncertainty(X_new)
     belief = model.predict_distribution(X_new)
     lower, upper = (end[rows, said] for end in belief.interval(0.9))
     assert total.mean() == pytest.approx(1 - TRUTH[rows, said].mean(), abs=0.05)
-    assert 0.7 < epistemic.mean() / belief.distance_from(TRUTH).mean() < 1.6
+    most = 2 if model.audit_.spread == "assumption" else 1.6
+    assert 0.7 < epistemic.mean() / belief.distance_from(TRUTH).mean() < most
     assert np.mean((lower <= TRUTH[rows, said]) & (TRUTH[rows, said] <= upper)) > 0.75
     assert np.abs(aleatoric - 1 + TRUTH.max(axis=1)).mean() < 0.1
 
