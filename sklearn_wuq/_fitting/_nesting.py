@@ -113,6 +113,14 @@ def is_unlabelled(model: Any, y: np.ndarray) -> np.ndarray:
     return np.asarray(y == -1) if is_semi_supervised else np.zeros(len(y), dtype=bool)
 
 
+def check_all_labelled(model: Any, y: np.ndarray) -> None:
+    """Refuse rows without a label where no model is fitted, since nothing can use them."""
+    if is_unlabelled(model, y).any():
+        raise ValueError(
+            "For a semi-supervised model, -1 marks a row with no label. Give labelled rows only."
+        )
+
+
 def is_frozen_classifier(model: Any) -> bool:
     """Tell a frozen classifier from a frozen transformer, which may also have classes."""
     return ignores_fit(model) and (

@@ -15,7 +15,7 @@ from sklearn_wuq._tables._frames import (
     stable_key,
 )
 from sklearn_wuq._tables._rows import count_rows
-from sklearn_wuq._tables._values import factorize, to_text
+from sklearn_wuq._tables._values import factorize, to_key, to_text
 
 
 @dataclass
@@ -111,7 +111,4 @@ def _plain(cell: Any) -> Any:
 
 def segment_key(name: Any) -> Any:
     """Return what the names of one segment share, whatever their types."""
-    if isinstance(name, tuple):
-        return tuple(map(segment_key, name))
-    text = to_text(name)
-    return {"True": "1", "False": "0"}.get(text, text)
+    return tuple(map(to_key, name)) if isinstance(name, tuple) else to_key(name)

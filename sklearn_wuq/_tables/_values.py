@@ -87,6 +87,12 @@ def to_text(value: Any) -> str:
     return str(value)
 
 
+def to_key(name: Any) -> str:
+    """Return the text that names share if they read alike, as 1, 1.0, "1" and True do."""
+    text = to_text(name)
+    return {"True": "1", "False": "0"}.get(text, text)
+
+
 def map_cells(function: Callable[[Any], Any], column: np.ndarray, dtype: Any) -> np.ndarray:
     """Apply a function to a column, calling it once for each distinct value."""
     distinct, position = factorize(column)

@@ -21,7 +21,7 @@ from sklearn_wuq._tables._frames import (
     column_position,
 )
 from sklearn_wuq._tables._rows import count_rows
-from sklearn_wuq._tables._values import to_numbers, to_text
+from sklearn_wuq._tables._values import to_key, to_numbers, to_text
 from sklearn_wuq.distributions import Distribution, Empirical
 from sklearn_wuq.sources._scores import as_distribution
 
@@ -217,7 +217,7 @@ class PrecomputedClassifier(ScoresClassifier):
 
 def _positions_by_name(names: list[Any], classes: np.ndarray) -> list[int] | None:
     """Return where each class is among these names, if they are the classes in any order."""
-    given, wanted = list(map(to_text, names)), list(map(to_text, classes.tolist()))
+    given, wanted = list(map(to_key, names)), list(map(to_key, classes.tolist()))
     return [given.index(name) for name in wanted] if sorted(given) == sorted(wanted) else None
 
 

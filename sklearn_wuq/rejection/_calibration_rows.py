@@ -56,14 +56,6 @@ def split_rows(
     return RowSplit(fitted, rows[split.held], split.samples)
 
 
-def check_all_labelled(model: Any, y: np.ndarray) -> None:
-    """Refuse rows without a label where no model is fitted, since nothing can use them."""
-    if is_unlabelled(model, y).any():
-        raise ValueError(
-            "For a semi-supervised model, -1 marks a row with no label. Give labelled rows only."
-        )
-
-
 def _split_labelled(
     model: Any, sample: Sample, share: float, shuffle: bool, to_promise: bool
 ) -> RowSplit:

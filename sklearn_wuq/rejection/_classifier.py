@@ -22,7 +22,7 @@ from sklearn_wuq._fitting._hidden_columns import (
     behind,
     with_columns_hidden,
 )
-from sklearn_wuq._fitting._nesting import classes_of, is_unlabelled, measure_of
+from sklearn_wuq._fitting._nesting import check_all_labelled, classes_of, is_unlabelled, measure_of
 from sklearn_wuq._fitting._routing import check_params, router_to
 from sklearn_wuq._fitting._splitting import Sample
 from sklearn_wuq._labels._checks import check_groups, check_labels, check_not_empty, list_labels
@@ -45,7 +45,6 @@ from sklearn_wuq.rejection._advice import advise_on_unseen
 from sklearn_wuq.rejection._calibration import Calibration, rule_for_coverage, rule_for_promises
 from sklearn_wuq.rejection._calibration_rows import (
     RowSplit,
-    check_all_labelled,
     hold_all,
     split_rows,
 )

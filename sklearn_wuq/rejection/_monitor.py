@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_wuq._fitting._nesting import last_step, reach
+from sklearn_wuq._fitting._nesting import check_all_labelled, last_step, reach
 from sklearn_wuq._fitting._outputs import check_method
 from sklearn_wuq._labels._checks import check_labels
 from sklearn_wuq._labels._comparing import find_errors, positions_in
@@ -16,7 +16,6 @@ from sklearn_wuq._printing._cells import format_share
 from sklearn_wuq._printing._pages import Section, printable
 from sklearn_wuq._tables._rows import count_rows
 from sklearn_wuq.rejection._betting import BettingTest
-from sklearn_wuq.rejection._calibration_rows import check_all_labelled
 from sklearn_wuq.rejection._certificate import promise_frame, promise_table
 from sklearn_wuq.rejection._chances import SampledRows
 from sklearn_wuq.rejection._completeness import check_complete

@@ -1,6 +1,8 @@
 """What `recertify` compares with the state that it replaces: the model, the rule, the segments."""
 
 import numbers
+from collections.abc import Mapping
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -21,23 +23,42 @@ REFUSAL_LEVEL = 1e-3
 def model_options(estimator: Any, measure: Any) -> dict[str, Any]:
     """Return the options that make a rejector's model, as far as they can be compared later.
 
-    Those are estimators, which keep their identity in a pickle, and plain values.
+    Those are estimators and functions, which keep their identity in a pickle, and plain values.
     """
     options = {"estimator": estimator, "measure": measure}
     for name, part in list(options.items()):
         if hasattr(part, "get_params"):
             options |= {f"{name}__{key}": value for key, value in part.get_params().items()}
-    return {
-        name: value if hasattr(value, "fit") else repr(value)
-        for name, value in options.items()
-        if hasattr(value, "fit") or isinstance(value, str | numbers.Number | None)
-    }
+    return {name: _comparable(value) for name, value in options.items()}
+
+
+def _comparable(value: Any) -> Any:
+    is_function = callable(value) and not hasattr(value, "get_params")  # A measure has options.
+    return value if is_function or hasattr(value, "fit") else _plain_text(value)
+
+
+def _plain_text(value: Any) -> str:
+    """Return numbers, text and containers of them as text. Of anything else, name the type."""
+    if isinstance(value, Mapping):
+        value = list(value.items())
+    elif isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_plain_text, value))}]"
+    return repr(value) if isinstance(value, str | numbers.Number | None) else type(value).__name__
+
+
+def _is_same(before: Any, now: Any) -> bool:
+    # An estimator's own == may compare fitted models, and fail on others, as CatBoost's does.
+    has_value = isinstance(before, str | MethodType) and type(now) is type(before)
+    return before is now or (has_value and before == now)
 
 
 def check_same_model(fitted_with: dict[str, Any], rejector: Any) -> None:
     """Refuse to certify the fitted model, if the rejector's options now describe another."""
     now = model_options(rejector.estimator, rejector.measure)
-    if changed := [name for name in fitted_with | now if fitted_with.get(name) != now.get(name)]:
+    names = fitted_with | now
+    if changed := [name for name in names if not _is_same(fitted_with.get(name), now.get(name))]:
         raise ValueError(
             f"{min(changed, key=len)} has changed since fit, but recertify keeps the model that "
             "was fitted then. Call fit, which takes the same rows and label_probability."

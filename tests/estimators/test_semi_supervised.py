@@ -9,6 +9,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.semi_supervised import LabelSpreading, SelfTrainingClassifier
 
 from sklearn_wuq import UncertaintyClassifier
+from sklearn_wuq.inspection import validation_report
 from tests.helpers import two_gaussians
 
 X, y, _ = two_gaussians(1000)
@@ -54,3 +55,9 @@ def test_minus_one_is_a_class_of_other_models():
 def test_labels_that_cannot_be_used_are_refused(labels, message):
     with pytest.raises(ValueError, match=message):
         UncertaintyClassifier(SELF_TRAINING).fit(X, labels)
+
+
+def test_a_report_does_not_count_unlabelled_rows_as_errors():
+    model = UncertaintyClassifier(SELF_TRAINING).fit(X, PARTLY)
+    with pytest.raises(ValueError, match="labelled rows only"):
+        validation_report(model, X_new, np.where(np.arange(3000) % 2, y_new, -1))

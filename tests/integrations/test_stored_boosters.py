@@ -66,3 +66,10 @@ def test_catboost_s_numbers_are_no_names():
     rows = pd.DataFrame(np.insert(CELLS[400:], 2, np.arange(500) % 2, axis=1))
     model = RejectionClassifier(FrozenEstimator(booster), by=2, seen=False).fit(rows, y[400:])
     assert (model.assess(rows).labels == booster.predict(CELLS[400:])).all()
+
+
+def test_a_rejector_that_fitted_catboost_can_be_recertified():
+    booster = CatBoostClassifier(10, verbose=0, thread_count=1, allow_writing_files=False)
+    model = RejectionClassifier(booster, coverage=0.7, random_state=0).fit(X[:500], y[:500])
+    model.recertify(X[500:], y[500:], label_probability=1)
+    assert model.accept(X[500:]).mean() == pytest.approx(0.7, abs=0.01)

@@ -27,6 +27,11 @@ def test_numbers_as_names():
     assert_allclose(proba(pd.DataFrame([[0.1, 0.9]], columns=[0, 1]), [1, 0]), [0.1, 0.9])
 
 
+def test_true_and_false_name_the_classes_1_and_0():
+    assert_allclose(proba(pd.DataFrame({True: [0.9], False: [0.1]}), [0, 1]), [0.1, 0.9])
+    assert_allclose(proba(pl.DataFrame({"1": [0.9], "0": [0.1]}), [False, True]), [0.1, 0.9])
+
+
 def test_other_columns_count_by_position():
     assert_allclose(proba(pd.DataFrame([[0.9, 0.1]]), [1, 0]), [0.1, 0.9])
     assert_allclose(proba(pd.DataFrame({"p0": [0.1], "p1": [0.9]}), ["no", "yes"]), [0.1, 0.9])

@@ -17,6 +17,7 @@ from sklearn_wuq import (
     UncertaintyClassifier,
     UncertaintyTransformer,
 )
+from sklearn_wuq.measures import Wasserstein
 from tests.helpers import two_gaussians
 from tests.rejection.worlds import payments, rejector
 
@@ -56,6 +57,7 @@ def test_a_segment_is_the_same_as_true_or_as_one(forms):
     assert model.accept(asked).mean() > 0.7
 
 
+COSTS = [[0, 1], [2, 0]]
 X, y, _ = two_gaussians(900)
 X_new, y_new, _ = two_gaussians(900, seed=1)
 
@@ -71,6 +73,24 @@ def test_recertify_refuses_options_that_describe_another_model(change):
     with pytest.raises(ValueError, match=f"^{min(change)} has changed since fit"):
         model.recertify(X_new, y_new, label_probability=1)
     model.fit(X, y).recertify(X_new, y_new, label_probability=1)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"estimator__func": LogisticRegression().fit(X, y).predict_proba},
+        {"estimator__classes": [1, 0]},
+        {"measure__cost": np.array([[0, 3], [1, 0]])},
+    ],
+)
+def test_recertify_refuses_another_function_or_other_costs(change):
+    inner = FunctionClassifier(GaussianNB().fit(X, y).predict_proba, [0, 1])
+    model = RejectionClassifier(inner, risk=0.4, seen=False, measure=Wasserstein(cost=COSTS))
+    model = pickle.loads(pickle.dumps(model.fit(X, y)))
+    model.set_params(measure=Wasserstein(cost=np.array(COSTS)))  # The same costs.
+    model.recertify(X_new, y_new, label_probability=1).set_params(**change)
+    with pytest.raises(ValueError, match=f"^{min(change)} has changed since fit"):
+        model.recertify(X_new, y_new, label_probability=1)
 
 
 FROZEN = FrozenEstimator(GaussianNB().fit(X_new, y_new))

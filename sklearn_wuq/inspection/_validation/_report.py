@@ -6,7 +6,7 @@ import numpy as np
 
 from sklearn_wuq._fitting._contract import check_seen
 from sklearn_wuq._fitting._hidden_columns import with_columns_hidden
-from sklearn_wuq._fitting._nesting import last_step, reach
+from sklearn_wuq._fitting._nesting import check_all_labelled, last_step, reach
 from sklearn_wuq._labels._checks import check_labels
 from sklearn_wuq._labels._comparing import find_errors, positions_in
 from sklearn_wuq._labels._sampling import read_sampling
@@ -133,6 +133,7 @@ def validation_report(
 
     classes = ours.classes if other is None else _all_classes(ours, other)
     y, counts = _read_labels(X, y, votes, ours, classes)
+    check_all_labelled(model, y)
     _refuse_seen("model", model, X, y, seen)
     if baseline is not None:
         _refuse_seen("baseline", baseline, X_baseline, y, seen)
