@@ -30,6 +30,8 @@ class Points:
     codes: np.ndarray
     #: For each dimension. The points have a total variance of 1.
     weights: np.ndarray
+    #: The average point. Unlike numbers, levels are not centred on 0.
+    mean: np.ndarray | float = 0.0
 
     def __call__(self, cells: Cells) -> np.ndarray:
         """Return the (row, dimension) points. A missing number counts as average."""
@@ -82,6 +84,7 @@ def fit_points(
         # The floor and the root leave room for columns that act only jointly.
         points.weights = (shares + 0.02 * shares.max(initial=0) + 1e-12) ** 0.25
     points.weights /= np.sqrt(plain.var(axis=0) @ points.weights**2) or 1
+    points.mean = plain.mean(axis=0) * points.weights
     return points
 
 

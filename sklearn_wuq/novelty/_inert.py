@@ -29,6 +29,8 @@ class InertColumns:
     #: Masks over the encoder's positions, and over the dimensions of its points.
     columns: np.ndarray
     dimensions: np.ndarray
+    #: The average point, whose values stand in for theirs.
+    mean: np.ndarray | float
     #: So many of a row's strangest other cells are left out too.
     n_spared: int = 0
 
@@ -39,9 +41,10 @@ class InertColumns:
 
     def neutralised(self, encoded: Encoded) -> Encoded:
         """Return the rows with average values in these columns, and without their words."""
-        points = np.where(self.dimensions, 0, encoded.points)
-        strangest = np.argsort(-np.abs(points), axis=1)[:, : self.n_spared]
-        np.put_along_axis(points, strangest, 0, axis=1)
+        offsets = np.where(self.dimensions, 0, encoded.points - self.mean)
+        strangest = np.argsort(-np.abs(offsets), axis=1)[:, : self.n_spared]
+        np.put_along_axis(offsets, strangest, 0, axis=1)
+        points = offsets + self.mean
         of_words = self.columns[len(self.columns) - len(encoded.known) :, None]
         return encoded._replace(points=points, known=np.where(of_words, np.nan, encoded.known))
 
@@ -88,4 +91,4 @@ def _inert(encoder: RowEncoder, positions: list[int], n_spared: int) -> InertCol
     schema = encoder.profile.schema
     owners = np.r_[schema.numeric, schema.categorical[encoder.points.columns]]
     columns = np.array([position in positions for position in encoder.positions()], dtype=bool)
-    return InertColumns(columns, np.isin(owners, positions), n_spared)
+    return InertColumns(columns, np.isin(owners, positions), encoder.points.mean, n_spared)

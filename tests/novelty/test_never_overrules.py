@@ -138,6 +138,21 @@ def test_a_bystander_cannot_take_a_stored_score_away(cells, n_features):
     assert model.predict_proba(rows)[:, 1].max() < 0.02
 
 
+@pytest.mark.parametrize(
+    "inner",
+    [
+        PrecomputedClassifier("p", [False, True]),
+        FunctionClassifier(lambda X: X["p"].to_numpy(), [False, True]),
+    ],
+)
+@pytest.mark.parametrize("cells", [{"release": "second"}, {"release": "first", "stake": 1e9}])
+def test_nor_can_a_category_that_had_one_level(inner, cells):
+    X, y = stored(1500, 0, 3)
+    model = fit(inner, X.assign(release="first"), y)
+    rows = stored(20, 1, 3)[0].assign(p=0.002, **cells)
+    assert model.predict_proba(rows)[:, 1].max() < 0.02
+
+
 def test_the_features_behind_stored_scores_still_can():
     model = fit(PrecomputedClassifier("p", [False, True]), *stored(1500, 0, 8))
     rows = stored(20, 1, 8)[0].assign(p=0.002)
