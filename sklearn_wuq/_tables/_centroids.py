@@ -1,9 +1,13 @@
 """Means of a few neighbouring points, which stand in for rows that must not be stored."""
 
 import numpy as np
+from scipy import sparse
 
 # From the mean of three rows, one who knows a row still cannot tell the others.
 FEWEST_ROWS = 3
+# Discrete rows tie, and rounding errors must not decide between them. So values are told apart
+# only in this many steps, up to the largest in their run.
+N_STEPS = 2**26
 
 
 def find_centroids(
@@ -24,25 +28,36 @@ def find_centroids(
     # The number of centroids that each part is still to become.
     counts = np.minimum(sizes // FEWEST_ROWS, most_each)
     while True:
-        starts, part = sizes.cumsum() - sizes, np.repeat(np.arange(len(sizes)), sizes)
-        centred = points[rows]
-        centroids = np.add.reduceat(centred, starts) / sizes[:, None]
+        starts, centred = sizes.cumsum() - sizes, points.take(rows, axis=0)
+        centroids = _sums(centred, np.ones(len(rows)), starts) / sizes[:, None]
         if counts.max() == 1:
             return centroids, labels[rows[starts]]
-        centred -= centroids[part]
+        centred -= centroids.repeat(sizes, axis=0)
         # One step of the power method, from the farthest point.
-        farthest = _order_within(part, -np.einsum("rd,rd->r", centred, centred))[starts]
-        along = np.einsum("rd,rd->r", centred, centred[farthest[part]])
-        widest = np.add.reduceat(centred * along[:, None], starts)
-        rows = rows[_order_within(part, np.einsum("rd,rd->r", centred, widest[part]))]
+        farthest = centred[_order_within(starts, -np.einsum("rd,rd->r", centred, centred))[starts]]
+        along = np.einsum("rd,rd->r", centred, farthest.repeat(sizes, axis=0))
+        widest = _sums(centred, along, starts).repeat(sizes, axis=0)
+        rows = rows[_order_within(starts, np.einsum("rd,rd->r", centred, widest))]
         first = sizes * (counts // 2) // counts
         sizes, counts = np.c_[first, sizes - first], np.c_[counts // 2, counts - counts // 2]
         sizes, counts = sizes[counts > 0], counts[counts > 0]
 
 
-def _order_within(parts: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """Discrete rows tie, and rounding errors must not decide between them."""
-    return np.lexsort([keys.round(8), parts])
+def _sums(points: np.ndarray, weights: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Return the weighted sum of each run of points."""
+    runs = weights, np.arange(len(points)), np.append(starts, len(points))
+    return np.asarray(sparse.csr_array(runs, (len(starts), len(points))) @ points)
+
+
+def _order_within(starts: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Return the stable order of the keys within each run.
+
+    Run, key and place are packed into one integer, which sorts several times faster than lexsort.
+    """
+    run = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(keys)))
+    largest = np.maximum.reduceat(np.abs(keys), starts) + 1e-300
+    steps = (np.rint(N_STEPS * (keys / largest[run])) + 3.0 * N_STEPS * run).astype(np.int64)
+    return np.sort(steps * len(keys) + np.arange(len(keys))) % len(keys)
 
 
 def distance_terms(centroids: np.ndarray) -> np.ndarray:

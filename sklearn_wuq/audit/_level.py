@@ -85,7 +85,7 @@ def describe_problem(
         freedom=np.nan_to_num(fit.freedom, nan=USUAL_FREEDOM),
         remaining=share_by_class(brier, by_chance).clip(1e-4, 1),
         dimensions=_effective_dimensions(points[some_rows(len(points), ENOUGH_ROWS // 4, rng)]),
-        roughness=USUAL_ROUGHNESS if fit.smoother is None else fit.smoother.precision,
+        roughness=USUAL_ROUGHNESS if fit.smoother is None else fit.smoother.prior.precision,
         correction_weight=fit.correction.weight,
         is_linear=is_linear,
     )

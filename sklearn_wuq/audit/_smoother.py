@@ -35,12 +35,21 @@ class Kernel:
         return np.asarray(self.coef @ _similarities(self.terms, points))
 
 
+class Prior(NamedTuple):
+    """A kernel of one width, before it has met any labels."""
+
+    axes: np.ndarray | None
+    precision: float
+    terms: np.ndarray
+    #: Shape (centroid, direction). The prior is white in this basis.
+    basis: np.ndarray
+
+
 class Smoother(NamedTuple):
     """A kernel whose `coef` is (target, class, centroid), and how it fared."""
 
     kernel: Kernel
-    centroids: np.ndarray
-    precision: float
+    prior: Prior
     #: (target, class): the mean scores, which `held_out` is counted from.
     means: np.ndarray
     #: (target, class, row): scores from fits that left the row's cluster out.
@@ -71,17 +80,18 @@ def fit_smoother(
     if len(centroids) < 2:
         return None
 
-    def fit(precision: float, rows: np.ndarray) -> Smoother:
+    def fit(prior: Prior, rows: np.ndarray) -> Smoother:
         given = points[rows], targets[:, rows], weights[rows]
-        return _ridge(axes, centroids, precision, *given, None if folds is None else folds[rows])
+        return _ridge(prior, *given, None if folds is None else folds[rows])
 
     rows = some_rows(len(points), ENOUGH_ROWS, rng)
-    best, chosen = fit(PRECISIONS[0], rows), PRECISIONS[0]
-    for precision in PRECISIONS[1:]:  # The error has one minimum, so the search ends when it rises.
-        if not (narrower := fit(precision, rows)).error < best.error:
+    priors = (_prior(axes, centroids, precision) for precision in PRECISIONS)
+    best = fit(next(priors), rows)
+    for prior in priors:  # The error has one minimum, so the search ends when it rises.
+        if not (narrower := fit(prior, rows)).error < best.error:
             break
-        best, chosen = narrower, precision
-    return best if len(rows) == len(points) else fit(chosen, np.arange(len(points)))
+        best = narrower
+    return best if len(rows) == len(points) else fit(best.prior, np.arange(len(points)))
 
 
 def refit_smoother(
@@ -93,51 +103,59 @@ def refit_smoother(
     test: np.ndarray,
 ) -> np.ndarray:
     """Fit the same kernel to the labels of some rows. Return (class, row) scores for others."""
-    axes, basis = smoother.kernel.axes, (smoother.centroids, smoother.precision)
+    axes = smoother.prior.axes
     given = points[train] if axes is None else points[train] @ axes
-    small = _ridge(axes, *basis, given, shares[None, train], weights[train], None)
+    small = _ridge(smoother.prior, given, shares[None, train], weights[train], None)
     rates = np.average(shares[train], axis=0, weights=weights[train])
     return np.asarray(small.kernel(points[test])[0] + (rates - small.means[0])[:, None])
 
 
+def _prior(axes: np.ndarray | None, centroids: np.ndarray, precision: float) -> Prior:
+    terms = precision * distance_terms(centroids)
+    terms[:, -1] += 1
+    values, vectors = np.linalg.eigh(_similarities(terms, centroids))
+    kept = values > 1e-7 * values[-1]
+    return Prior(axes, precision, terms, vectors[:, kept] / np.sqrt(values[kept]))
+
+
 def _ridge(
-    axes: np.ndarray | None,
-    centroids: np.ndarray,
-    precision: float,
+    prior: Prior,
     points: np.ndarray,
     targets: np.ndarray,
     weights: np.ndarray,
     folds: np.ndarray | None,
 ) -> Smoother:
-    """Solve for all ridges at once, in a basis where the prior is white and the rows orthogonal."""
-    terms = precision * distance_terms(centroids)
-    terms[:, -1] += 1
-    values, vectors = np.linalg.eigh(_similarities(terms, centroids))
-    kept = values > 1e-7 * values[-1]
-    basis = vectors[:, kept] / np.sqrt(values[kept])
-    near, shares = _similarities(terms, points).T, weights / weights.sum()
-    roots, mean = np.sqrt(weights / weights.mean())[:, None], shares @ near
-    near = (near - mean) * roots
-    precisions, rotation = np.linalg.eigh(basis.T @ (near.T @ near) @ basis)
-    precisions, basis = np.maximum(precisions, 0), basis @ rotation
-    design, variances = near @ basis, 1 / (precisions + RIDGES[:, None])
-    left_out = np.maximum(1 - variances @ (design * design).T, 1e-6)[..., None]
+    """Solve for all ridges at once, in a basis where the prior is white and the rows orthogonal.
+
+    Rows lie along the last axis, since NumPy is slow along a short one such as the classes.
+    """
+    near, shares = _similarities(prior.terms, points), weights / weights.sum()
+    roots, mean = np.sqrt(weights / weights.mean()), near @ shares
+    near -= mean[:, None]
+    near *= roots
+    precisions, rotation = np.linalg.eigh(prior.basis.T @ (near @ near.T) @ prior.basis)
+    precisions, basis = np.maximum(precisions, 0), prior.basis @ rotation
+    design, variances = basis.T @ near, 1 / (precisions + RIDGES[:, None])
+    squares = np.square(design, out=near[: len(design)])
+    left_out = np.maximum(1 - variances @ squares, 1e-6)[:, None]
 
     found = []
     for target in targets:
-        scaled = (target - shares @ target) * roots
-        coefs = variances[..., None] * (design.T @ scaled)
+        scaled = np.ascontiguousarray((target - shares @ target).T) * roots
+        coefs = variances[:, None] * (scaled @ design.T)
         if folds is None:  # Leaving one row out has a closed form.
-            misses = (scaled - design @ coefs) / left_out
+            misses = np.tensordot(coefs, design, 1)
+            np.subtract(scaled, misses, out=misses)
+            misses /= left_out
         else:
-            misses = scaled - _by_folds(design, scaled, folds)
-        errors = np.einsum("ark,ark->ak", misses, misses)
+            misses = scaled - _by_folds(design.T, scaled.T, folds).swapaxes(1, 2)
+        errors = np.einsum("akr,akr->ak", misses, misses)
         best, freedom = errors.sum(axis=1).argmin(), variances[errors.argmin(axis=0)] @ precisions
-        scores = ((scaled - misses[best]) / roots).T
-        found.append(((basis @ coefs[best]).T, scores, errors[best].sum(), freedom))
+        scores = (scaled - misses[best]) / roots
+        found.append((coefs[best] @ basis.T, scores, errors[best].sum(), freedom))
     coef, held_out, errors, freedom = map(np.array, zip(*found, strict=True))
-    kernel = Kernel(axes, terms, coef)
-    return Smoother(kernel, centroids, precision, coef @ mean, held_out, errors[0], freedom[0])
+    kernel = Kernel(prior.axes, prior.terms, coef)
+    return Smoother(kernel, prior, coef @ mean, held_out, errors[0], freedom[0])
 
 
 def _by_folds(design: np.ndarray, targets: np.ndarray, folds: np.ndarray) -> np.ndarray:
