@@ -53,14 +53,24 @@ class RowEncoder:
     vocabularies: list[Vocabulary]
     unaudited: UnauditedCells | None = None
 
-    def encode(self, X: Any, features: Any, guesses: np.ndarray) -> Encoded:
-        """Take rows, the last step's features for them, and the model's likeliest classes."""
+    def preprocess(self, steps: list[Any], X: Any) -> tuple[Any, np.ndarray | None]:
+        """Return the last step's features, and the shares of known words if found on the way."""
+        if steps and len(self.vocabularies) == 1 and self.vocabularies[0].belongs_to(steps[0]):
+            counts, shares = self.vocabularies[0].vectorize(X)
+            return transform(steps[1:], counts), shares[None]
+        return transform(steps, X), None
+
+    def encode(
+        self, X: Any, features: Any, guesses: np.ndarray, known: np.ndarray | None = None
+    ) -> Encoded:
+        """Take rows, what `preprocess` gives for them, and the model's likeliest classes."""
         table = _table(self.place, X, features)
-        cells, is_odd = self.profile.read(table), []
-        known = np.empty((len(self.vocabularies), len(cells.codes)))
-        for shares, vocabulary in zip(known, self.vocabularies, strict=True):
-            shares[:] = vocabulary.known_shares(table if vocabulary.is_bag else X)
-            is_odd.append(vocabulary.is_odd(shares))
+        cells = self.profile.read(table)
+        if known is None:
+            known = np.empty((len(self.vocabularies), len(cells.codes)))
+            for shares, vocabulary in zip(known, self.vocabularies, strict=True):
+                shares[:] = vocabulary.known_shares(table if vocabulary.is_bag else X)
+        is_odd = list(map(Vocabulary.is_odd, self.vocabularies, known))
 
         def block(rows: range) -> list[np.ndarray]:
             part = slice(rows.start, rows.stop)

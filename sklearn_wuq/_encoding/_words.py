@@ -1,5 +1,6 @@
 """The words of a text, and the columns of a sparse row, that the model has never met."""
 
+import copy
 from collections import Counter
 from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer, TfidfVectorizer
 
 from sklearn_wuq._fitting._nesting import StepPath, transform
 from sklearn_wuq._tables._frames import as_table, column_at
@@ -46,6 +47,20 @@ class Vocabulary:
     def known_shares(self, X: Any) -> np.ndarray:
         """Return the share of each row's words that are known: NaN if it has none."""
         return _shares(self.documents(X), self.known)
+
+    def belongs_to(self, step: Any) -> bool:
+        """Tell whether `step` is its vectorizer, gets the rows as they are, and is no subclass."""
+        if isinstance(self.reader, Schema) or self.column is not None:
+            return False
+        is_plain = type(step) in (CountVectorizer, TfidfVectorizer, HashingVectorizer)
+        return is_plain and self.reader[1] is step and not self.reader[0]
+
+    def vectorize(self, X: Any) -> tuple[Any, np.ndarray]:
+        """Return the vectorizer's output and `known_shares`, from one pass of its tokenizer."""
+        assert not isinstance(self.reader, Schema)
+        documents, vectorizer = self.documents(X), copy.copy(self.reader[1])
+        vectorizer.analyzer = iter
+        return vectorizer.transform(documents), _shares(documents, self.known)
 
     def is_odd(self, shares: np.ndarray) -> np.ndarray:
         """Tell which rows give the model nothing to go by, where that is not usual."""
