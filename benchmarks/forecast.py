@@ -1,8 +1,8 @@
 """Is `learning_forecast` right? The rows are really added, and the model is refitted.
 
 The peer is a power law, error = a * rows^-b + c, through four cross-validated sizes of the same
-model. The sets of text need the files that `novelty` describes. None of the sets played a part in
-choosing the forecast's constants; those are the sets of `spread_rule`.
+model. The sets of text need the files that `novelty` describes. The forecast's exponent was chosen
+on the sets of `spread_rule` and on another split of these.
 """
 
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ from sklearn_wuq.inspection import learning_forecast
 TABLES = ["magic", "phoneme", "satimage", "marketing", "splice", "texture", "optdigits", "letter"]
 TEXTS = ["domains as words", "domains as embeddings", "20 intents as embeddings"]
 MODELS = ["forest", "booster", "logistic"]
-STARTS, MOST_TESTED = (300, 2000), 3000
+STARTS, MOST_TESTED, SEED = (300, 2000), 3000, 1
 
 
 def load(name: str) -> tuple[Any, np.ndarray]:
@@ -141,10 +141,12 @@ def summary(results: pd.DataFrame, key: str) -> pd.DataFrame:
 def run() -> None:
     names = TABLES + ["adult"] * (datasets.from_folder("adult") is not None)
     names += TEXTS * bool(datasets.embeddings())
-    tasks = [(name, family, n, 0) for name in names for family in MODELS for n in STARTS]
+    tasks = [(name, family, n, SEED) for name in names for family in MODELS for n in STARTS]
     results = gather(one_case, tasks)
     for key in ("model", "from", "to", "set"):
         frame_table(f"The forecast, by {key}", summary(results, key))
-    sums = gather(mended, [(name, n, 0) for name in names for n in STARTS]).groupby("reason").sum()
+    sums = (
+        gather(mended, [(name, n, SEED) for name in names for n in STARTS]).groupby("reason").sum()
+    )
     sums["removed"] = 1 - sums["later"] / sums["errors"]
     frame_table("Errors of rejected rows, with five to ten times the rows", sums)

@@ -8,6 +8,11 @@ from sklearn_wuq.audit._level import Difficulty, curve_weight, exponent
 from sklearn_wuq.audit._movement import Movement
 from sklearn_wuq.measures._assessment import cheapest
 
+# The reducible error rate of a flexible model falls by this power of the rows for two classes, and
+# by a power that grows with the cube root of their number. On real sets, this forecasts better than
+# the slope that each one's own curve shows.
+ERROR_EXPONENT = 0.3
+
 
 @dataclass
 class LearningCurve:
@@ -42,7 +47,8 @@ def describe_curve(
     A model that keeps its own labels keeps the errors of its form, even if the audit sees through
     them. So its own probabilities decide how much is left to learn, and how fast.
     """
-    power = 1.0 if keeps_labels and problem.is_linear else exponent(problem)
+    is_linear = keeps_labels and problem.is_linear
+    power = 1.0 if is_linear else exponent(problem)
     share = movement.of_model / (movement.ratio**power - 1) if keeps_labels else 1.0
     losses = shares @ (1 - np.eye(shares.shape[1]) if costs is None else costs)
 
@@ -59,7 +65,7 @@ def describe_curve(
             error(proba, np.arange(len(proba)), weights),
         ),
         costs=costs,
-        exponent=power,
+        exponent=1.0 if is_linear else min(ERROR_EXPONENT * (shares.shape[1] / 2) ** (1 / 3), 1),
         weight=curve_weight(movement),
         reducible_share=min(share, 1.0),
     )

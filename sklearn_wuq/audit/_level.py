@@ -18,10 +18,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_wuq._tables._points import ENOUGH_ROWS
-from sklearn_wuq._tables._rows import some_rows
 from sklearn_wuq.audit._correction import Fit
 from sklearn_wuq.audit._movement import Movement, share_by_class
+from sklearn_wuq.sources._base import Source
 
 # Where there are no columns to tell how complex a problem is, it is taken for a middling one.
 USUAL_FREEDOM, USUAL_DIMENSIONS, USUAL_ROUGHNESS = 40.0, 6.0, 0.25
@@ -64,7 +63,8 @@ class Difficulty(NamedTuple):
     dimensions: float
     #: The precision of the smoother's kernel.
     roughness: float
-    #: The weight of the correction, and whether the model is linear.
+    #: The weight of the correction, and whether the model is linear with fewer coefficients than
+    #: rows. One with more, as on text, still learns like a flexible model.
     correction_weight: float
     is_linear: bool
 
@@ -75,19 +75,20 @@ class Difficulty(NamedTuple):
 
 
 def describe_problem(
-    fit: Fit, points: np.ndarray, weights: np.ndarray, is_linear: bool, rng: np.random.RandomState
+    fit: Fit, rows: np.ndarray, weights: np.ndarray, source: Source, n_rows: float
 ) -> Difficulty:
-    """Take a fitted correction, and the rows and weights that it was fitted on."""
+    """Take a fitted correction with its weights, some rows as points, and the model's size."""
+    n_features = getattr(source.model, "n_features_in_", 0)
     proba, rates = fit.held_out, fit.held_out @ weights / weights.sum()
     brier, by_chance = (proba * (1 - proba)) @ weights, weights.sum() * rates * (1 - rates)
     return Difficulty(
         n_labels=float(weights.sum()),
         freedom=np.nan_to_num(fit.freedom, nan=USUAL_FREEDOM),
         remaining=share_by_class(brier, by_chance).clip(1e-4, 1),
-        dimensions=_effective_dimensions(points[some_rows(len(points), ENOUGH_ROWS // 4, rng)]),
+        dimensions=min(_effective_dimensions(rows, n_features), MOST_DIMENSIONS),
         roughness=USUAL_ROUGHNESS if fit.smoother is None else fit.smoother.prior.precision,
         correction_weight=fit.correction.weight,
-        is_linear=is_linear,
+        is_linear=source.is_linear and n_features * (len(proba) - 1) < n_rows,
     )
 
 
@@ -126,10 +127,10 @@ def _log_prior(problem: Difficulty, constants: Constants) -> np.ndarray:
     )
 
 
-def _effective_dimensions(points: np.ndarray) -> float:
+def _effective_dimensions(points: np.ndarray, n_features: int) -> float:
     """Return the participation ratio of the covariance's eigenvalues, (sum l)^2 / sum l^2."""
     centred = points - points.mean(axis=0)
     gram = centred.T @ centred if len(centred) > centred.shape[1] else centred @ centred.T
     if not gram.any():
-        return USUAL_DIMENSIONS
-    return float(min(np.trace(gram) ** 2 / np.vdot(gram, gram), MOST_DIMENSIONS))
+        return max(n_features, USUAL_DIMENSIONS)  # Words and other sparse columns give no points.
+    return float(np.trace(gram) ** 2 / np.vdot(gram, gram))

@@ -126,7 +126,9 @@ def fit_audit(
     proba, weight = fit.held_out, fit.correction.weight
     ranks = draw_ranks(len(source.classes), n_members, rng)
 
-    problem = describe_problem(fit, rows.points, weights, source.is_linear, rng)
+    points = rows.points[some_rows(len(weights), ENOUGH_ROWS // 4, rng)]
+    n_rows = len(weights) if model.copies is None else model.copies.n_model
+    problem = describe_problem(fit, points, weights, source, n_rows)
     movement = curve = None
     if model.copies is not None:
         movement = measure_movement(model.copies, own, rows.points, rows.labels, weights, fit)
@@ -137,23 +139,23 @@ def fit_audit(
     dispersion = fit_dispersion(
         levels(problem, movement), proba, rows.surprise, members, weight, movement is not None
     )
+    origin = _origin(dispersion, source, curve)
     if has_votes:
-        dispersion = _follow_votes(dispersion, model, rows, proba, ranks, rng)
+        dispersion, are_telling = _follow_votes(dispersion, model, rows, proba, ranks, rng)
+        origin = "votes" if are_telling else origin
 
     repeats = fit_repeats(sample, rows.labels, proba.T)
     audit = Audit(source.classes, fit.correction, dispersion, ranks, repeats)
-    return audit, Findings(proba.T, _origin(dispersion, source, has_votes, curve), curve)
+    return audit, Findings(proba.T, origin, curve)
 
 
-def _origin(
-    dispersion: Dispersion, source: Source, has_votes: bool, curve: LearningCurve | None
-) -> str:
-    """Name what did most to set the level of the dispersion."""
-    if has_votes:
-        return "votes"
-    if dispersion.posterior_weight > 0.5:
-        return "members" if isinstance(source, EnsembleSource | ScoresSource) else "posterior"
-    return "assumption" if curve is None else "learning curve"
+def _origin(dispersion: Dispersion, source: Source, curve: LearningCurve | None) -> str:
+    """Name what did most to set the level of the dispersion, before any votes."""
+    if dispersion.posterior_weight <= 0.5:
+        return "assumption" if curve is None else "learning curve"
+    if (inner := getattr(source.model, "audit_", None)) is not None:
+        return str(getattr(inner, "spread", "assumption"))
+    return "members" if isinstance(source, EnsembleSource | ScoresSource) else "posterior"
 
 
 def _correct(
@@ -187,7 +189,7 @@ def _follow_votes(
     proba: np.ndarray,
     ranks: np.ndarray,
     rng: np.random.RandomState,
-) -> Dispersion:
+) -> tuple[Dispersion, bool]:
     labels, members = rows.labels, None
     places = np.flatnonzero(labels.counts > 1)
     places = places[some_rows(len(places), 4 * ENOUGH_ROWS // len(proba), rng)]

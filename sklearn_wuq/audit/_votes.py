@@ -45,8 +45,8 @@ def learn_from_votes(
     members: np.ndarray | None,
     votes: np.ndarray,
     ranks: np.ndarray,
-) -> Dispersion:
-    """Move the dispersion to its posterior mode, given (class, row) votes.
+) -> tuple[Dispersion, bool]:
+    """Return the dispersion's posterior mode given (class, row) votes, and if they decided it.
 
     A priori the spread may be off by a factor of e, the slope in the remoteness by all that it
     is, and the weight of the members by a third.
@@ -71,7 +71,10 @@ def learn_from_votes(
 
     # Where the dispersion is at a bound, a small step changes nothing.
     start = min((np.r_[step, 0.0, 0.0] for step in (0, -1, -2, 1, 2)), key=energy)
-    return moved(minimize(energy, start, bounds=[(-5, 5)] * 3, options={"ftol": 1e-6}).x)
+    mode = minimize(energy, start, bounds=[(-5, 5)] * 3, options={"ftol": 1e-6})
+    # The prior gives the level a curvature of 1, so the votes outweigh it from 2.
+    curvature = energy(mode.x + np.eye(3)[0]) + energy(mode.x - np.eye(3)[0]) - 2 * mode.fun
+    return moved(mode.x), bool(curvature > 2)
 
 
 def correlation_of(

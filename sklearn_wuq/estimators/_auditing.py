@@ -84,6 +84,12 @@ def _small_copies(
         )
     if contains_frozen(estimator) and not seen and training is None:
         return None, "Pass the frozen model's training rows to fit, as X_train and y_train."
+    if seen and training is not None and len(training.y) > len(sample.y):
+        # The held-out predictions are then those of copies that had only the rows of `sample`.
+        return (
+            None,
+            "X shares rows with X_train. Leave those out of X, or give all of X_train as X.",
+        )
     try:
         if contains_frozen(estimator):
             template = seed(refittable_copy(estimator), sample.rng)

@@ -19,6 +19,7 @@ from sklearn_wuq._labels._intervals import CONFIDENCE
 from sklearn_wuq._printing._cells import ALL, format_rate, format_segment, format_share
 from sklearn_wuq._printing._pages import Section, first_lines, printable
 from sklearn_wuq._tables._rows import count_rows
+from sklearn_wuq.inspection._predictions import novelty_of
 from sklearn_wuq.inspection._segments import named_columns, segments_of
 from sklearn_wuq.measures import Wasserstein
 
@@ -31,6 +32,9 @@ if TYPE_CHECKING:
 TODAY_DEVIATION, FALL_DEVIATION = 1.3, 0.5
 # The advice says that more rows would help, or help a little, if they remove these shares.
 LARGE_GAIN, SMALL_GAIN = 0.25, 0.1
+# More rows like the training rows do not reach a row whose novelty score is above the first of
+# these. The advice says so if such rows are more than the second share.
+UNFAMILIAR, MANY_UNFAMILIAR = 0.99, 0.05
 
 
 @printable()
@@ -54,6 +58,8 @@ class LearningForecast:
         The error rate to expect today.
     n_rows : int
         The number of rows that were asked about.
+    unfamiliar : float
+        The share of those that are unlike the training rows. They are expected to gain nothing.
     curve : object
         The measured learning curve: the model's `audit_.curve`.
     costs : ndarray of shape (n_classes, n_classes) or None
@@ -68,6 +74,7 @@ class LearningForecast:
     floor: float
     error_now: float
     n_rows: int
+    unfamiliar: float
     curve: Any
     costs: np.ndarray | None
     segments: dict[Any, "LearningForecast"] = field(default_factory=dict)
@@ -85,10 +92,17 @@ class LearningForecast:
             f"{factor:g} times as many should take the {self.quantity} from "
             f"{_format(self, self.error_now)} to {_format(self, later)}"
         )
+        if self.unfamiliar > MANY_UNFAMILIAR:
+            return (
+                f"{self.unfamiliar:.0%} of these rows are unlike the training rows, so label some "
+                f"of them: more of the same will not reach them, and {change}."
+            )
         if later < (1 - LARGE_GAIN) * self.error_now:
             return f"More rows would help: {change}."
         verdict = "help a little" if later < (1 - SMALL_GAIN) * self.error_now else "hardly help"
-        return f"More rows would {verdict}: {change}, so try better features or another model."
+        return (
+            f"More rows would {verdict}: {change}; the rest needs better features or another model."
+        )
 
     def to_frame(self) -> "pd.DataFrame":
         """Return a line for each segment and factor, all rows first. Needs pandas."""
@@ -105,6 +119,7 @@ class LearningForecast:
                 "error_high": high,
                 "error_now": each.error_now,
                 "floor": each.floor,
+                "unfamiliar": each.unfamiliar,
             }
             for name, each in [(ALL, self), *self.segments.items()]
             for factor, error, (low, high) in zip(
@@ -193,18 +208,18 @@ def learning_forecast(
         raise ValueError("X has no rows. Give rows like those that the model will be used on.")
     if keys := named_columns(by, n_rows):
         model = with_columns_hidden(model, X, keys)
-    total, aleatoric, costs = _error_and_noise(model, X)
+    by_row, costs = _error_and_noise(model, X)
 
-    def forecast(total: float, aleatoric: float, n_asked: int) -> LearningForecast:
+    def forecast(means: np.ndarray, n_asked: int) -> LearningForecast:
         n_labels = audit.n_rows * n_asked / n_rows
-        return _extrapolate(audit.curve, multiples, total, aleatoric, costs, n_labels, n_asked)
+        return _extrapolate(audit.curve, multiples, means, costs, n_labels, n_asked)
 
-    overall = forecast(total.mean(), aleatoric.mean(), n_rows)
+    overall = forecast(by_row.mean(axis=1), n_rows)
     if by is not None:
         names, segment = segments_of(X, by)
         sizes = np.bincount(segment)
-        means = (np.bincount(segment, values) / sizes for values in (total, aleatoric))
-        overall.segments = dict(zip(names, map(forecast, *means, sizes.tolist()), strict=True))
+        means = np.transpose([np.bincount(segment, values) / sizes for values in by_row])
+        overall.segments = dict(zip(names, map(forecast, means, sizes.tolist()), strict=True))
     return overall
 
 
@@ -221,20 +236,24 @@ def _checked_factors(factors: Any) -> np.ndarray:
 
 def _measured_audit(model: Any) -> Any:
     """Return the model's `audit_`, or refuse a model whose learning curve is unknown."""
-    audits = (getattr(wrapper, "audit_", None) for wrapper in wrappers(model))
-    if (audit := next((each for each in audits if each is not None), None)) is None:
+    audits = [each.audit_ for each in wrappers(model) if getattr(each, "audit_", None) is not None]
+    if not audits:
         raise ValueError(
             f"This {type(last_step(model)).__name__} has no learning curve. Pass a fitted "
             "UncertaintyClassifier(model) with smoothing='auto', which measures one."
         )
-    if getattr(audit, "curve", None) is None:
-        remedy = getattr(audit, "remedy", "") or "Fit it again with this release."
-        raise ValueError(f"This model's learning curve was not measured. {remedy}")
-    return audit
+    for audit in audits:
+        if getattr(audit, "curve", None) is not None:
+            return audit
+    remedy = getattr(audits[-1], "remedy", "") or "Fit it again."
+    raise ValueError(f"This model's learning curve was not measured. {remedy}")
 
 
-def _error_and_noise(model: Any, X: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-    """Return each row's expected loss, the loss that the truth would leave, and any costs."""
+def _error_and_noise(model: Any, X: Any) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return each row's expected loss, what more rows would leave of it and if it is unfamiliar.
+
+    The second result is the measure's costs, if it has any.
+    """
     last, features = reach(model, X)
     while hasattr(last, "decide"):
         last, features = reach(last.estimator_, features)
@@ -242,19 +261,22 @@ def _error_and_noise(model: Any, X: Any) -> tuple[np.ndarray, np.ndarray, np.nda
     is_own = isinstance(own, Wasserstein)
     last.measure = Wasserstein(cost=own.cost, order=own.order) if is_own else Wasserstein()
     total, aleatoric, _ = last.assess(features, ("aleatoric",)).uncertainty
-    return total, aleatoric, last.measure.costs(last.classes_)
+    novelty, is_score = novelty_of(last, features)
+    is_unfamiliar = is_score & (novelty > UNFAMILIAR)
+    by_row = np.array([total, np.where(is_unfamiliar, total, aleatoric), is_unfamiliar])
+    return by_row, last.measure.costs(last.classes_)
 
 
 def _extrapolate(
     curve: Any,
     factors: np.ndarray,
-    total: float,
-    aleatoric: float,
+    means: np.ndarray,
     costs: np.ndarray | None,
     n_labels: float,
     n_asked: int,
 ) -> LearningForecast:
-    """Forecast for some rows from their mean uncertainties. The audit had `n_labels` like them."""
+    """Take the means of `_error_and_noise` over some rows. The audit had `n_labels` like them."""
+    total, aleatoric, unfamiliar = means.tolist()
     # Under costs, the labels follow the audit's probabilities and are not the model's own.
     share = curve.reducible_share if costs is None else 1
     reducible = np.clip(total - aleatoric, 0, share * total)
@@ -273,5 +295,5 @@ def _extrapolate(
     ends = (error + one_loss)[:, None] * np.exp(np.outer(half_width, [-1, 1])) - one_loss
     floor = float(total - reducible)
     return LearningForecast(
-        factors, error, ends.clip(0, worst), floor, float(total), n_asked, curve, costs
+        factors, error, ends.clip(0, worst), floor, total, n_asked, unfamiliar, curve, costs
     )

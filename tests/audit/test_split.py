@@ -151,8 +151,9 @@ def test_a_frozen_model_s_split_is_assumed_until_its_training_rows_are_given():
 def test_the_audit_says_why_nothing_was_measured():
     X, y, _ = two_gaussians(200)
     function = FunctionClassifier(lambda X: 2 * X[:, 0], [0, 1], output="logit")
+    rows = np.arange(600) % 60
     assert "votes" in wrap(function).fit(X, y).audit_.remedy
-    assert "100 training rows" in wrap(LogisticRegression()).fit(X[:60], y[:60]).audit_.remedy
+    assert "100 distinct" in wrap(LogisticRegression()).fit(X[rows], y[rows]).audit_.remedy
     few_groups = wrap(LogisticRegression()).fit(X, y, groups=np.arange(200) % 3)
     assert "groups" in few_groups.audit_.remedy
 

@@ -119,3 +119,23 @@ def test_no_rows_of_votes_are_refused_with_the_remedy():
     frozen = FrozenEstimator(LogisticRegression().fit(np.eye(2), [0, 1]))
     with pytest.raises(ValueError, match="Give labelled rows"):
         UncertaintyClassifier(frozen).fit(np.zeros((0, 2)), votes=np.zeros((0, 2)))
+
+
+def test_a_few_extra_votes_do_not_pass_for_a_measurement():
+    X, votes, _ = world(300, 1, 0, most=2)
+    votes.iloc[:3] *= 2
+    frozen = FrozenEstimator(LogisticRegression().fit(-X, np.where(X[:, 0] < 0, "yes", "no")))
+    assert UncertaintyClassifier(frozen).fit(X, votes=votes).audit_.spread == "assumption"
+
+
+@pytest.mark.parametrize("hidden", [0, 1.5])
+def test_asking_again_after_a_disagreement_biases_nothing(hidden):
+    """Rows get three votes, and six more unless those agree."""
+    rng, (X, _, chance) = np.random.default_rng(1), world(5000, hidden, 0)
+    first = rng.binomial(3, chance)
+    more = 6 * (first % 3 > 0)
+    yes = first + rng.binomial(more, chance)
+    model = UncertaintyClassifier(LogisticRegression(), random_state=0)
+    said, _, found, _ = model.fit(X, votes=np.c_[3 + more - yes, yes]).assess(X)
+    assert found.total.mean() == pytest.approx(np.abs(said - chance).mean(), abs=0.012)
+    assert found.aleatoric.mean() == pytest.approx(np.minimum(chance, 1 - chance).mean(), abs=0.02)

@@ -60,6 +60,18 @@ def test_a_linear_model_is_not_promised_what_only_another_could_reach():
     assert_allclose([forecast.error[-1], forecast.floor], real, atol=0.05)
 
 
+def test_more_of_the_same_rows_are_not_promised_to_reach_unfamiliar_ones(model):
+    forecast = learning_forecast(model, X_new + np.array([0, 9]))
+    assert forecast.floor == pytest.approx(forecast.error_now, abs=0.002)
+    assert "unlike the training rows" in forecast.advice
+
+
+def test_a_curve_on_some_of_the_training_rows_is_not_taken_for_the_model_s():
+    model = wrap(FrozenEstimator(forest().fit(X, y))).fit(X[:300], y[:300], X_train=X, y_train=y)
+    with pytest.raises(ValueError, match="shares rows with X_train"):
+        learning_forecast(model, X_new)
+
+
 def test_it_looks_through_pipelines_searches_and_rejectors():
     inner = wrap(LogisticRegression())
     search = GridSearchCV(make_pipeline(StandardScaler(), inner), {}, cv=2).fit(X, y)
