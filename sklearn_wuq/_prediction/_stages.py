@@ -12,7 +12,7 @@ from sklearn_wuq.audit._model import Audit
 from sklearn_wuq.novelty._ignorance import Ignorance
 from sklearn_wuq.novelty._score import LARGEST_SHARE, Novelty
 from sklearn_wuq.novelty._swaps import N_SWAPS, pooled, sort_odd_cells, swapped_copies, weigh_copies
-from sklearn_wuq.sources._base import Part
+from sklearn_wuq.sources._base import Moments, Part
 
 
 class StageOutputs(NamedTuple):
@@ -70,7 +70,7 @@ class StagedPredictor(Predictor):
     def outputs(self, rows: Any, features: Any) -> StageOutputs:
         """Ask the model, measure how remote the rows are, and audit the answers."""
         codes = self.source.encode(features)
-        part, own = Part.of(self.source, codes), self.source.proba(features, codes)
+        part, (own, moments) = Part.of(self.source, codes), self._answers(features, codes)
         encoded = self.encoder.encode(rows, features, guesses := own.argmax(axis=1))
         proba, kept = own, np.ones(len(own))
         remoteness = surprise = np.zeros(len(own))
@@ -78,7 +78,7 @@ class StagedPredictor(Predictor):
             remoteness = self.novelty.remoteness(encoded, guesses)
             surprise = self.novelty.remoteness.tail(remoteness)
         if self.audit is not None:
-            codes = self.audit.encode(self.source, codes, own, encoded.points, surprise)
+            codes = self.audit.encode(own, moments, encoded.points, surprise)
             if self.yields_to_model:
                 disputed = np.flatnonzero(codes[:, :-1].argmax(axis=1) != guesses)
                 unmet = disputed[self.encoder.is_unaudited(encoded, disputed)]
@@ -88,6 +88,15 @@ class StagedPredictor(Predictor):
                 surprise[is_known], encoded.is_odd[is_known] = 0, False
             part, proba, kept = Part.of(self.audit, codes), codes[:, :-1], self.audit.kept(codes)
         return StageOutputs(part, own, proba, guesses, kept, remoteness, surprise, encoded)
+
+    def _answers(self, features: Any, codes: Any) -> tuple[np.ndarray, Moments | None]:
+        """Return the model's probabilities, and its members' moments if the audit reads them."""
+        if self.audit is None or not self.audit.spread.reads_members:
+            return self.source.proba(features, codes), None
+        moments = self.source.moments(codes)
+        if self.source.answers_with_mean:
+            return moments.mean, moments
+        return self.source.proba(features, codes), moments
 
     def _parts(
         self, novelty: Novelty, X: Any, found: StageOutputs, same_members: bool

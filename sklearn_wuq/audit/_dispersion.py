@@ -16,11 +16,11 @@ members are a posterior that the data do not contradict, their own dispersion is
 """
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from sklearn_wuq.sources._base import Source
+from sklearn_wuq.sources._base import Moments
 
 # Up to this dispersion the members are logit-normal. Sixteen of them cannot show that a class of
 # probability 0.01 may be certain, so what lies beyond goes to the vertices of the simplex.
@@ -74,7 +74,7 @@ class Dispersion:
             dispersion = odds / (1 + odds)
             dispersion += self.posterior_weight * (members - dispersion)
             odds = dispersion / np.maximum(1 - dispersion, 1e-9)
-        return np.asarray(np.sqrt(8 * np.clip(self.scale * odds, LEAST_ODDS, MOST_ODDS)))
+        return np.asarray(np.sqrt(8 * (self.scale * odds).clip(LEAST_ODDS, MOST_ODDS)))
 
     def logit_deviation(self, spread: np.ndarray) -> np.ndarray:
         """Return the standard deviation of the difference between two classes' logits."""
@@ -120,10 +120,10 @@ def fit_dispersion(
     return dispersion
 
 
-def member_dispersion(source: Source, codes: Any, usual: float) -> np.ndarray:
+def member_dispersion(moments: Moments, usual: float) -> np.ndarray:
     """Return the dispersion of a model's members; `usual` where all are certain of one class."""
-    hellinger, largest = source.hellinger_variance(codes)
-    return np.asarray(np.clip((hellinger + 1e-9 * usual) / (largest + 1e-9), 0, 1))
+    hellinger, largest = moments.hellinger_variance()
+    return np.asarray(np.minimum((hellinger + 1e-9 * usual) / (largest + 1e-9), 1))
 
 
 def gini(proba: np.ndarray) -> np.ndarray:

@@ -51,7 +51,7 @@ class SpreadMembers(Members):
         """
         proba, (n_classes, n_members) = np.add(self.proba.T, 1e-30, order="C"), self.ranks.shape
         unit = 0.5 if n_classes == 2 else 0.5**0.5
-        values = np.exp(np.outer(unit * _quantiles(n_members), self.spread))[self.ranks]
+        values = np.exp(unit * _quantiles(n_members)[:, None] * self.spread)[self.ranks]
         # The probit approximation starts close, and a step of Sinkhorn's scaling comes closer.
         factors = proba ** np.sqrt(1 + np.pi / 8 * self.spread**2)
         inverse = np.reciprocal(np.einsum("kr,kmr->mr", factors, values))
@@ -70,7 +70,7 @@ def with_mean(values: np.ndarray, mean: np.ndarray) -> np.ndarray:
 
     They are first shrunk as far as is needed to keep all of them positive.
     """
-    found = values.sum(axis=2) / values.shape[2] + 1e-300
+    found = np.einsum("krm->kr", values) / values.shape[2] + 1e-300
     kept = (mean / found).min(axis=0)
     values *= kept[:, None]
     values += np.maximum(mean - kept * found, 0)[..., None]

@@ -21,7 +21,7 @@ from sklearn_wuq.audit._movement import measure_movement
 from sklearn_wuq.audit._repeats import Repeats, fit_repeats
 from sklearn_wuq.audit._votes import independent_votes, learn_from_votes
 from sklearn_wuq.distributions._deferred import Deferred
-from sklearn_wuq.sources._base import Source
+from sklearn_wuq.sources._base import Moments, Source
 from sklearn_wuq.sources._ensemble import EnsembleSource
 from sklearn_wuq.sources._scores import ScoresSource
 
@@ -41,17 +41,13 @@ class Audit:
     repeats: Repeats | None = None
 
     def encode(
-        self,
-        source: Source,
-        codes: Any,
-        proba: np.ndarray,
-        points: np.ndarray,
-        surprise: np.ndarray,
+        self, proba: np.ndarray, moments: Moments | None, points: np.ndarray, surprise: np.ndarray
     ) -> np.ndarray:
-        """Take a source's codes and probabilities. Return corrected ones, and then the spread."""
-        members = None
-        if self.spread.reads_members:
-            members = member_dispersion(source, codes, self.spread.usual_members)
+        """Return the corrected probabilities, and then the spread.
+
+        The `moments` of the model's own members are needed if the spread reads them.
+        """
+        members = None if moments is None else member_dispersion(moments, self.spread.usual_members)
 
         def block(rows: range) -> list[np.ndarray]:
             part = slice(rows.start, rows.stop)
@@ -66,7 +62,8 @@ class Audit:
 
     @property
     def block_width(self) -> int:
-        return self.ranks.size
+        """With many classes, blocks outgrow the cache: the members' sums need enough rows."""
+        return max(min(self.ranks.size, 256), self.ranks.size // 4)
 
     @property
     def is_continuous(self) -> bool:
@@ -76,7 +73,8 @@ class Audit:
     def expand(self, codes: np.ndarray) -> Deferred:
         """Return the logit-normal members."""
         deviation = self.spread.logit_deviation(codes[:, -1])
-        return Deferred(SpreadMembers(codes[:, :-1], deviation, self.ranks), self.classes)
+        proba = np.asfortranarray(codes[:, :-1])  # Sums over few classes are far faster so.
+        return Deferred(SpreadMembers(proba, deviation, self.ranks), self.classes)
 
     def kept(self, codes: np.ndarray) -> np.ndarray:
         """Return the weight of each row's members. The rest lies on the simplex's vertices."""
@@ -178,7 +176,7 @@ def _correct(
 def _own_members(model: AuditedModel, places: np.ndarray) -> OwnMembers | None:
     if not model.source.has_members:
         return None
-    hellinger, largest = model.source.hellinger_variance(model.encode(places))
+    hellinger, largest = model.source.moments(model.encode(places)).hellinger_variance()
     return OwnMembers(float(hellinger.sum() / (largest.sum() + 1e-9)), model.source.is_posterior)
 
 
@@ -194,7 +192,8 @@ def _follow_votes(
     places = np.flatnonzero(labels.counts > 1)
     places = places[some_rows(len(places), 4 * ENOUGH_ROWS // len(proba), rng)]
     if dispersion.reads_members:
-        members = member_dispersion(model.source, model.encode(places), dispersion.usual_members)
+        moments = model.source.moments(model.encode(places))
+        members = member_dispersion(moments, dispersion.usual_members)
     votes = labels.shares[places].T * labels.counts[places]
     surprise = rows.surprise[places]
     return learn_from_votes(dispersion, proba[:, places], surprise, members, votes, ranks)

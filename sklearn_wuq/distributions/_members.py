@@ -1,5 +1,7 @@
 """Formulas for a finite set of members, on one cache-sized block of rows."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 # Cumulative weights this close are the same level: 0.1 + 0.2 must reach 0.3.
@@ -38,6 +40,15 @@ class Members:
 
     def expected_max(self) -> np.ndarray:
         return self.average(self.values.max(axis=0))
+
+    def expected_impurity(self, impurity: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Average a function of the values that is 0 for a member who is certain of any class."""
+        return self.average(impurity(self.values))
+
+    def variance(self) -> np.ndarray:
+        """Return the sum of the classes' variances."""
+        centred = self.values - self.mean().T[..., None]
+        return self.average(np.einsum("krm,krm->rm", centred, centred))
 
     def sorted_values(self, classes: slice) -> np.ndarray:
         """Return the values of some classes, with each row's members in rising order."""

@@ -4,10 +4,15 @@ A vertex is the belief that one class is certain. For each class, the vertices a
 one at 1 to the members' quantile function, and so shift its other steps by the same amount.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from sklearn_wuq._lazy import lazy
 from sklearn_wuq.distributions._members import Members
+
+# Below so many (row, class) pairs, finding rows that need no members costs more than it saves.
+WORTH_SORTING_OUT = 100
 
 
 class WithVertices(Members):
@@ -36,65 +41,108 @@ class WithVertices(Members):
         return np.hstack([self.kept * inner, self.vertex_weights])
 
     def expected_max(self) -> np.ndarray:
-        if self.inner.weights is not None:
-            return 1 - self.kept[:, 0] * (1 - self.inner.expected_max())
-        (rows, members), largest = self._open_rows, self.inner.mean().max(axis=1)
-        largest[rows] = members.expected_max()
+        if (rows := self._open_rows) is None:
+            largest = self.inner.expected_max()
+        else:
+            largest = self.inner.mean().max(axis=1)
+            largest[rows] = self._open_members.expected_max()
         return np.asarray(1 - self.kept[:, 0] * (1 - largest))
+
+    def expected_impurity(self, impurity: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        return np.asarray(self.kept[:, 0] * self.inner.expected_impurity(impurity))
+
+    def variance(self) -> np.ndarray:
+        mean = self.mixed_mean
+        of_members = self.inner.variance() + np.square(self.inner.mean() - mean).sum(axis=1)
+        to_vertices = 1 - 2 * mean + np.square(mean).sum(axis=1, keepdims=True)
+        of_vertices = (self.vertex_weights * to_vertices).sum(axis=1)
+        return np.asarray(self.kept[:, 0] * of_members + of_vertices)
 
     def deviation(self) -> np.ndarray:
         if self.inner.weights is not None:
             return super().deviation()
-        (rows, members), found = self._open_rows, 1 - self.mixed_mean.max(axis=1)
-        ordered = members.sorted_values(slice(None))
-        found[rows] = _deviation(ordered, self.vertex_weights[rows].T, self.kept[rows, 0])
+        vertices, kept = np.ascontiguousarray(self.vertex_weights.T), self.kept[:, 0]
+        if len(vertices) == 2:
+            return _deviation_of_two(self.inner.sorted_values(slice(-1, None))[0], vertices, kept)
+        if self._open_rows is None:
+            return _deviation(self.inner, vertices, kept)
+        found, is_open = 1 - self.mixed_mean.max(axis=1), self._has_inner_median
+        if len(rows := np.flatnonzero(is_open)):
+            members = Members(self._open_members.values[:, is_open[self._open_rows]], None)
+            found[rows] = _deviation(members, vertices[:, rows], kept[rows])
         return np.asarray(found)
 
     @lazy
-    def _open_rows(self) -> tuple[np.ndarray | slice, Members]:
-        """Return the rows whose measures depend on their equally weighted members, and those.
+    def _has_inner_median(self) -> np.ndarray:
+        """Tell for each row whether its median may be anything but the heaviest vertex.
 
-        In the others, one class is so likely that every member must favour it, and its vertex has
-        more than half of the weight, which makes it the median. Their members are never made.
+        It is that vertex, and EU equals TU, if it outweighs any other one and the members together.
         """
-        is_favoured = self.inner.mean() > 1 - 0.5 / self.inner.n_members
-        rows = np.flatnonzero(~(is_favoured & (self.vertex_weights > 0.5)).any(axis=1))
-        is_all = len(rows) == len(self.kept)
-        return (slice(None), self.inner) if is_all else (rows, self.inner.take(rows))
+        vertices = self.vertex_weights
+        rivals = vertices + self.kept >= vertices.max(axis=1, keepdims=True)
+        return np.asarray(rivals.sum(axis=1) > 1)
+
+    @lazy
+    def _open_rows(self) -> np.ndarray | None:
+        """Return the rows whose measures depend on their members, or None to take all rows.
+
+        In the others the median is a vertex, and one class is so likely that each of the equally
+        weighted members must favour it. Their members are never made.
+        """
+        inner = self.inner
+        n_rows, n_classes = self.mixed_mean.shape
+        if inner.weights is not None or n_classes == 2 or n_rows * n_classes < WORTH_SORTING_OUT:
+            return None
+        is_open = inner.mean().max(axis=1) <= 1 - 0.5 / inner.n_members
+        rows = np.flatnonzero(is_open | self._has_inner_median)
+        return rows if len(rows) < 0.9 * n_rows else None
+
+    @lazy
+    def _open_members(self) -> Members:
+        assert self._open_rows is not None
+        return self.inner.take(self._open_rows)
 
 
-def _deviation(ordered: np.ndarray, vertices: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    """Return EU from sorted (class, row, member) values and (class, row) weights of the vertices.
+def _deviation_of_two(ordered: np.ndarray, vertices: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """Return EU from the second class's sorted (row, member) values.
+
+    It is the integral of their quantile function over the upper half of the levels, less that over
+    the lower half.
+    """
+    n_members = ordered.shape[1]
+    edges = np.abs(np.arange(n_members + 1)[:, None] * (kept / n_members) + (vertices[0] - 0.5))
+    return np.asarray(np.einsum("rm,mr->r", ordered, edges[1:] - edges[:-1]) + 0.5 - edges[-1])
+
+
+def _deviation(members: Members, vertices: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """Return EU from equally weighted members, and (class, row) weights of the vertices.
 
     With S(u) the sum of the classes' u-quantiles, EU is the integral of 1 - S up to the level at
     which S reaches 1 (see `Members.deviation`). Levels are counted here in members' weights, from
     where the first class leaves 0. Each class then takes one step in every unit of level.
     """
-    n_classes, n_rows, n_members = ordered.shape
-    unit, heaviest = kept / n_members, vertices.max(axis=0)
+    n_classes, n_rows, n_members = members.values.shape
+    unit, heaviest, rows = kept / n_members, vertices.max(axis=0), np.arange(n_rows)
     delays = np.minimum((heaviest - vertices) / unit, n_members)
-    whole = np.ceil(delays).astype(np.intp)
-    starts = n_members * np.arange(n_classes * n_rows).reshape(n_classes, n_rows)
-
-    def quantiles(level: np.ndarray) -> np.ndarray:
-        """Return each class's quantile at a whole level. The last member stands for any beyond."""
-        member = np.minimum(level - whole, n_members - 1)
-        return ordered.take(starts + member, mode="wrap") * (member >= 0)
-
-    # Bisection finds the last whole level at which S is below 1, or else the first level.
-    level = np.zeros(n_rows, dtype=np.intp)
-    for step in 2 ** np.arange((n_members - 1).bit_length())[::-1]:
-        trial = np.minimum(level + step, n_members - 1)
-        level = np.where(quantiles(trial).sum(axis=0) < 1, trial, level)
-    low = quantiles(level)
-    # Up to that level, a class has passed some members in full, and a part of the present one.
-    is_passed = np.arange(n_members) < (level - whole)[..., None]
-    passed = np.einsum("krm,krm->r", ordered, is_passed)
-    passed += np.einsum("kr,kr->r", low, whole - delays)
-    # Within the next unit, the classes step in the order of their delays' fractional parts.
-    when = (1 - (whole - delays)).T
-    order = when.argsort(axis=1) + n_classes * np.arange(n_rows)[:, None]
-    when, rises = when.take(order), (quantiles(level + 1) - low).T.take(order)
-    gaps = np.maximum(1 - low.sum(axis=0)[:, None] - (rises.cumsum(axis=1) - rises), 0)
-    within = np.einsum("rk,rk->r", gaps, np.diff(when, prepend=0))
-    return np.asarray(1 - kept - heaviest + unit * (level - passed + within))
+    whole = np.ceil(delays)
+    # A class's quantiles at the whole levels are a window on zeros, its members, and a 1.
+    padded = np.zeros((n_classes, n_rows, 2 * n_members + 1))
+    padded[..., n_members:-1], padded[..., -1] = members.sorted_values(slice(None)), 1
+    windows = np.ndarray(
+        (padded.size - n_members, n_members + 1), buffer=padded, strides=2 * padded.strides[-1:]
+    )
+    starts = np.arange(n_members, padded.size, padded.shape[2]).reshape(n_classes, n_rows)
+    starts -= whole.astype(np.intp)
+    gaps = np.maximum(1 - windows[starts].sum(axis=0), 0)
+    # Up to the last whole level at which S is below 1, the steps between the levels add up.
+    is_below = gaps[:, 1:-1] > 0
+    level = np.einsum("rm->r", is_below, dtype=np.intp)
+    starts += level
+    low, early = padded.take(starts), whole - delays
+    passed = np.einsum("rm,rm->r", gaps[:, :-2], is_below) - np.einsum("kr,kr->r", low, early)
+    # Within the next unit, the classes step in the order of their delays' fractional parts. The
+    # integral is concave in where it ends, so it is the largest of those that end at a step.
+    order = (-early).argsort(axis=0) * n_rows + rows
+    when, rises = 1 - early.take(order), (padded.take(starts + 1) - low).take(order)
+    within = when * (gaps[rows, level] - rises.cumsum(axis=0)) + (when * rises).cumsum(axis=0)
+    return np.asarray(1 - kept - heaviest + unit * (passed + within.max(axis=0)))

@@ -48,7 +48,7 @@ def _entropy(rows: Rows) -> tuple[np.ndarray, ...]:
     mean = rows.mean()
     total = -(mean * _log2(mean)).sum(axis=1)
     if isinstance(rows, Members):
-        aleatoric = _members_entropy(rows, _log2(rows.values))
+        aleatoric = rows.expected_impurity(lambda values: _each_entropy(values, _log2(values)))
     else:
         aleatoric = _dirichlet_entropy(rows.bounded(), mean)
     return total, aleatoric, total - aleatoric
@@ -58,7 +58,7 @@ def _pairwise_entropy(rows: Rows) -> tuple[np.ndarray, ...]:
     mean = rows.mean()
     if isinstance(rows, Members):
         logs = _log2(rows.values)
-        aleatoric = _members_entropy(rows, logs)
+        aleatoric = rows.average(_each_entropy(rows.values, logs))
         total = -(mean * rows.average(logs).T).sum(axis=1)
         ruled_out = rows.average((rows.values == 0).astype(np.float64)).T > 0
         total[(ruled_out & (mean > 0)).any(axis=1)] = np.inf
@@ -75,8 +75,8 @@ def _log2(values: np.ndarray) -> np.ndarray:
     return np.log2(logs, out=logs)
 
 
-def _members_entropy(rows: Members, logs: np.ndarray) -> np.ndarray:
-    return -rows.average(np.einsum("krm,krm->rm", rows.values, logs))
+def _each_entropy(values: np.ndarray, logs: np.ndarray) -> np.ndarray:
+    return np.asarray(-np.einsum("krm,krm->rm", values, logs))
 
 
 def _dirichlet_entropy(alpha: np.ndarray, mean: np.ndarray) -> np.ndarray:

@@ -27,8 +27,7 @@ def _variance(rows: Rows) -> tuple[np.ndarray, ...]:
     mean = rows.mean()
     total = 1 - (mean * mean).sum(axis=1)
     if isinstance(rows, Members):
-        centred = rows.values - mean.T[..., None]
-        epistemic = rows.average(np.einsum("krm,krm->rm", centred, centred))
+        epistemic = rows.variance()
     else:
         with np.errstate(over="ignore"):
             epistemic = total / (rows.alpha.sum(axis=1) + 1)

@@ -1,7 +1,7 @@
 """What a model family must provide."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -23,6 +23,17 @@ class Options(NamedTuple):
     shrinkage: float = 0.0
     #: An audit reads only the members' mean and dispersion, for which a few draws are enough.
     is_audited: bool = False
+
+
+class Moments(NamedTuple):
+    """The members' mean of each (row, class) probability, and that of its square root."""
+
+    mean: np.ndarray
+    mean_root: np.ndarray
+
+    def hellinger_variance(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return 1 - sum (E sqrt p)^2 for each row, and 1 - sum (E p)^2, which bounds it."""
+        return _impurity(self.mean_root), _impurity(self.mean)
 
 
 class Part(NamedTuple):
@@ -56,6 +67,8 @@ class Source(ABC):
 
     #: False if the model is its own only member.
     has_members: ClassVar = True
+    #: False if `proba` is the model's own answer, which differs from the mean of `moments`.
+    answers_with_mean: ClassVar = True
 
     @classmethod
     def fit(cls, model: Any, options: Options) -> Self:
@@ -93,14 +106,14 @@ class Source(ABC):
             values_per_row=self.block_width,
         )[0]
 
-    def hellinger_variance(self, codes: Any) -> Sequence[np.ndarray]:
-        """Return 1 - sum (E sqrt p)^2 for each row, and 1 - sum (E p)^2, which bounds it."""
+    def moments(self, codes: Any) -> Moments:
+        """Read the members of the rows for which `encode` gave `codes`, in one pass."""
 
         def block(part: Any) -> list[np.ndarray]:
             members = self.expand(part)._summary()
-            return [impurity(members.mean_root()), impurity(members.mean())]
+            return [members.mean(), members.mean_root()]
 
-        return map_blocks(block, codes, values_per_row=self.block_width)
+        return Moments(*map_blocks(block, codes, values_per_row=self.block_width))
 
     @property
     def is_posterior(self) -> bool:
@@ -129,7 +142,7 @@ class Source(ABC):
         return max(self.code_size, self.working_size(self.model), n_features)
 
 
-def impurity(values: np.ndarray) -> np.ndarray:
+def _impurity(values: np.ndarray) -> np.ndarray:
     """Return 1 less the sum of squares of each row."""
     return np.asarray(np.maximum(1 - np.einsum("rk,rk->r", values, values), 0))
 

@@ -17,6 +17,8 @@ class CatBoostSource(Source):
 
     is_one_vs_all: bool
 
+    answers_with_mean = False
+
     @classmethod
     def fit(cls, model: Any, options: Options) -> Self:
         # Each member needs two trees, and a model that stopped early may have few.

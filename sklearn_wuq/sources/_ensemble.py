@@ -15,6 +15,7 @@ from sklearn_wuq._fitting._nesting import last_step, unwrap
 from sklearn_wuq._fitting._outputs import probabilities
 from sklearn_wuq._tables._rows import count_rows
 from sklearn_wuq.distributions import Empirical
+from sklearn_wuq.sources._bagged_logistic import is_bagged_logistic, logistic_members
 from sklearn_wuq.sources._base import Options, Source
 
 
@@ -68,11 +69,14 @@ class EnsembleSource(Source):
         """Return what each member is shown of `X`. In bagging, it has its own columns."""
         if not isinstance(self.model, BaggingClassifier):
             return repeat(X)
-        options = {"dtype": None, "accept_sparse": ["csr", "csc"], "ensure_all_finite": False}
-        X = validate_data(self.model, X, reset=False, **options)
+        X = _bagging_features(self.model, X)
         return (X[:, columns] for columns in self.model.estimators_features_)
 
     def encode(self, X: Any) -> np.ndarray:
+        if is_bagged_logistic(self.model):
+            found = logistic_members(self.model, _bagging_features(self.model, X))
+            if found is not None:
+                return found
         members, n_classes = self.members, len(self.classes)
         stacked = np.zeros((len(members), count_rows(X), n_classes))
         for out, member, features in zip(stacked, members, self.inputs(X), strict=False):
@@ -97,6 +101,11 @@ class EnsembleSource(Source):
         """If the members are trees, return the leaf of each row in each, as (row, tree)."""
         pairs = zip(self.members, self.inputs(X), strict=False)
         return np.array([unwrap(member)[1].apply(features) for member, features in pairs]).T
+
+
+def _bagging_features(model: Any, X: Any) -> Any:
+    options = {"dtype": None, "accept_sparse": ["csr", "csc"], "ensure_all_finite": False}
+    return validate_data(model, X, reset=False, **options)
 
 
 def _members_of(model: Any) -> list[Any]:

@@ -7,10 +7,10 @@ import numpy as np
 from scipy import sparse
 from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 from sklearn.utils import get_tags
-from sklearn.utils.validation import validate_data
 
 from sklearn_wuq.sources._base import Options
 from sklearn_wuq.sources._ensemble import EnsembleSource
+from sklearn_wuq.sources._features import validated
 
 
 @dataclass
@@ -31,10 +31,9 @@ class ForestSource(EnsembleSource):
         if getattr(self.model, "is_categorical_", None) is not None:
             return self.model.apply(X)  # Only the forest can encode categories.
         finite = "allow-nan" if self.allows_nan and not sparse.issparse(X) else True
-        X = validate_data(
+        X = validated(
             self.model,
             X,
-            reset=False,
             dtype=np.float32,
             accept_sparse="csr",
             accept_large_sparse=False,

@@ -23,6 +23,8 @@ class GaussianProcessSource(Source):
     #: Shape (latent function, member).
     quantiles: np.ndarray
 
+    answers_with_mean = False
+
     @classmethod
     def fit(cls, model: Any, options: Options) -> "GaussianProcessSource":
         if len(model.classes_) > 2 and model.multi_class == "one_vs_one":

@@ -12,6 +12,7 @@ from sklearn.utils.validation import validate_data
 
 from sklearn_wuq.distributions._draws import log_gamma
 from sklearn_wuq.sources._base import Options
+from sklearn_wuq.sources._features import validated
 from sklearn_wuq.sources._linear import LinearSource
 
 Draw = tuple[np.ndarray, np.ndarray | float]
@@ -23,6 +24,8 @@ MOST_AUDITED_PARAMETERS = 50_000
 
 class NaiveBayesSource(LinearSource):
     """Given its parameters, each of the four models is linear in some features of a row."""
+
+    answers_with_mean = False
 
     @classmethod
     def fit(cls, model: Any, options: Options) -> Self:
@@ -50,11 +53,11 @@ class NaiveBayesSource(LinearSource):
     def encode(self, X: Any) -> Any:
         model = self.model
         if isinstance(model, GaussianNB):
-            X = validate_data(model, X, reset=False, dtype=np.float64) - model.theta_.mean(axis=0)
+            X = validated(model, X, np.float64) - model.theta_.mean(axis=0)
             return np.hstack([X, X * X])
         if isinstance(model, CategoricalNB):
             return _one_hot(validate_data(model, X, reset=False, dtype=int), model.n_categories_)
-        X = validate_data(model, X, reset=False, accept_sparse="csr")
+        X = validated(model, X, "numeric", accept_sparse="csr")
         threshold = getattr(model, "binarize", None)
         return X if threshold is None else binarize(X, threshold=threshold)
 

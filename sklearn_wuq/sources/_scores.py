@@ -6,7 +6,7 @@ import numpy as np
 
 from sklearn_wuq._fitting._nesting import is_trained_elsewhere
 from sklearn_wuq.distributions import Empirical
-from sklearn_wuq.sources._base import Source, impurity
+from sklearn_wuq.sources._base import Moments, Source
 
 
 class ScoresSource(Source):
@@ -27,8 +27,8 @@ class ScoresSource(Source):
     def proba(self, X: Any, codes: np.ndarray) -> np.ndarray:
         return np.asarray(codes.mean(axis=1))
 
-    def hellinger_variance(self, codes: np.ndarray) -> list[np.ndarray]:
-        return [impurity(np.sqrt(codes).mean(axis=1)), impurity(codes.mean(axis=1))]
+    def moments(self, codes: np.ndarray) -> Moments:
+        return Moments(codes.mean(axis=1), np.sqrt(codes).mean(axis=1))
 
 
 def as_distribution(members: np.ndarray, model: Any) -> Empirical:

@@ -11,7 +11,7 @@ from sklearn_wuq._fitting._blocks import map_blocks
 from sklearn_wuq._fitting._nesting import defined_in, last_step, unwrap
 from sklearn_wuq._lazy import lazy
 from sklearn_wuq.distributions import Empirical
-from sklearn_wuq.sources._base import Source, impurity
+from sklearn_wuq.sources._base import Moments, Source
 from sklearn_wuq.sources._ensemble import EnsembleSource
 from sklearn_wuq.sources._nodes import class_columns, shrunk_fractions
 
@@ -55,8 +55,10 @@ class TreesSource(Source):
         """Average the unshrunk trees, or those that are `counted`, a mask like `codes`."""
         return self._average(self._leaf_table[1], codes, counted)
 
-    def hellinger_variance(self, codes: np.ndarray) -> list[np.ndarray]:
-        return list(map(impurity, np.hsplit(self._average(self._root_table, codes, None), 2)))
+    def moments(self, codes: np.ndarray) -> Moments:
+        """Read the unshrunk trees."""
+        both, n_classes = self._average(self._root_table, codes, None), len(self.classes)
+        return Moments(both[:, n_classes:].copy(), both[:, :n_classes])
 
     def _average(
         self, entries: np.ndarray, codes: np.ndarray, counted: np.ndarray | None

@@ -4,8 +4,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from sklearn_wuq import Empirical, quantify
+from sklearn_wuq.distributions._deferred import Deferred
 from sklearn_wuq.distributions._members import Members
 from sklearn_wuq.distributions._vertices import WithVertices
+from sklearn_wuq.measures._quantify import bind_measure
 from tests.helpers import by_definition
 
 
@@ -22,3 +25,26 @@ def test_the_measures_are_those_of_the_members_written_out(n_classes, n_members)
     expected = np.array(list(map(by_definition, mixed.values.transpose(1, 2, 0), mixed.weights)))
     assert_allclose(1 - mixed.expected_max(), expected[:, 1], atol=1e-12)
     assert_allclose(mixed.deviation(), expected[:, 2], atol=1e-7)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3, 40])
+@pytest.mark.parametrize("measure", ["wasserstein", "entropy", "variance"])
+def test_no_shortcut_changes_an_answer_whatever_the_batch(n_classes, measure):
+    rng, n_rows, classes = np.random.default_rng(n_classes), 120, np.arange(n_classes)
+    alpha = np.full((n_rows, n_classes), 0.3 / n_classes)
+    alpha[:, 1] = rng.choice([0.1, 1, 300], n_rows)
+    members = np.array([rng.dirichlet(row, 16) for row in alpha])
+    kept = rng.choice([0.01, 0.2, 0.45, 0.55, 1], (n_rows, 1))
+    share = rng.choice([0, 0, 0.9], (n_rows, 1)) * (1 - kept)
+    mean = (1 - share) * members.mean(axis=1) + share / n_classes
+    bound = bind_measure(measure, classes)
+
+    def mixed(rows):
+        inner = Members(members[rows].transpose(2, 0, 1), None)
+        return Deferred(WithVertices(inner, kept[rows], mean[rows]), classes)
+
+    whole = mixed(slice(None))
+    expected = np.array(quantify(Empirical(whole.probabilities, weights=whole.weights), measure))
+    assert_allclose(bound(whole), expected, atol=1e-10)
+    alone = np.hstack([bound(mixed([row])) for row in range(n_rows)])
+    assert_allclose(alone, expected, atol=1e-10)
