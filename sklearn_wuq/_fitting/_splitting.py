@@ -152,10 +152,12 @@ class Sample:
         return strata
 
 
-def random_folds(clusters: np.ndarray, rng: np.random.RandomState) -> np.ndarray:
+def random_folds(
+    clusters: np.ndarray, rng: np.random.RandomState, n_folds: int = N_FOLDS
+) -> np.ndarray:
     """Deal whole clusters out to folds at random, and return each row's fold."""
     distinct, position = np.unique(clusters, return_inverse=True)
-    return rng.permutation(len(distinct))[position] % N_FOLDS
+    return rng.permutation(len(distinct))[position] % n_folds
 
 
 def is_pairwise(model: Any) -> bool:

@@ -1,21 +1,27 @@
 """Copies of a model that were fitted on a small share of its rows, for its learning curve."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.ensemble import HistGradientBoostingClassifier
 
 from sklearn_wuq._fitting._blocks import map_fits
+from sklearn_wuq._fitting._nesting import defined_in, last_step
 from sklearn_wuq._fitting._splitting import N_FOLDS, Sample
 from sklearn_wuq._held_out._cross_fitted import answers_of_copy
 from sklearn_wuq._held_out._predictions import HeldOut
 
 # One copy of a model with few parameters is too noisy a measure, so there are three.
 N_COPIES = 3
+# A booster has many, and its small copy can cost half a full fit. It gets only as many copies as
+# hold so many rows between them, and so many outside the commonest class.
+BOOSTER_ROWS, BOOSTER_MINORITY = 1000, 200
 # A copy gets an eighth of the rows, or up to a quarter if that would be fewer than FEWEST_ROWS. It
 # never gets more than MOST_ROWS, which bounds the cost.
 MOST_PARTS, FEWEST_PARTS, FEWEST_ROWS, MOST_ROWS = 8, 4, 100, 5000
-# Each answers about so many rows, or so many rows times classes.
-MOST_ASKED, MOST_SCORES = 700, 20_000
+# Together they answer about so many rows, or so many rows times classes.
+MOST_ASKED, MOST_SCORES = 2100, 60_000
 
 
 class SmallCopies(NamedTuple):
@@ -55,9 +61,10 @@ def fit_small_copies(
     n_parts = min(n_parts, training.clusters.max() + 1, sample.clusters.max() + 1)
     if n_parts < FEWEST_PARTS:
         raise ValueError(f"there are fewer than {FEWEST_PARTS} groups or distinct rows")
-    parts = _parts(training, n_parts)
+    n_copies = _n_copies(template, training, n_model / n_parts)
+    parts = _parts(training, n_parts)[:n_copies]
     trained = [_training_rows(training, part) for part in parts]
-    own_parts = parts if training is sample else _parts(sample, n_parts)
+    own_parts = parts if training is sample else _parts(sample, n_parts)[:n_copies]
     used = trained if training is sample else own_parts
     n_small = round(np.mean([_count(training, each) for each in trained]))
     if (n_held_out := round(held_out.share * n_model)) < 1.5 * n_small:
@@ -66,7 +73,8 @@ def fit_small_copies(
     # Uncertain rows are asked about more often: where a class is rare, they are few.
     need = 1 - np.square(proba).sum(axis=1).clip(max=1)
     need += need.mean() + 1e-12
-    chances = np.minimum(need * (min(MOST_ASKED, MOST_SCORES // len(classes)) / need.sum()), 1)
+    n_asked = min(MOST_ASKED, MOST_SCORES // len(classes)) // n_copies
+    chances = np.minimum(need * (n_asked / need.sum()), 1)
     seed, jobs = sample.rng.randint(2**31 - 1), []
     for train, own in zip(trained, used, strict=True):
         is_new = ~np.isin(sample.clusters[rows], sample.clusters[own])
@@ -86,9 +94,22 @@ def fit_small_copies(
     return SmallCopies(labelled, asked, copy, proba, chances[asked], n_small, n_held_out, n_model)
 
 
+def _n_copies(template: Any, training: Sample, n_rows: float) -> int:
+    """Return how many copies of about `n_rows` rows each it takes to measure the curve."""
+    last = last_step(template)
+    library = defined_in(last, "fit").partition(".")[0]
+    if library not in ("lightgbm", "xgboost") and not isinstance(
+        last, HistGradientBoostingClassifier
+    ):
+        return N_COPIES
+    sizes = np.unique(training.y[training.weights > 0], return_counts=True)[1]
+    n_minority = max(n_rows * (1 - sizes.max() / sizes.sum()), 1)
+    return min(math.ceil(max(BOOSTER_ROWS / n_rows, BOOSTER_MINORITY / n_minority)), N_COPIES)
+
+
 def _parts(sample: Sample, n_parts: int) -> list[np.ndarray]:
-    """Return the rows of a few stratified parts, which share no cluster."""
-    return [part for _, part in sample.folds(n_parts, shuffle=True)[:N_COPIES]]
+    """Return the rows of stratified parts, which share no cluster."""
+    return [part for _, part in sample.folds(n_parts, shuffle=True)]
 
 
 def _training_rows(sample: Sample, part: np.ndarray) -> np.ndarray:

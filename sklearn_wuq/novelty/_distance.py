@@ -12,6 +12,8 @@ from sklearn_wuq._tables._rows import some_rows
 
 # These bound the time of a prediction, and the stored size at about 4 MB.
 CENTROIDS_EACH, MOST_CENTROIDS, MOST_AXES = 96, 4096, 128
+# More rows than so many for each centroid would hardly move it.
+ROWS_PER_CENTROID = 10
 # This share of the mean variance within a class is added in every direction.
 VARIANCE_FLOOR = 0.05
 # Squared distances well below this, one standard deviation, are all alike.
@@ -49,9 +51,9 @@ def fit_centroids(
     rng: np.random.RandomState,
 ) -> Centroids:
     """Summarise the known rows. `is_level` marks the dimensions that take only two values."""
-    most_each = max(min(CENTROIDS_EACH, MOST_CENTROIDS // n_classes), 1)
+    most_each = most_rows_each(n_classes) // ROWS_PER_CENTROID
     by_class = (np.flatnonzero(labels == label) for label in range(n_classes))
-    parts = [rows[some_rows(len(rows), 10 * most_each, rng)] for rows in by_class]
+    parts = [rows[some_rows(len(rows), ROWS_PER_CENTROID * most_each, rng)] for rows in by_class]
     rows = np.concatenate(parts)
     points, labels = points[rows], labels[rows]
     # However rare a level is, having it is no more than one standard deviation from lacking it.
@@ -75,6 +77,11 @@ def fit_centroids(
     terms = distance_terms(centroids) / scales[owners, None]
     starts = owners.searchsorted(np.arange(n_classes + 1))
     return Centroids(whitening if axes is None else axes @ whitening, terms, starts)
+
+
+def most_rows_each(n_classes: int) -> int:
+    """Return the most rows of one class that `fit_centroids` uses."""
+    return ROWS_PER_CENTROID * max(min(CENTROIDS_EACH, MOST_CENTROIDS // n_classes), 1)
 
 
 def _variance(points: np.ndarray) -> float:

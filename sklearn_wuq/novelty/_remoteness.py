@@ -1,15 +1,16 @@
 """How far a row is from the known ones: its distance, plus its unknown words."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from sklearn_wuq._encoding._encoder import Encoded
-from sklearn_wuq._fitting._splitting import random_folds
+from sklearn_wuq._fitting._splitting import N_FOLDS, random_folds
 from sklearn_wuq.audit._labels import Labels
 from sklearn_wuq.novelty._detector import OwnDetector, fit_detector
-from sklearn_wuq.novelty._distance import Centroids, fit_centroids
+from sklearn_wuq.novelty._distance import Centroids, fit_centroids, most_rows_each
 from sklearn_wuq.novelty._tail import Tail, fit_tail
 
 
@@ -65,16 +66,32 @@ def _cross_fit(
     n_classes: int,
     rng: np.random.RandomState,
 ) -> tuple[Centroids, np.ndarray]:
-    """Return the centroids of all rows, and each fold's distances to those of the other folds."""
+    """Return the centroids of all rows, and each fold's distances to those of the other folds.
+
+    Centroids use only so many rows. Where a fold can be spared without going short of those, it
+    may be a large one, and the centroids of the other folds are as good as those of all rows.
+    """
+    n_folds = _ample_folds(known, labels.clusters, n_classes)
     folds, distances = np.full(len(points), -1), np.full(len(guesses), np.nan)
-    folds[: len(guesses)] = random_folds(labels.clusters, rng)
+    folds[: len(guesses)] = random_folds(labels.clusters, rng, n_folds or N_FOLDS)
     is_level = ((points == points.min(axis=0)) | (points == points.max(axis=0))).all(axis=0)
     for fold in np.unique(folds[: len(guesses)]):
         rows, others = np.flatnonzero(folds == fold), np.where(folds == fold, -1, known)
         if others.max() >= 0:
             centroids = fit_centroids(points, others, n_classes, is_level, rng)
             distances[rows] = centroids.distances(points[rows], guesses[rows])
-    return fit_centroids(points, known, n_classes, is_level, rng), distances
+    if n_folds is None:
+        centroids = fit_centroids(points, known, n_classes, is_level, rng)
+    return centroids, distances
+
+
+def _ample_folds(known: np.ndarray, clusters: np.ndarray, n_classes: int) -> int | None:
+    """Return the fewest folds that leave every class all the rows that its centroids use."""
+    if np.bincount(clusters).max() > 1:  # Fewer groups would cover less, however many their rows.
+        return None
+    sizes = np.bincount(known[known >= 0], minlength=n_classes)
+    spare = 1 - most_rows_each(n_classes) / max(sizes.min(), 1)
+    return math.ceil(1 / spare) if spare >= 1 / N_FOLDS else None
 
 
 def _add_up(distances: np.ndarray, known: np.ndarray) -> np.ndarray:
