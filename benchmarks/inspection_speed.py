@@ -17,6 +17,7 @@ from sklearn_wuq.inspection import (
     drift_report,
     explain_uncertainty,
     find_label_issues,
+    learning_forecast,
     select_to_label,
     validation_report,
 )
@@ -94,6 +95,34 @@ def validation_costs(X: np.ndarray, y: np.ndarray) -> Iterator[list[str]]:
         yield [name, *cells]
 
 
+def option_costs(X: np.ndarray, y: np.ndarray) -> Iterator[list[str]]:
+    """Each call beside one `predict_uncertainty` for the same rows."""
+    model = UncertaintyClassifier(LogisticRegression(), random_state=0).fit(X[:2000], y[:2000])
+    baseline, X, y = LogisticRegression(C=0.001).fit(X[:2000], y[:2000]), X[2000:], y[2000:]
+    chances = np.random.default_rng(0).uniform(0.2, 1, len(y))
+    calls: dict[str, Callable[[int], Any]] = {
+        "`learning_forecast`": lambda n: learning_forecast(model, X[:n]),
+        "`validation_report`": lambda n: validation_report(model, X[:n], y[:n]),
+        "the same, with `baseline`": lambda n: validation_report(
+            model, X[:n], y[:n], baseline=baseline
+        ),
+        "the same, with `label_probability`": lambda n: validation_report(
+            model, X[:n], y[:n], label_probability=chances[:n]
+        ),
+        "`predict_distribution` and `interval`": lambda n: model.predict_distribution(
+            X[:n]
+        ).interval(),
+    }
+    for name, call in calls.items():
+        cells = []
+        for n in (1000, 100_000):
+            ours, own = race(
+                partial(call, n), partial(model.predict_uncertainty, X[:n]), seconds=0.3
+            )
+            cells.append(f"{duration(ours)}, {ours / own:.1f}x")
+        yield [name, *cells]
+
+
 def run() -> None:
     X, y = make_classification(102_000, n_informative=6, n_classes=3, random_state=0)
     broken = X * np.r_[np.ones(19), 5]
@@ -105,3 +134,5 @@ def run() -> None:
     table("Time, and its excess over the model's calls", header, rows)
     header = ["model", "20,000 rows", "100,000 rows"]
     table("The same for `validation_report`", header, validation_costs(X, y))
+    header = ["call", "1,000 rows", "100,000 rows"]
+    table("Against `predict_uncertainty`, around logistic regression", header, option_costs(X, y))

@@ -12,10 +12,12 @@ from typing import Any
 
 import numpy as np
 from sklearn.datasets import make_classification
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
 
 from benchmarks import families
-from benchmarks.report import race, table
+from benchmarks.report import duration, race, table
 from sklearn_wuq import UncertaintyClassifier
 
 
@@ -63,7 +65,26 @@ def growth() -> Iterator[list[Any]]:
         yield [name, f"{small[0] - 1.2:.0f}", f"{large[0] - 12:.0f}", f"{large[1] / small[1]:.1f}x"]
 
 
+def frozen_fits() -> Iterator[list[Any]]:
+    """The model stays the same, so that only the number of training rows given to `fit` grows."""
+    X, y = make_classification(502_000, n_informative=8, n_classes=3, random_state=0)
+    X_held_out, y_held_out, X, y = X[:2000], y[:2000], X[2000:], y[2000:]
+    models = {
+        "logistic regression": LogisticRegression(),
+        "boosting": HistGradientBoostingClassifier(max_iter=30, random_state=0),
+    }
+    for name, inner in models.items():
+        model = UncertaintyClassifier(
+            FrozenEstimator(inner.fit(X[:5000], y[:5000])), random_state=0
+        )
+        fit = partial(model.fit, X_held_out, y_held_out)
+        with_rows = (partial(fit, X_train=X[:n], y_train=y[:n]) for n in (5000, 50_000, 500_000))
+        yield [name, *map(duration, race(fit, *with_rows))]
+
+
 def run() -> None:
     table("A forest at scale", ["work", "result"], forest())
     header = ["model", "MB at 50,000 rows", "MB at 500,000", "time for 10x the rows"]
     table("Memory beyond input and output", header, growth())
+    header = ["model", "no `X_train`", "5,000 rows", "50,000", "500,000"]
+    table("A frozen model's fit on 2,000 rows", header, frozen_fits())

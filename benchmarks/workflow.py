@@ -9,9 +9,10 @@ from sklearn.base import clone
 from sklearn.datasets import make_classification
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import StratifiedKFold
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import StratifiedKFold, cross_validate
 
-from benchmarks.report import race, table
+from benchmarks.report import duration, race, table
 from sklearn_wuq import (
     PromiseMonitor,
     RejectionClassifier,
@@ -80,5 +81,15 @@ def rows() -> Iterator[list[Any]]:
     yield ["`cross_val_uncertainty`", f"{ours / own - 1:+.0%}", ""]
 
 
+def cross_validation() -> Iterator[list[Any]]:
+    for n_rows, n_classes in [(500, 2), (5000, 2), (5000, 3), (50_000, 2)]:
+        X, y = make_classification(n_rows, n_informative=8, n_classes=n_classes, random_state=0)
+        models = UncertaintyClassifier(LogisticRegression(), random_state=0), LogisticRegression()
+        ours, own = race(*(partial(cross_validate, model, X, y) for model in models))
+        yield [f"{n_rows:,} rows, {n_classes} classes", duration(ours), f"{ours / own:.0f}x"]
+
+
 def run() -> None:
     table("Time over the model calls needed", ["feature", "1,000 rows", "20,000 rows"], rows())
+    header = ["data", "time", "against the bare model"]
+    table("`cross_validate` around logistic regression", header, cross_validation())
