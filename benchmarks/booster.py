@@ -1,4 +1,4 @@
-"""Models with no members of their own, beside the bare model: LightGBM, and a text pipeline."""
+"""Models with no members of their own, beside the bare model: LightGBM, and models of text."""
 
 import pickle
 from collections.abc import Iterator
@@ -32,6 +32,15 @@ def texts(n_texts: int, n_classes: int) -> tuple[np.ndarray, np.ndarray]:
     return np.array([" ".join(f"w{word}" for word in row) for row in words], dtype=object), y
 
 
+def sentence_vectors(n_rows: int, n_classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return unit vectors of 384 numbers that, like embeddings, vary mostly in a few directions."""
+    rng = np.random.default_rng(0)
+    y = rng.integers(n_classes, size=n_rows)
+    topics = 0.8 * rng.normal(size=(n_classes, 40))[y] + rng.normal(size=(n_rows, 40))
+    X = topics @ rng.normal(size=(40, 384)) + 4 * rng.normal(size=(n_rows, 384))
+    return (X / np.linalg.norm(X, axis=1, keepdims=True)).astype(np.float32), y
+
+
 def problems() -> Iterator[tuple[str, Any, Any, np.ndarray, int]]:
     booster = LGBMClassifier(n_jobs=1, verbose=-1)
     for n, k in [(1000, 2), (50_000, 2), (5000, 5)]:
@@ -45,7 +54,10 @@ def problems() -> Iterator[tuple[str, Any, Any, np.ndarray, int]]:
     )
     yield "LightGBM, frame with categories, 8,000 x 10", booster, frame, y[order], 8000
     pipeline = make_pipeline(TfidfVectorizer(), LogisticRegression(C=10))
+    yield "TF-IDF and logistic, 7,700 texts, 77 classes", pipeline, *texts(17_700, 77), 7700
     yield "TF-IDF and logistic, 15,000 texts, 150 classes", pipeline, *texts(25_000, 150), 15_000
+    head, (X, y) = LogisticRegression(C=20), sentence_vectors(3000 + N_QUERIES, 30)
+    yield "sentence vectors and logistic, 3,000 x 384, 30 classes", head, X, y, 3000
 
 
 def rows() -> Iterator[list[Any]]:

@@ -9,6 +9,7 @@ from catboost import CatBoostClassifier
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import make_classification
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import (
     BaggingClassifier,
     HistGradientBoostingClassifier,
@@ -26,6 +27,8 @@ from sklearn_wuq import BayesianLogisticRegression, UncertaintyClassifier
 
 MODELS = {
     "bagged trees": BaggingClassifier(n_estimators=30),
+    "20 bagged logistic models": BaggingClassifier(LogisticRegression(max_iter=999), 20),
+    "20 bagged discriminants": BaggingClassifier(LinearDiscriminantAnalysis(), 20),
     "soft voting": VotingClassifier(
         [("a", LogisticRegression(max_iter=999)), ("b", GaussianNB())], voting="soft"
     ),

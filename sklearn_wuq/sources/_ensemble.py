@@ -70,6 +70,8 @@ class EnsembleSource(Source):
         if not isinstance(self.model, BaggingClassifier):
             return repeat(X)
         X = _bagging_features(self.model, X)
+        if isinstance(X, np.ndarray):
+            X = np.asfortranarray(X)  # Each member's columns are then copied whole.
         return (X[:, columns] for columns in self.model.estimators_features_)
 
     def encode(self, X: Any) -> np.ndarray:
