@@ -7,12 +7,13 @@ one at 1 to the members' quantile function, and so shift its other steps by the 
 from collections.abc import Callable
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from sklearn_wuq._lazy import lazy
 from sklearn_wuq.distributions._members import Members
 
-# Below so many (row, class) pairs, finding rows that need no members costs more than it saves.
-WORTH_SORTING_OUT = 100
+# Below so many (row, class) pairs, time goes into NumPy's calls and not into the arithmetic.
+FEW_PAIRS = 100
 
 
 class WithVertices(Members):
@@ -64,6 +65,8 @@ class WithVertices(Members):
         vertices, kept = np.ascontiguousarray(self.vertex_weights.T), self.kept[:, 0]
         if len(vertices) == 2:
             return _deviation_of_two(self.inner.sorted_values(slice(-1, None))[0], vertices, kept)
+        if vertices.size < FEW_PAIRS:
+            return _deviation_of_few(self.inner, vertices, kept)
         if self._open_rows is None:
             return _deviation(self.inner, vertices, kept)
         found, is_open = 1 - self.mixed_mean.max(axis=1), self._has_inner_median
@@ -91,11 +94,11 @@ class WithVertices(Members):
         """
         inner = self.inner
         n_rows, n_classes = self.mixed_mean.shape
-        if inner.weights is not None or n_classes == 2 or n_rows * n_classes < WORTH_SORTING_OUT:
+        if inner.weights is not None or n_classes == 2 or n_rows * n_classes < FEW_PAIRS:
             return None
         is_open = inner.mean().max(axis=1) <= 1 - 0.5 / inner.n_members
         rows = np.flatnonzero(is_open | self._has_inner_median)
-        return rows if len(rows) < 0.9 * n_rows else None
+        return rows if len(rows) < 0.9 * n_rows else None  # Else the copies cost more.
 
     @lazy
     def _open_members(self) -> Members:
@@ -114,6 +117,26 @@ def _deviation_of_two(ordered: np.ndarray, vertices: np.ndarray, kept: np.ndarra
     return np.asarray(np.einsum("rm,mr->r", ordered, edges[1:] - edges[:-1]) + 0.5 - edges[-1])
 
 
+def _deviation_of_few(members: Members, vertices: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """Return what `_deviation` does, in fewer calls but with one long sort for each row.
+
+    EU is 1 less the most that a point can overlap with p on average. A stretch between two of a
+    class's values overlaps with the weight that lies above it, so the point takes the heaviest.
+    """
+    n_classes, n_rows, n_members = members.values.shape
+    shape = n_rows, n_classes * (n_members + 1)
+    ends = np.zeros((n_classes, n_rows, n_members + 2))
+    ends[..., 1:-1], ends[..., -1] = members.values, 1
+    ends.sort()
+    lengths = (ends[..., 1:] - ends[..., :-1]).swapaxes(0, 1).reshape(shape)
+    above = kept[:, None, None] * (np.arange(n_members, -1, -1) / n_members) + vertices.T[..., None]
+    above = above.reshape(shape)
+    order = np.arange(n_rows)[:, None], (-above).argsort()
+    lengths = lengths[order]
+    taken = np.minimum(lengths, np.maximum(1 + lengths - lengths.cumsum(axis=1), 0))
+    return np.asarray(1 - (taken * above[order]).sum(axis=1))
+
+
 def _deviation(members: Members, vertices: np.ndarray, kept: np.ndarray) -> np.ndarray:
     """Return EU from equally weighted members, and (class, row) weights of the vertices.
 
@@ -127,22 +150,22 @@ def _deviation(members: Members, vertices: np.ndarray, kept: np.ndarray) -> np.n
     whole = np.ceil(delays)
     # A class's quantiles at the whole levels are a window on zeros, its members, and a 1.
     padded = np.zeros((n_classes, n_rows, 2 * n_members + 1))
-    padded[..., n_members:-1], padded[..., -1] = members.sorted_values(slice(None)), 1
-    windows = np.ndarray(
-        (padded.size - n_members, n_members + 1), buffer=padded, strides=2 * padded.strides[-1:]
-    )
+    padded[..., n_members:-1], padded[..., -1] = members.values, 1
+    padded[..., n_members:-1].sort()
+    windows = sliding_window_view(padded.ravel(), n_members + 1)
     starts = np.arange(n_members, padded.size, padded.shape[2]).reshape(n_classes, n_rows)
     starts -= whole.astype(np.intp)
-    gaps = np.maximum(1 - windows[starts].sum(axis=0), 0)
+    gaps = 1 - windows[starts].sum(axis=0)
+    gaps[:, -1] = 0
+    np.maximum(gaps, 0, out=gaps)
     # Up to the last whole level at which S is below 1, the steps between the levels add up.
-    is_below = gaps[:, 1:-1] > 0
-    level = np.einsum("rm->r", is_below, dtype=np.intp)
+    level = gaps[:, 1:].argmin(axis=1)
     starts += level
-    low, early = padded.take(starts), whole - delays
-    passed = np.einsum("rm,rm->r", gaps[:, :-2], is_below) - np.einsum("kr,kr->r", low, early)
+    low, early, gap = padded.take(starts), whole - delays, gaps[rows, level]
+    passed = np.einsum("rm->r", gaps) - gap - np.einsum("kr,kr->r", low, early)
     # Within the next unit, the classes step in the order of their delays' fractional parts. The
     # integral is concave in where it ends, so it is the largest of those that end at a step.
     order = (-early).argsort(axis=0) * n_rows + rows
     when, rises = 1 - early.take(order), (padded.take(starts + 1) - low).take(order)
-    within = when * (gaps[rows, level] - rises.cumsum(axis=0)) + (when * rises).cumsum(axis=0)
+    within = when * (gap - rises.cumsum(axis=0)) + (when * rises).cumsum(axis=0)
     return np.asarray(1 - kept - heaviest + unit * (passed + within.max(axis=0)))

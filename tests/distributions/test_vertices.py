@@ -46,5 +46,6 @@ def test_no_shortcut_changes_an_answer_whatever_the_batch(n_classes, measure):
     whole = mixed(slice(None))
     expected = np.array(quantify(Empirical(whole.probabilities, weights=whole.weights), measure))
     assert_allclose(bound(whole), expected, atol=1e-10)
+    assert np.shape(bound(mixed(slice(0)))) == (3, 0)
     alone = np.hstack([bound(mixed([row])) for row in range(n_rows)])
     assert_allclose(alone, expected, atol=1e-10)
