@@ -55,7 +55,7 @@ def fit_small_copies(
     """
     rows, proba = held_out.rows, held_out.proba
     n_model = _count(training, np.arange(len(training.y)))
-    if len(np.unique(training.units[training.weights > 0])) < FEWEST_ROWS:
+    if np.count_nonzero(np.bincount(training.units[training.weights > 0])) < FEWEST_ROWS:
         raise ValueError(f"there are fewer than {FEWEST_ROWS} distinct training rows")
     n_parts = int(np.clip(n_model // FEWEST_ROWS, FEWEST_PARTS, MOST_PARTS))
     n_parts = min(n_parts, training.clusters.max() + 1, sample.clusters.max() + 1)

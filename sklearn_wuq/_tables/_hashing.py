@@ -81,7 +81,7 @@ def hash_cells(cells: np.ndarray) -> np.ndarray:
     numbers = to_numbers(cells)
     hashes = _hash_numbers(numbers)
     if cells.dtype.kind not in "bfmM" and (others := ~(np.abs(numbers) < 2**53)).any():
-        hashes[others] += map_cells(_hash_rest, cells[others], np.uint64)
+        hashes[others] += _hash_rests(cells[others])
     return hashes[position]
 
 
@@ -129,6 +129,14 @@ def _hash_numbers(numbers: np.ndarray) -> np.ndarray:
     bits *= _FIRST
     bits ^= bits >> np.uint64(32)
     return bits
+
+
+def _hash_rests(cells: np.ndarray) -> np.ndarray:
+    """Return each cell's `_hash_rest`. An array of integers, such as identifiers, needs no loop."""
+    if cells.dtype.kind not in "iu":
+        return map_cells(_hash_rest, cells, np.uint64)
+    halves = (cells / 2).astype(cells.dtype)  # The whole may be rounded up beyond the dtype.
+    return np.asarray(cells - halves - halves).astype(np.uint64)
 
 
 def _hash_rest(cell: Any) -> int:

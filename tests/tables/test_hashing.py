@@ -86,3 +86,13 @@ def test_hashes_never_change():
     """Stored models hold hashes, so these are the values of the release that introduced them."""
     rows = [[0.1, 0, None, 2**60 + 1], ["é", np.datetime64("2024-03-01"), 1e9, {"a": [1]}]]
     assert hash_rows(rows, 7).tolist() == [4883379318200462808, 15610168838424788832]
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint64])
+def test_large_integers_hash_alike_in_an_array_and_as_text(dtype):
+    least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+    drawn = np.random.default_rng(0).integers(least, most, 200, dtype=dtype)
+    cells = np.r_[drawn, np.array([least, least + 1, 2**53, 2**53 + 1, most - 1, most], dtype)]
+    hashes = hash_rows(cells, 0)
+    np.testing.assert_array_equal(hashes, hash_rows([str(cell) for cell in cells.tolist()], 0))
+    assert len(set(hashes.tolist())) == len(cells)
