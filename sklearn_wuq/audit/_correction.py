@@ -6,6 +6,7 @@
 The regression's prior is centred on the model, and its weight is earned in cross-validation.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -29,6 +30,16 @@ PRICE = 4.0
 LEAST_PROBABILITY = 1e-12
 # A regression cannot tell probabilities below about this one apart.
 RESOLUTION = 0.02
+# The rising functions of (class, row) probabilities that a curve is a sum of. The first alone gives
+# the model back. Others act on confident and on even odds, on probabilities as small as 1e-100, and
+# on familiar rows more than on remote ones. The last is halved for about the remotest twentieth.
+CURVES: tuple[Callable[[np.ndarray, np.ndarray], np.ndarray], ...] = (
+    lambda proba, _: np.log(proba + 1e-6),
+    lambda proba, _: np.log(proba + 1e-2),
+    lambda proba, _: PER_PROBABILITY * proba,
+    lambda proba, _: -np.log(1 - np.log(proba + 1e-300)),
+    lambda proba, surprise: np.log(proba + 1e-2) / (1 + surprise * (surprise / 8)),
+)
 
 
 @dataclass
@@ -37,7 +48,7 @@ class Correction:
 
     #: The positions of those classes.
     labelled: np.ndarray
-    #: A slope for each of `curves`, and an offset for each class.
+    #: A slope for each of `CURVES`, and an offset for each class.
     slopes: np.ndarray
     offsets: np.ndarray
     #: It gives a score for each class, and then the smoother's probabilities less `base`.
@@ -54,10 +65,11 @@ class Correction:
         if not self.weight:
             return proba
         own, total = _among(proba, self.labelled)
-        logits = (self.slopes @ curves(own, surprise).reshape(len(self.slopes), -1)).reshape(
-            own.shape
-        )
-        logits += self.offsets[:, None]
+        logits = np.empty(own.shape)
+        logits[:] = self.offsets[:, None]
+        for slope, curve in zip(self.slopes.tolist(), CURVES, strict=True):
+            if slope:  # They cannot be negative, so most are often zero.
+                logits += slope * curve(own, surprise)
         if self.kernel is not None:
             scores, smooth = self.kernel(points).reshape(2, *own.shape)
             logits += scores + self.log_slope * _log_smooth(smooth + self.base)
@@ -79,19 +91,8 @@ class Fit(NamedTuple):
 
 
 def curves(proba: np.ndarray, surprise: np.ndarray) -> np.ndarray:
-    """Return the (term, class, row) rising functions that a curve is a sum of.
-
-    The first alone gives the model back. Others act on confident and on even odds, on probabilities
-    as small as 1e-100, and on familiar rows more than on remote ones. The last is halved for about
-    the remotest twentieth.
-    """
-    terms = np.empty((5, *proba.shape))
-    np.log(proba + 1e-6, out=terms[0])
-    np.log(proba + 1e-2, out=terms[1])
-    np.multiply(proba, PER_PROBABILITY, out=terms[2])
-    np.negative(np.log(1 - np.log(proba + 1e-300)), out=terms[3])
-    np.divide(terms[1], 1 + surprise * (surprise / 8), out=terms[4])
-    return terms
+    """Return the (term, class, row) values of `CURVES`."""
+    return np.array([curve(proba, surprise) for curve in CURVES])
 
 
 def smoother_terms(proba: np.ndarray) -> np.ndarray:
