@@ -35,9 +35,10 @@ FLAG_ODDS = 6
 # Most rows of a rare class meet those odds. So the belief in the given label must also be below
 # this share of that label's frequency.
 FLAG_SHARE = 1 / 3
-# Levels of epistemic uncertainty, as shares of that of pure ignorance. Familiar rows stay below the
-# first, and lose none of their score; at the second, the model's opinion counts for nothing.
-IGNORANCE = (0.3, 0.9)
+# Levels of epistemic uncertainty, as shares of that of pure ignorance. Below the first a row keeps
+# its score: where labels have no noise, all uncertainty is epistemic, and the model is still worth
+# hearing. At the second, its opinion counts for nothing.
+IGNORANCE = (0.6, 0.95)
 # Nor does it count above this novelty score, as on a row with a cell unlike any in its column.
 UNFAMILIAR = 0.999
 
