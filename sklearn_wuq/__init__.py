@@ -23,7 +23,7 @@ from sklearn_wuq.rejection._classifier import RejectionClassifier
 from sklearn_wuq.rejection._decision import Decision, decide
 from sklearn_wuq.rejection._monitor import PromiseMonitor
 
-__version__ = "0.3.0"
+__version__ = "0.4.0.dev0"
 
 __all__ = [
     "Assessment",

@@ -9,7 +9,7 @@ from sklearn_wuq._fitting._blocks import by_halves, map_fits
 from sklearn_wuq._fitting._cloning import unfitted_copy
 from sklearn_wuq._fitting._nesting import last_step, unwrap
 from sklearn_wuq._fitting._splitting import Sample, Split, fitted_classes
-from sklearn_wuq._held_out._predictions import HeldOut, source_proba
+from sklearn_wuq._held_out._predictions import HeldOut, source_answers, source_proba
 from sklearn_wuq._labels._comparing import positions_in
 from sklearn_wuq.sources import find_source
 from sklearn_wuq.sources._base import Options
@@ -43,10 +43,9 @@ def cross_fitted(
         if not any(len(result[0]) for result in results):  # Nothing speaks for the model.
             even = np.full((len(rows), len(classes)), 1 / len(classes))
             return HeldOut(rows, even, "all refused by copies")
-        tested, proba = (np.concatenate(pieces) for pieces in zip(*results, strict=True))
-        found = proba[tested.argsort()]
-        origin = f"cross-fitted in {len(folds)} folds"
-        return HeldOut(np.sort(tested), found, origin, 1 - 1 / len(folds))
+        tested, proba, members = (np.concatenate(pieces) for pieces in zip(*results, strict=True))
+        order, origin = tested.argsort(), f"cross-fitted in {len(folds)} folds"
+        return HeldOut(tested[order], proba[order], origin, 1 - 1 / len(folds), members[order])
 
     _, labels, sizes = np.unique(sample.y, return_inverse=True, return_counts=True)
     rare = np.flatnonzero(sizes[labels] < RARE)
@@ -82,7 +81,10 @@ def answers_of_copy(
     train: np.ndarray,
     test: np.ndarray,
 ) -> tuple[np.ndarray, ...]:
-    """Fit a copy on rows of `training`. Return the rows of `sample` that it answers, and how."""
+    """Fit a copy on rows of `training`. Return the rows of `sample` that it answers.
+
+    With them come its probabilities, and its members' `hellinger_variance`.
+    """
     model = training.fit(_light_copy(template), train)
     preprocessing, last = unwrap(model)
     source = find_source(last, Options(None, np.random.RandomState(seed), is_audited=True))
@@ -90,17 +92,17 @@ def answers_of_copy(
     def predict(rows: np.ndarray) -> np.ndarray | None:
         """Return None if it refuses a row, as it may one with a category of its own."""
         try:
-            return source_proba(preprocessing, source, sample.take(rows, train))
+            return source_answers(preprocessing, source, sample.take(rows, train))
         except (ValueError, IndexError):
             if rows is test:  # If it refuses its own rows too, the fault is elsewhere.
                 source_proba(preprocessing, source, training.take(train[:1], train))
             return None
 
-    nothing = test[:0], np.empty((0, len(source.classes)))
+    nothing = test[:0], np.empty((0, len(source.classes) + 2))
     answered = [(rows, own) for rows, own in by_halves(predict, test) if own is not None]
     rows, own = map(np.concatenate, zip(nothing, *answered, strict=True))
     # A fold may lack a class. A copy of a frozen model may also learn one that the model lacks.
     columns = positions_in(classes, fitted_classes(model, training.y[train]))
     proba = np.full((len(rows), len(classes)), 1e-300)
-    proba[:, columns[columns >= 0]] += own[:, columns >= 0]
-    return rows, proba / proba.sum(axis=1, keepdims=True)
+    proba[:, columns[columns >= 0]] += own[:, :-2][:, columns >= 0]
+    return rows, proba / proba.sum(axis=1, keepdims=True), own[:, -2:]

@@ -85,12 +85,12 @@ def fit_small_copies(
     except Exception as error:  # Each library has its own class of error.
         raise ValueError(f"a copy failed on {n_small:,} rows ({error})") from error
 
-    places = [rows.searchsorted(answered) for answered, _ in answers]
+    places = [rows.searchsorted(answered) for answered, _, _ in answers]
     labelled = [np.flatnonzero(np.isin(rows, own)) for own in own_parts]
     if not all(map(len, places + labelled)):
         raise ValueError("its copies could answer none of the rows")
     copy = np.repeat(np.arange(len(places)), list(map(len, places)))
-    asked, proba = np.concatenate(places), np.concatenate([found for _, found in answers])
+    asked, proba = np.concatenate(places), np.concatenate([found for _, found, _ in answers])
     return SmallCopies(labelled, asked, copy, proba, chances[asked], n_small, n_held_out, n_model)
 
 

@@ -146,19 +146,13 @@ class DistributionClassifier(ClassifierMixin, BaseEstimator):
         return assessment(self.measure, self.classes_, proba, Uncertainty(*parts), batch.chosen)
 
     def _distribution(self, X: Any, predictor: Predictor) -> Distribution:
-        kinds: set[type] = set()
-
-        def parameters(block: Distribution) -> list[np.ndarray]:
-            kinds.add(type(block))
-            return _parameters(block)
-
         arrays = self._in_batches(
-            lambda rows: _apply(parameters, predictor.batch(rows, same_members=True)), X
+            lambda rows: _apply(_parameters, predictor.batch(rows, same_members=True)), X
         )
         if arrays[0].ndim == 2:
             return Dirichlet(arrays[0], classes=self.classes_)
         weights = arrays[1] if len(arrays) > 1 else None
-        kind = Discretised if predictor.is_continuous or kinds == {Discretised} else Empirical
+        kind = Discretised if predictor.is_continuous else Empirical
         return kind._trusted(arrays[0], weights, self.classes_.copy())
 
     def _reduce(self, X: Any, reduce: Reduction) -> Sequence[np.ndarray]:

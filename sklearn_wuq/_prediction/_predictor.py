@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sklearn_wuq._fitting._nesting import transform, unwrap
+from sklearn_wuq._fitting._nesting import transform, unwrap, wrappers
 from sklearn_wuq._tables._frames import column_names, select_columns
 from sklearn_wuq._tables._rows import take_rows
 from sklearn_wuq.sources._base import Part, Source
@@ -40,8 +40,9 @@ class Predictor:
 
     @property
     def is_continuous(self) -> bool:
-        """Whether the members stand for a continuous distribution."""
-        return False
+        """Whether the members stand for a continuous distribution, as those of an audit do."""
+        inner = (each for each in wrappers(self.source.model) if hasattr(each, "_predictor"))
+        return next((bool(each._predictor.is_continuous) for each in inner), False)
 
     def batch(self, rows: Any, *, with_labels: bool = False, same_members: bool = False) -> Batch:
         """Call the model. With `same_members`, the distributions of all rows have one shape."""

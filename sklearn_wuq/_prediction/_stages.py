@@ -48,7 +48,7 @@ class StagedPredictor(Predictor):
 
     @property
     def is_continuous(self) -> bool:
-        return self.audit is not None and self.audit.is_continuous
+        return super().is_continuous if self.audit is None else self.audit.is_continuous
 
     def batch(self, rows: Any, *, with_labels: bool = False, same_members: bool = False) -> Batch:
         """Call the model once, and again for the rows that have an odd cell."""
@@ -57,7 +57,7 @@ class StagedPredictor(Predictor):
         parts = [found.part]
         if self.novelty is not None:
             parts = self._parts(self.novelty, rows, found, same_members)
-        elif self.is_continuous:
+        elif self.audit is not None and self.audit.is_continuous:
             parts = Ignorance(np.zeros(len(found.kept)), found.kept).parts(found.part, same_members)
         return Batch(parts, self.labels(rows, features, found.own) if with_labels else None)
 

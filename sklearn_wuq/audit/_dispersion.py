@@ -20,8 +20,6 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from sklearn_wuq.sources._base import Moments
-
 # Up to this dispersion the members are logit-normal. Sixteen of them cannot show that a class of
 # probability 0.01 may be certain, so what lies beyond goes to the vertices of the simplex.
 MOST_LOGIT_NORMAL = 0.25
@@ -120,9 +118,8 @@ def fit_dispersion(
     return dispersion
 
 
-def member_dispersion(moments: Moments, usual: float) -> np.ndarray:
-    """Return the dispersion of a model's members; `usual` where all are certain of one class."""
-    hellinger, largest = moments.hellinger_variance()
+def member_dispersion(hellinger: np.ndarray, largest: np.ndarray, usual: float) -> np.ndarray:
+    """Take members' `hellinger_variance`. Return `usual` where all are certain of one class."""
     return np.asarray(np.minimum((hellinger + 1e-9 * usual) / (largest + 1e-9), 1))
 
 

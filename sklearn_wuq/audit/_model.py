@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -47,7 +47,9 @@ class Audit:
 
         The `moments` of the model's own members are needed if the spread reads them.
         """
-        members = None if moments is None else member_dispersion(moments, self.spread.usual_members)
+        members = None
+        if moments is not None:
+            members = member_dispersion(*moments.hellinger_variance(), self.spread.usual_members)
 
         def block(rows: range) -> list[np.ndarray]:
             part = slice(rows.start, rows.stop)
@@ -95,8 +97,10 @@ class AuditedModel(NamedTuple):
     """What an audit needs to know of the model, besides its held-out predictions."""
 
     source: Source
-    #: Gives the source's codes for the held-out rows at some places.
-    encode: Callable[[np.ndarray], Any]
+    #: Gives both terms of its members' `hellinger_variance` for the held-out rows at some places.
+    disagreement: Callable[[np.ndarray], np.ndarray]
+    #: Whether those members are draws of the true probabilities.
+    is_posterior: bool
     copies: SmallCopies | None
     is_monotone: bool
     #: Whether its own labels are kept, and the costs that choose the labels if there are any.
@@ -176,8 +180,8 @@ def _correct(
 def _own_members(model: AuditedModel, places: np.ndarray) -> OwnMembers | None:
     if not model.source.has_members:
         return None
-    hellinger, largest = model.source.moments(model.encode(places)).hellinger_variance()
-    return OwnMembers(float(hellinger.sum() / (largest.sum() + 1e-9)), model.source.is_posterior)
+    hellinger, largest = model.disagreement(places).T
+    return OwnMembers(float(hellinger.sum() / (largest.sum() + 1e-9)), model.is_posterior)
 
 
 def _follow_votes(
@@ -192,8 +196,8 @@ def _follow_votes(
     places = np.flatnonzero(labels.counts > 1)
     places = places[some_rows(len(places), 4 * ENOUGH_ROWS // len(proba), rng)]
     if dispersion.reads_members:
-        moments = model.source.moments(model.encode(places))
-        members = member_dispersion(moments, dispersion.usual_members)
+        hellinger, largest = model.disagreement(places).T
+        members = member_dispersion(hellinger, largest, dispersion.usual_members)
     votes = labels.shares[places].T * labels.counts[places]
     surprise = rows.surprise[places]
     return learn_from_votes(dispersion, proba[:, places], surprise, members, votes, ranks)

@@ -29,10 +29,11 @@ class Discretised(Empirical):
 class _Quantiles(Members):
     def interval(self, tail: float) -> tuple[np.ndarray, np.ndarray]:
         assert self.weights is not None
-        n_classes = len(self.values)
-        weights, at_one = self.weights[:, :-n_classes], self.weights[:, -n_classes:].T
+        (n_classes, n_rows, _), n_members = self.values.shape, self._count_members()
+        weights = self.weights[:, :n_members]
+        at_one = self.weights[:, n_members:].reshape(n_rows, -1, n_classes).sum(axis=1).T
         kept, at_zero = weights.sum(axis=1), at_one.sum(axis=0) - at_one
-        members = Members(self.values[..., :-n_classes], weights / kept[:, None])
+        members = Members(self.values[..., :n_members], weights / kept[:, None])
         ordered, starts, ends = members._steps(members.values)
         logits = logit(ordered.clip(EDGE, 1 - EDGE))
         scores = _normal_scores(starts, ends)
@@ -46,6 +47,17 @@ class _Quantiles(Members):
 
         # A very skewed distribution has its mean outside its central part.
         return np.minimum(quantile(tail), self.mean()), np.maximum(quantile(1 - tail), self.mean())
+
+    def _count_members(self) -> int:
+        """Return how many come before the vertices, of which nested wrappers add a set each."""
+        n_classes, n_members = len(self.values), self.n_members - len(self.values)
+        vertices = np.eye(n_classes)[:, None]
+        while (
+            n_members > n_classes
+            and (self.values[..., n_members - n_classes : n_members] == vertices).all()
+        ):
+            n_members -= n_classes
+        return n_members
 
 
 def _normal_scores(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:

@@ -21,9 +21,9 @@ from sklearn_wuq._fitting._routing import usable_params
 from sklearn_wuq._fitting._splitting import Sample, is_pairwise
 from sklearn_wuq._held_out._cross_fitted import cross_fitted
 from sklearn_wuq._held_out._out_of_bag import out_of_bag
-from sklearn_wuq._held_out._predictions import HeldOut, source_proba
+from sklearn_wuq._held_out._predictions import HeldOut, source_answers, source_proba
 from sklearn_wuq._held_out._small_copies import SmallCopies, fit_small_copies
-from sklearn_wuq.audit._model import Audit, AuditedModel, HeldOutRows, fit_audit
+from sklearn_wuq.audit._model import MEMBER_ROWS, Audit, AuditedModel, HeldOutRows, fit_audit
 from sklearn_wuq.audit._report import (
     AuditReport,
     report_audit,
@@ -33,6 +33,7 @@ from sklearn_wuq.estimators._model_fitting import Fitted
 from sklearn_wuq.estimators._samples import LabelledRows
 from sklearn_wuq.measures._assessment import label_costs
 from sklearn_wuq.sources._labels import is_monotone
+from sklearn_wuq.sources._scores import ScoresSource, are_frequencies
 
 
 def audit_model(
@@ -50,21 +51,41 @@ def audit_model(
     if is_frozen(fitted.estimator):
         warn_of_swapped_classes(source.classes, labels, given.proba)
 
-    def encode(some: np.ndarray) -> Any:
+    def disagreement(some: np.ndarray) -> np.ndarray:
+        # Members that overfit disagree otherwise on their training rows than on new ones.
+        if rows.held_out.members is not None and not source.is_posterior:
+            return np.asarray(rows.held_out.members[places[some]])
         X = sample.take(labels.rows[some])
-        return source.encode(transform(fitted.predictor.preprocessing, X))
+        return source_answers(fitted.predictor.preprocessing, source, X)[:, -2:]
 
     held_out = rows.held_out._replace(rows=labels.rows, proba=given.proba)
     copies, remedy = _small_copies(fitted, sample, held_out, seen, training, wrapper.n_jobs)
     costs = label_costs(wrapper.measure, source.classes)
     keeps_labels = fitted.predictor.label_model is not None and costs is None
-    model = AuditedModel(source, encode, copies, is_monotone(fitted.estimator), keeps_labels, costs)
+    model = AuditedModel(
+        source,
+        disagreement,
+        _is_posterior(fitted, sample, labels.rows),
+        copies,
+        is_monotone(fitted.estimator),
+        keeps_labels,
+        costs,
+    )
     audit, findings = fit_audit(model, given, sample, wrapper.n_members)
     proba[places] = findings.proba
     report = report_audit(
         audit, rows.held_out, rows.labels, proba, sample, rows.encoder.kinds(), findings, remedy
     )
     return audit, proba, report
+
+
+def _is_posterior(fitted: Fitted, sample: Sample, rows: np.ndarray) -> bool:
+    """Of a function or stored scores, only the scores themselves tell what the members are."""
+    source = fitted.predictor.source
+    if not isinstance(source, ScoresSource):
+        return source.is_posterior
+    X = sample.take(rows[:: 1 + len(rows) // MEMBER_ROWS])
+    return not are_frequencies(source.encode(transform(fitted.predictor.preprocessing, X)))
 
 
 def _small_copies(

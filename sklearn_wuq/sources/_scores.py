@@ -8,6 +8,9 @@ from sklearn_wuq._fitting._nesting import is_trained_elsewhere
 from sklearn_wuq.distributions import Empirical
 from sklearn_wuq.sources._base import Moments, Source
 
+# A probability below this may have been rounded to 0, and a smaller share of rows proves nothing.
+RARE_SHARE = 0.05
+
 
 class ScoresSource(Source):
     """Only the scores themselves show whether there are members."""
@@ -29,6 +32,16 @@ class ScoresSource(Source):
 
     def moments(self, codes: np.ndarray) -> Moments:
         return Moments(codes.mean(axis=1), np.sqrt(codes).mean(axis=1))
+
+
+def are_frequencies(members: np.ndarray) -> bool:
+    """Tell whether (row, member, class) scores are class counts, as in the leaves of trees.
+
+    Those often rule out a class that other members find plausible, which posterior draws never do.
+    Their spread is mostly the noise of a few labels.
+    """
+    rules_out = (members.min(axis=1) == 0) & (members.mean(axis=1) > RARE_SHARE)
+    return bool(rules_out.any(axis=1).mean() > RARE_SHARE)
 
 
 def as_distribution(members: np.ndarray, model: Any) -> Empirical:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit, ndtri
-from sklearn.ensemble import BaggingClassifier, VotingClassifier
+from sklearn.ensemble import BaggingClassifier, ExtraTreesClassifier, VotingClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import CategoricalNB
@@ -136,6 +136,25 @@ def test_hard_votes_are_not_taken_for_a_posterior():
     assert model.predict_uncertainty(X).aleatoric.mean() == pytest.approx(0.16, abs=0.03)
 
 
+def test_stored_trees_get_the_split_of_their_forest():
+    trained, held = forest(min_samples_leaf=3).fit(*two_gaussians(3000, 1)[:2]), two_gaussians(400)
+
+    def trees(X):
+        return np.stack([tree.predict_proba(X) for tree in trained.estimators_], axis=1)
+
+    models = FunctionClassifier(trees, [0, 1]), FrozenEstimator(trained)
+    assert_allclose(*(mean_eu(wrap(model).fit(*held[:2])) for model in models), rtol=0.02)
+
+
+def test_members_that_overfit_move_eu_between_rows_and_leave_its_level():
+    """On their training rows, such members disagree far more than on new ones."""
+    voters = [("trees", ExtraTreesClassifier(30)), ("linear", LogisticRegression())]
+    model = wrap(VotingClassifier(voters, voting="soft")).fit(*two_gaussians(800)[:2])
+    with_members, model._predictor.audit.spread.member_weight = mean_eu(model), 0
+    assert with_members == pytest.approx(mean_eu(model), rel=0.15)
+    assert with_members != mean_eu(model)
+
+
 def test_a_frozen_model_s_split_is_assumed_until_its_training_rows_are_given():
     X, y, _ = two_gaussians(20_000)
     model, held = wrap(FrozenEstimator(LogisticRegression().fit(X, y))), two_gaussians(300, 1)[:2]
@@ -225,8 +244,11 @@ def test_an_interval_holds_at_least_its_level_of_a_kept_posterior(level):
     assert level > 0.9 or missed > 0.45 * (1 - level)
 
 
-def test_intervals_grow_with_every_level():
-    belief = wrap(forest()).fit(*two_gaussians(500)[:2]).predict_distribution(X_new[:50])
+@pytest.mark.parametrize("outer", [None, {"novelty": None}, {}])
+def test_intervals_grow_with_every_level(outer):
+    model = wrap(forest())
+    model = model if outer is None else wrap(model).set_params(smoothing=None, **outer)
+    belief = model.fit(*two_gaussians(500)[:2]).predict_distribution(X_new[:50])
     widths = [np.ptp(belief.interval(level), axis=0).mean() for level in (0.6, 0.89, 0.93, 0.99)]
     assert (np.diff(widths) > 0.005).all()
 
