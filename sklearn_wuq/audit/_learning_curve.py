@@ -66,6 +66,6 @@ def describe_curve(
         ),
         costs=costs,
         exponent=1.0 if is_linear else min(ERROR_EXPONENT * (shares.shape[1] / 2) ** (1 / 3), 1),
-        weight=curve_weight(movement),
+        weight=curve_weight(problem, movement),
         reducible_share=min(share, 1.0),
     )

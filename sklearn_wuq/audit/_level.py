@@ -9,8 +9,9 @@ The exponent b is 1 for a linear model that the labels bear out. A flexible mode
 slowly the more dimensions d the rows have and the less smooth the truth is, as in the rate
 2s / (2s + d) of nonparametric regression. The kernel that suited the labels stands for smoothness.
 
-On few rows that measurement is noisy, and a model that cannot be refitted has none. So it is
-averaged, on the log scale, with a prior that was fitted on other problems.
+On few rows that measurement is noisy. It says little of a model that has hardly begun to learn,
+whose curve is still flat, and a model that cannot be refitted has none. So it is averaged, on the
+log scale, with a prior that was fitted on other problems.
 `python -m benchmarks spread_rule` fits the constants.
 """
 
@@ -41,8 +42,8 @@ class Constants(NamedTuple):
     if_linear: float = 1.0
     #: The exponent is 1 / (1 + slowing * sqrt(dimensions * roughness)) for a flexible model.
     slowing: float = 1.2
-    #: The number of training rows at which the curve counts as much as the prior.
-    even_rows: float = 500.0
+    #: The curve counts as much as the prior at this many training rows times the Brier skill score.
+    even_rows: float = 150.0
     #: The error that the correction itself brings, as a number of parameters fitted to labels.
     correction: float = 1.0
 
@@ -100,15 +101,18 @@ def levels(
     if movement is not None:
         measured = movement.by_class / (movement.ratio ** exponent(problem, constants) - 1)
         measured += constants.correction * problem.correction_weight / problem.n_labels
-        log_level += curve_weight(movement, constants) * (
+        log_level += curve_weight(problem, movement, constants) * (
             np.log(measured.clip(1e-9, 2)) - log_level
         )
     return np.asarray(np.minimum(np.exp(log_level), LARGEST_LEVEL))
 
 
-def curve_weight(movement: Movement, constants: Constants = CONSTANTS) -> float:
+def curve_weight(
+    problem: Difficulty, movement: Movement, constants: Constants = CONSTANTS
+) -> float:
     """Return the weight of the measured level. The prior has the rest."""
-    return movement.copies.n_model / (movement.copies.n_model + constants.even_rows)
+    evidence = movement.copies.n_model * (1 - problem.remaining.mean())
+    return float(evidence / (evidence + constants.even_rows))
 
 
 def exponent(problem: Difficulty, constants: Constants = CONSTANTS) -> float:
