@@ -52,8 +52,9 @@ class StagedPredictor(Predictor):
 
     def batch(self, rows: Any, *, with_labels: bool = False, same_members: bool = False) -> Batch:
         """Call the model once, and again for the rows that have an odd cell."""
-        rows, features = self.read(rows)
-        found = self.outputs(rows, features)
+        rows = self._in_fitted_order(rows)
+        features, known = self.encoder.preprocess(self.preprocessing, rows)
+        found = self.outputs(rows, features, known)
         parts = [found.part]
         if self.novelty is not None:
             parts = self._parts(self.novelty, rows, found, same_members)
@@ -67,11 +68,11 @@ class StagedPredictor(Predictor):
         found = self.outputs(*self.read(rows))
         return self.novelty.score(found.remoteness, found.proba, found.encoded)
 
-    def outputs(self, rows: Any, features: Any) -> StageOutputs:
+    def outputs(self, rows: Any, features: Any, known: np.ndarray | None = None) -> StageOutputs:
         """Ask the model, measure how remote the rows are, and audit the answers."""
         codes = self.source.encode(features)
         part, (own, moments) = Part.of(self.source, codes), self._answers(features, codes)
-        encoded = self.encoder.encode(rows, features, guesses := own.argmax(axis=1))
+        encoded = self.encoder.encode(rows, features, guesses := own.argmax(axis=1), known)
         proba, kept = own, np.ones(len(own))
         remoteness = surprise = np.zeros(len(own))
         if self.novelty is not None:
