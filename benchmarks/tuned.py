@@ -21,7 +21,7 @@ from sklearn_wuq.metrics import aurc
 # The audit was designed on the second list, among others.
 SETS = [*datasets.REPORTED, "chess", "optdigits", "vowel", "tic-tac-toe"]
 SETS += ["banana", "ring", "twonorm", "spambase", "segment", "penbased", "letter", "german"]
-N_SPLITS, MOST_TRAINING, MOST_TESTED = 3, 2000, 4000
+N_SPLITS, MOST_TRAINING, MOST_TESTED = 8, 2000, 4000
 # A ratio of rankings, or of error rates, means little with fewer errors than this in a split.
 FEWEST_ERRORS = 50
 

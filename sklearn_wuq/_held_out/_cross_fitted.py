@@ -15,7 +15,7 @@ from sklearn_wuq.sources import find_source
 from sklearn_wuq.sources._base import Options
 
 # Three folds cost about two more fits. Few rows are cheap, and losing a third of them hurts more.
-N_COPIES, N_COPIES_IF_FEW, FEW_ROWS = 3, 5, 300
+N_COPIES, N_COPIES_IF_FEW, FEW_ROWS = 3, 5, 500
 # Out of bag, about this share of the members judge a row. So a fold's copy of an ensemble needs no
 # more than that either, down to this many members.
 OUT_OF_BAG_SHARE, FEWEST_IN_COPY = 0.37, 30
