@@ -122,7 +122,7 @@ def _reports(models):
 def answers(item, form, number):
     """Return what a user can get out of a stored object, as plain lists."""
     if hasattr(item, "fit"):
-        found = _ask_model(item, form)
+        found = _ask_model(item, form, number)
     elif hasattr(item, "epistemic_by_class"):
         found = _ask_distribution(item)
     elif callable(item):
@@ -133,7 +133,7 @@ def answers(item, form, number):
     return {name: np.asarray(values).tolist() for name, values in found.items()}
 
 
-def _ask_model(model, form):
+def _ask_model(model, form, number):
     _, _, X, y, _ = table(form)
     found = {"score": model.score(X, y)}
     for name, rows in ({"new": X} | _other_containers(X)).items():
@@ -154,7 +154,7 @@ def _ask_model(model, form):
     validation = inspection.validation_report(model, X, y, by=by, seen=False)
     found["validated"] = [validation.groups[0][name] for name in ("total", "error")]
     if hasattr(last, "decide"):
-        found |= _ask_rejector(last, X, y)
+        found |= _ask_rejector(last, X, y, number)
     return found
 
 
@@ -168,7 +168,7 @@ def _other_containers(X):
     return {"far": 5 * X}
 
 
-def _ask_rejector(rejector, X, y):
+def _ask_rejector(rejector, X, y, number):
     found = {"stakes": rejector.read_stakes(X), "segments": rejector.read_segments(X)}
     found |= {"accepted": rejector.accept(X), "labels": rejector.assess(X).labels}
     found["cost"] = metrics.make_uncertainty_scorer("neg_rejection_cost", cost=0.3)(rejector, X, y)
@@ -176,12 +176,14 @@ def _ask_rejector(rejector, X, y):
         return found
     found |= _ask_report(rejector.certificate_)
     monitor = wuq.PromiseMonitor(rejector).update(X[:0], y[:0], label_probability=1)
-    found["watched"] = monitor.update(X, y, label_probability=1).to_frame()["observed"]
+    # From format 4 on, a certificate by groups asks for them again.
+    sampling = {"label_probability": 1, "groups": np.arange(len(y)) if number > 3 else None}
+    found["watched"] = monitor.update(X, y, **sampling).to_frame()["observed"]
     found["in danger"] = inspection.drift_report(rejector, X, X).promise_applies
     if not rejector.certificate_.known_rows_only:
         # New thresholds are a new fit, which may change. The model behind them may not.
         with warnings.catch_warnings(action="ignore"):
-            renewed = copy.deepcopy(rejector).recertify(X, y, label_probability=1)
+            renewed = copy.deepcopy(rejector).recertify(X, y, **sampling)
         found["recertified"] = renewed.predict_proba(X)
     return found
 

@@ -10,7 +10,14 @@ from pathlib import Path
 import sklearn
 
 from sklearn_wuq._stored import FORMAT
-from tests.stored import cases, edge_cases, format3_cases, service_cases, unusual_cases
+from tests.stored import (
+    cases,
+    edge_cases,
+    format3_cases,
+    format4_cases,
+    service_cases,
+    unusual_cases,
+)
 
 FOLDER = Path(__file__).parent
 #: The modules that have `objects` and `answers`, by the ending of their files' names.
@@ -20,6 +27,7 @@ SUITES = {
     "_edges": edge_cases,
     "_additions": format3_cases,
     "_service": service_cases,
+    "_split": format4_cases,
 }
 
 
