@@ -38,7 +38,7 @@ from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
 
 from benchmarks.report import duration, table
-from sklearn_wuq._held_out._memorised import has_memorised
+from sklearn_wuq._calibration.membership_test import has_memorised
 
 N_TRAINING, N_STRONG, MATTERS = 750, 2500, 0.05
 SEEN = ["all", "a fifth", "3/4 of a mix", "half of a mix"]

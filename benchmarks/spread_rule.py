@@ -1,4 +1,4 @@
-"""Fit the `Constants` of audit/_level.py, which turn a learning curve into the level of EU.
+"""Fit the `Constants` of _calibration/level.py, which turn a learning curve into the level of EU.
 
 The best constants bring mean EU closest to the real distance from the truth, with the curve and,
 for frozen models, without it. None of these problems is among those that `split`, `known_truth` and
@@ -22,8 +22,7 @@ from benchmarks.references import N_TESTED, with_reference
 from benchmarks.report import gather, table
 from benchmarks.synthetic import FAMILIES
 from sklearn_wuq import UncertaintyClassifier
-from sklearn_wuq.audit import _level
-from sklearn_wuq.audit._level import Constants, levels
+from sklearn_wuq._calibration.level import Constants, levels
 
 REAL = ["ring", "spambase", "chess", "banana", "twonorm", "penbased", "segment", "census"]
 MODELS = ["forest", "booster", "logistic", "tuned booster", "network"]
@@ -75,7 +74,7 @@ def observe(name: str, n: int, family: str, seed: int) -> Iterator[dict[str, Any
     unfrozen = UncertaintyClassifier(clone(model), random_state=seed)
     frozen = UncertaintyClassifier(seen=False, random_state=seed)
     for wrapper, rows in ((unfrozen, slice(n)), (frozen, slice(n, None))):
-        with patch("sklearn_wuq.audit._model.levels", wraps=_level.levels) as spy:
+        with patch("sklearn_wuq._calibration.audit.levels", wraps=levels) as spy:
             wrapper.fit(X[rows], y[rows])
         frozen.set_params(estimator=FrozenEstimator(unfrozen.estimator_))
         errors = wrapper.predict_proba(X_new) - truth

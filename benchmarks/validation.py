@@ -13,13 +13,13 @@ from sklearn.frozen import FrozenEstimator
 from benchmarks.report import table
 from sklearn_wuq import Empirical, RejectionClassifier
 from sklearn_wuq.inspection import validation_report
-from sklearn_wuq.inspection._validation._calibration import (
+from sklearn_wuq.inspection._validation_figures import (
     LEVEL,
     TOLERANCE,
+    LabelledRows,
     errors_and_limits,
     sum_cells,
 )
-from sklearn_wuq.inspection._validation._labelled import LabelledRows
 from sklearn_wuq.metrics._calibration import EDGES
 
 SIZES = [50, 200, 1000, 5000, 20_000]

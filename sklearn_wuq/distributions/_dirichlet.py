@@ -7,11 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import gammaincinv, softmax
 
-from sklearn_wuq._fitting._blocks import check_memory
-from sklearn_wuq.distributions._base import Distribution
-from sklearn_wuq.distributions._checks import as_numbers, check_classes
-from sklearn_wuq.distributions._concentrations import Concentrations
-from sklearn_wuq.distributions._draws import log_gamma, sobol
+from sklearn_wuq._utils.blocks import check_memory
+from sklearn_wuq.distributions._base import Distribution, as_numbers, check_classes
+from sklearn_wuq.distributions._concentrations import Concentrations, log_gamma, sobol
 from sklearn_wuq.distributions._empirical import Empirical
 
 

@@ -1,4 +1,10 @@
-"""Which columns, or words, make a row uncertain."""
+"""Which columns, or words, make a row uncertain.
+
+Shapley values of turning each of several reference rows into one row, a part at a time.
+
+A coalition is a set of parts that have been turned. Parts in which the two rows agree change
+nothing, so they cost no evaluation.
+"""
 
 import string
 from collections.abc import Callable, Iterator
@@ -8,16 +14,24 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.special import comb
 from sklearn.utils import check_random_state
 
-from sklearn_wuq._fitting._blocks import BATCH_VALUES, check_memory, map_blocks
-from sklearn_wuq._fitting._contract import check_choice
-from sklearn_wuq._printing._pages import Section, first_lines, printable
-from sklearn_wuq._tables._frames import as_table, column_at, is_table
-from sklearn_wuq._tables._rows import count_rows, some_rows, take_rows
-from sklearn_wuq._tables._values import factorize, to_text
-from sklearn_wuq.estimators._functions import assess, novelty_score
-from sklearn_wuq.inspection._pool import (
+from sklearn_wuq._estimators.functions import assess, novelty_score
+from sklearn_wuq._utils.blocks import BATCH_VALUES, check_memory, map_blocks
+from sklearn_wuq._utils.containers import (
+    as_table,
+    column_at,
+    count_rows,
+    is_table,
+    subsample_rows,
+    take_rows,
+)
+from sklearn_wuq._utils.printing import Section, first_lines, printable
+from sklearn_wuq._utils.typing import Estimator, Seed, Table
+from sklearn_wuq._utils.validation import check_choice
+from sklearn_wuq._utils.values import factorize, to_text
+from sklearn_wuq.inspection._inputs import (
     check_rows,
     index_of,
     name_tied,
@@ -25,8 +39,7 @@ from sklearn_wuq.inspection._pool import (
     swap_cells,
     tied_columns,
 )
-from sklearn_wuq.inspection._shapley import MOST_EXACT, exact_values, sampled_values
-from sklearn_wuq.measures._uncertainty import Uncertainty
+from sklearn_wuq.measures._base import Uncertainty
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,6 +48,12 @@ if TYPE_CHECKING:
 MOST_REFERENCES, MOST_CANDIDATES = 100, 2000
 # Wide rows get fewer references, down to the least, to keep to this many evaluations a row.
 MOST_EVALUATIONS, FEWEST_REFERENCES = 12_000, 10
+
+# Up to this many parts, trying every coalition costs at most three times what sampling would.
+MOST_EXACT = 7
+
+#: Takes, for each evaluation, a reference row and a mask of the parts that are turned.
+Evaluate = Callable[[np.ndarray, Callable[[np.ndarray], np.ndarray]], np.ndarray]
 
 
 @printable()
@@ -84,7 +103,7 @@ class Blend(NamedTuple):
 
 
 def explain_uncertainty(
-    model: Any, X: Any, reference: Any, *, kind: str = "epistemic", random_state: Any = 0
+    model: Estimator, X: Table, reference: Any, *, kind: str = "epistemic", random_state: Seed = 0
 ) -> Explanation:
     """Split each row's uncertainty among its columns, as Shapley values.
 
@@ -173,7 +192,7 @@ def _count_references(n_parts: float) -> int:
 
 
 def _pool_with_references(
-    X: Any,
+    X: Table,
     reference: Any,
     uncertainty: Callable[[Any], np.ndarray],
     n_columns: int,
@@ -183,7 +202,7 @@ def _pool_with_references(
 
     They lie at even quantiles of uncertainty, which keeps its mean.
     """
-    rows = some_rows(count_rows(reference), MOST_CANDIDATES, rng)
+    rows = subsample_rows(count_rows(reference), MOST_CANDIDATES, rng)
     pool, n_rows = pool_rows(X, take_rows(reference, rows)), count_rows(X)
     reference = take_rows(pool, slice(n_rows, None))
     scores, n_parts = uncertainty(reference), float(n_columns)
@@ -257,3 +276,65 @@ def _blend_words(texts: list[list[str]], n_rows: int, words: list[str]) -> Itera
 
 def _word(token: str) -> str:
     return token.strip(string.punctuation) or token
+
+
+def exact_values(
+    differs: np.ndarray, starts: np.ndarray, end: float, evaluate: Evaluate
+) -> np.ndarray:
+    """Return each part's mean value over the reference rows, from every coalition.
+
+    `differs` has shape (n_references, n_parts). `starts` is the worth of each reference row, and
+    `end` that of the row itself.
+    """
+    n_parts = differs.shape[1]
+    bits, coalitions = 1 << np.arange(n_parts), np.arange(1 << n_parts)
+    masks = (coalitions[:, None] & bits) > 0
+    whole = (differs @ bits)[:, None]
+    effective = coalitions & whole
+    worth = np.where(effective == whole, end, starts[:, None])
+    rows, needed = np.nonzero((effective == coalitions) & (effective > 0) & (effective < whole))
+    worth[rows, needed] = evaluate(rows, lambda block: masks[needed[block]])
+    mean = np.take_along_axis(worth, effective, axis=1).mean(axis=0)
+    others = masks.sum(axis=1, keepdims=True) - masks
+    weights = 1 / (n_parts * comb(n_parts - 1, others))
+    return np.asarray(mean @ np.where(masks, weights, -weights))
+
+
+def sampled_values(
+    differs: np.ndarray,
+    starts: np.ndarray,
+    end: float,
+    evaluate: Evaluate,
+    n_repeats: int,
+    seed: int,
+) -> np.ndarray:
+    """Return the same from random orders of the parts, each walked forwards and backwards.
+
+    The pair is exact for effects of one or two parts, and every walk adds up to its whole change.
+    """
+    origins = np.tile(np.arange(len(differs)), 2 * n_repeats)
+    orders = _balanced_orders(len(origins) // 2, differs.shape[1], seed)
+    orders = np.r_[orders, orders[:, ::-1]]
+    ranks = orders.argsort(axis=1)
+    walks, steps = np.nonzero(np.take_along_axis(differs[origins], orders, axis=1))
+    inner = np.flatnonzero(np.diff(walks, append=-1) == 0)
+    after = np.full(len(walks), end)
+    after[inner] = evaluate(
+        origins[walks[inner]],
+        lambda block: ranks[walks[inner[block]]] <= steps[inner[block], None],
+    )
+    before = starts[origins[walks]]
+    before[inner + 1] = after[inner]
+    return np.bincount(orders[walks, steps], after - before, differs.shape[1]) / len(origins)
+
+
+def _balanced_orders(n_orders: int, n_parts: int, seed: int) -> np.ndarray:
+    """Return rows of random Latin squares, so that each part takes each place equally often.
+
+    Uncertainty saturates, so the first part that spoils a row gets most of the credit.
+    """
+    rng, squares = np.random.RandomState(seed), []
+    for start in range(0, n_orders, n_parts):
+        parts, shifts, places = (rng.permutation(n_parts) for _ in range(3))
+        squares.append(parts[(shifts[: n_orders - start, None] + places) % n_parts])
+    return np.concatenate(squares)

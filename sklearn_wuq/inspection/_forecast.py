@@ -13,14 +13,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import ndtri
 
-from sklearn_wuq._fitting._hidden_columns import with_columns_hidden
-from sklearn_wuq._fitting._nesting import last_step, reach, wrappers
-from sklearn_wuq._labels._intervals import CONFIDENCE
-from sklearn_wuq._printing._cells import ALL, format_rate, format_segment, format_share
-from sklearn_wuq._printing._pages import Section, first_lines, printable
-from sklearn_wuq._tables._rows import count_rows
-from sklearn_wuq.inspection._predictions import novelty_of
-from sklearn_wuq.inspection._segments import named_columns, segments_of
+from sklearn_wuq._utils.containers import count_rows
+from sklearn_wuq._utils.hidden_columns import with_columns_hidden
+from sklearn_wuq._utils.nesting import last_step, last_step_and_features, wrappers
+from sklearn_wuq._utils.printing import (
+    ALL,
+    Section,
+    first_lines,
+    format_rate,
+    format_segment,
+    format_share,
+    printable,
+)
+from sklearn_wuq._utils.sampling import CONFIDENCE
+from sklearn_wuq._utils.typing import Estimator, Table
+from sklearn_wuq.inspection._inputs import named_columns, novelty_of, segments_of
 from sklearn_wuq.measures import Wasserstein
 
 if TYPE_CHECKING:
@@ -157,7 +164,7 @@ def _format(forecast: LearningForecast, error: float) -> str:
 
 
 def learning_forecast(
-    model: Any, X: Any, *, factors: Any = (2, 5, 10), by: Any = None
+    model: Estimator, X: Table, *, factors: Any = (2, 5, 10), by: Any = None
 ) -> LearningForecast:
     """Forecast the error of this model, were it trained on more rows like those that it had.
 
@@ -234,7 +241,7 @@ def _checked_factors(factors: Any) -> np.ndarray:
     return values.copy()
 
 
-def _measured_audit(model: Any) -> Any:
+def _measured_audit(model: Estimator) -> Any:
     """Return the model's `audit_`, or refuse a model whose learning curve is unknown."""
     audits = [each.audit_ for each in wrappers(model) if getattr(each, "audit_", None) is not None]
     if not audits:
@@ -249,14 +256,14 @@ def _measured_audit(model: Any) -> Any:
     raise ValueError(f"This model's learning curve was not measured. {remedy}")
 
 
-def _error_and_noise(model: Any, X: Any) -> tuple[np.ndarray, np.ndarray | None]:
+def _error_and_noise(model: Estimator, X: Table) -> tuple[np.ndarray, np.ndarray | None]:
     """Return each row's expected loss, what more rows would leave of it and if it is unfamiliar.
 
     The second result is the measure's costs, if it has any.
     """
-    last, features = reach(model, X)
+    last, features = last_step_and_features(model, X)
     while hasattr(last, "decide"):
-        last, features = reach(last.estimator_, features)
+        last, features = last_step_and_features(last.estimator_, features)
     own, last = last.measure, copy.copy(last)
     is_own = isinstance(own, Wasserstein)
     last.measure = Wasserstein(cost=own.cost, order=own.order) if is_own else Wasserstein()

@@ -9,22 +9,21 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import check_random_state
 
-from sklearn_wuq._fitting._cloning import refittable_copy, seed, unfitted_copy
-from sklearn_wuq._fitting._nesting import (
+from sklearn_wuq._estimators.classifier import UncertaintyClassifier
+from sklearn_wuq._estimators.functions import has_seen
+from sklearn_wuq._utils.cloning import refittable_copy, set_seeds, unfitted_copy
+from sklearn_wuq._utils.nesting import (
     gives_uncertainty,
     is_frozen,
     is_frozen_classifier,
     is_search,
     last_step,
-    parts,
+    nested_estimators,
 )
-from sklearn_wuq._fitting._out_of_fold import out_of_fold
-from sklearn_wuq._fitting._splitting import Sample
-from sklearn_wuq._printing._pages import Section, first_lines, printable
-from sklearn_wuq.estimators._classifier import UncertaintyClassifier
-from sklearn_wuq.estimators._functions import has_seen
-from sklearn_wuq.inspection._pool import index_of
-from sklearn_wuq.inspection._predictions import measured_by, novelty_of
+from sklearn_wuq._utils.printing import Section, first_lines, printable
+from sklearn_wuq._utils.splitting import Sample, out_of_fold
+from sklearn_wuq._utils.typing import Estimator, Labels, Seed, Table
+from sklearn_wuq.inspection._inputs import index_of, measured_by, novelty_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -82,7 +81,13 @@ class LabelIssues(NamedTuple):
 
 
 def find_label_issues(
-    estimator: Any, X: Any, y: Any, *, cv: Any = 5, groups: Any = None, random_state: Any = 0
+    estimator: Estimator,
+    X: Table,
+    y: Labels,
+    *,
+    cv: Any = 5,
+    groups: Any = None,
+    random_state: Seed = 0,
 ) -> LabelIssues:
     """Find labels that a model disputes, without having seen them and without being ignorant.
 
@@ -134,10 +139,10 @@ def find_label_issues(
         estimator = refittable_copy(estimator)
     if not gives_uncertainty(estimator):
         estimator = UncertaintyClassifier(estimator)
-    model = seed(unfitted_copy(estimator), rng)
+    model = set_seeds(unfitted_copy(estimator), rng)
     sample = Sample.checked(model, X, y, {} if groups is None else {"groups": groups}, rng)
     classes = np.unique(sample.y)
-    for frozen in filter(is_frozen_classifier, parts(model)):
+    for frozen in filter(is_frozen_classifier, nested_estimators(model)):
         classes = np.union1d(classes, last_step(frozen).classes_)
     judged = out_of_fold(partial(_judge, classes), model, sample, sample.folds(cv, shuffle=True))
     ignorance, proba = judged[:, 0], judged[:, 1:]
@@ -152,7 +157,7 @@ def find_label_issues(
     return LabelIssues(score, suggested, flagged, sample.y.copy(), index_of(X, y))
 
 
-def _without_rejector(model: Any, *, fitted: bool = False) -> Any:
+def _without_rejector(model: Estimator, *, fitted: bool = False) -> Any:
     """Put a rejector's model in its place. A search that has yet to choose one is left as it is."""
     if not hasattr(last_step(model), "decide"):
         return model
@@ -170,7 +175,7 @@ def _without_rejector(model: Any, *, fitted: bool = False) -> Any:
     return UncertaintyClassifier() if model.estimator is None else model.estimator
 
 
-def _judge(classes: np.ndarray, model: Any, X: Any, y: np.ndarray) -> np.ndarray:
+def _judge(classes: np.ndarray, model: Estimator, X: Table, y: np.ndarray) -> np.ndarray:
     """Return EU as a share of that of pure ignorance, and the probability of each of `classes`."""
     last = last_step(model)
     if getattr(last, "seen_", False) and is_frozen(last.estimator):

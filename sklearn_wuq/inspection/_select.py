@@ -9,14 +9,14 @@ from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.preprocessing import normalize
 from sklearn.utils import check_random_state
 
-from sklearn_wuq._fitting._contract import check_count
-from sklearn_wuq._tables._frames import is_table, is_texts
-from sklearn_wuq._tables._hashing import hash_rows
-from sklearn_wuq._tables._points import fit_points
-from sklearn_wuq._tables._profile import filled_cells, fit_profile
-from sklearn_wuq._tables._rows import count_rows, take_rows
-from sklearn_wuq._tables._values import to_text
-from sklearn_wuq.inspection._predictions import plain_probabilities
+from sklearn_wuq._utils.containers import count_rows, is_table, is_texts, take_rows
+from sklearn_wuq._utils.hashing import hash_rows
+from sklearn_wuq._utils.points import fit_points
+from sklearn_wuq._utils.profile import filled_cells, fit_profile
+from sklearn_wuq._utils.typing import Estimator, Seed, Table
+from sklearn_wuq._utils.validation import check_count
+from sklearn_wuq._utils.values import to_text
+from sklearn_wuq.inspection._inputs import plain_probabilities
 
 # For each row to choose, this many of the closest calls are candidates.
 CANDIDATES_PER_ROW = 20
@@ -26,7 +26,7 @@ ROUND_SIZE = 50
 ALIKE = 0.05
 
 
-def select_to_label(model: Any, X: Any, n: int, *, random_state: Any = 0) -> np.ndarray:
+def select_to_label(model: Estimator, X: Table, n: int, *, random_state: Seed = 0) -> np.ndarray:
     """Return the positions of the `n` rows most worth labelling, as a varied batch.
 
     Candidates are the close calls: rows with a small margin between their two likeliest classes.
@@ -92,7 +92,7 @@ def select_to_label(model: Any, X: Any, n: int, *, random_state: Any = 0) -> np.
     return np.asarray(candidates[chosen])
 
 
-def _first_distinct(X: Any, order: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
+def _first_distinct(X: Table, order: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
     """Return up to `n` distinct rows from the start of `order`, and the copies passed over."""
     head = order[:n]
     while True:

@@ -1,22 +1,75 @@
-"""What the built-in measures share."""
+"""The result of every measure.
+
+What the built-in measures share.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from sklearn_wuq._fitting._blocks import map_blocks
-from sklearn_wuq._tables._rows import distinct_rows
+from sklearn_wuq._utils.blocks import map_blocks
+from sklearn_wuq._utils.containers import distinct_rows
+from sklearn_wuq._utils.validation import check_choice
 from sklearn_wuq.distributions import Distribution
 from sklearn_wuq.distributions._concentrations import Concentrations
 from sklearn_wuq.distributions._members import Members
-from sklearn_wuq.measures._uncertainty import KINDS, Uncertainty
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Rows = Members | Concentrations
 Formula = Callable[[Rows], Sequence[np.ndarray]]
 BoundMeasure = Callable[[Distribution], Sequence[np.ndarray]]
+
+
+class Uncertainty(NamedTuple):
+    """Total, aleatoric and epistemic uncertainty: arrays of shape (n_samples,).
+
+    Under the default measure each lies between 0 and ``1 - 1 / n_classes``. Neither part
+    exceeds the total, and the parts do not add up to it.
+
+    Examples
+    --------
+    >>> from sklearn_wuq import Empirical, quantify
+    >>> quantify(Empirical([[[0.8, 0.2], [0.4, 0.6]]])).to_frame()
+       total  aleatoric  epistemic
+    0    0.4        0.3        0.2
+    """
+
+    #: How unsure the prediction is. By default, the chance that it is wrong.
+    total: np.ndarray
+    #: Noise in the labels, which more training rows would not remove.
+    aleatoric: np.ndarray
+    #: The model's lack of knowledge, which more training rows may remove.
+    epistemic: np.ndarray
+
+    def to_frame(self, index: Any = None) -> "pd.DataFrame":
+        """Return the three kinds as columns. Needs pandas.
+
+        Parameters
+        ----------
+        index : array-like of shape (n_samples,), default=None
+            Row labels, such as ``X.index``.
+
+        Returns
+        -------
+        pandas.DataFrame of shape (n_samples, 3)
+            Columns "total", "aleatoric" and "epistemic".
+        """
+        import pandas as pd
+
+        return pd.DataFrame(self._asdict(), index=index)
+
+
+KINDS = Uncertainty._fields
+
+
+def check_kind(kind: Any) -> str:
+    """Return `kind` if it names a field of `Uncertainty`."""
+    return check_choice(kind, "kind", KINDS)
 
 
 class Measure(ABC):

@@ -1,5 +1,6 @@
 """How well uncertainty tells errors from right answers."""
 
+from sklearn_wuq._utils.storage import publish
 from sklearn_wuq.metrics._calibration import calibration_error
 from sklearn_wuq.metrics._ranking import (
     accuracy_at_coverage,
@@ -24,3 +25,5 @@ __all__ = [
     "rejection_report",
     "risk_coverage_curve",
 ]
+
+publish(__name__)

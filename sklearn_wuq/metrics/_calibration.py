@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklearn_wuq._labels._comparing import find_errors
-from sklearn_wuq._labels._intervals import rate_interval
-from sklearn_wuq._tables._rows import check_weights
+from sklearn_wuq._utils.containers import check_weights
+from sklearn_wuq._utils.labels import find_errors
+from sklearn_wuq._utils.sampling import rate_interval
+from sklearn_wuq._utils.typing import Labels
 
 # The edges of the levels. Fixed ones compare across models and segments, and need no sorting.
 EDGES = np.array([0, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.7, 1])
@@ -56,7 +57,7 @@ def sum_by_level(errors: np.ndarray, stated: np.ndarray, weights: np.ndarray) ->
     return Levels(*(np.bincount(levels, term, len(EDGES) - 1)[None] for term in terms))
 
 
-def checked_levels(y_true: Any, y_pred: Any, uncertainty: Any, sample_weight: Any) -> Levels:
+def checked_levels(y_true: Labels, y_pred: Labels, uncertainty: Any, sample_weight: Any) -> Levels:
     """Return the sums for a user's labels and chances of an error, as one group."""
     wrong, stated = find_errors(y_true, y_pred), np.asarray(uncertainty, dtype=np.float64)
     if stated.shape != wrong.shape or not (abs(stated - 0.5) <= 0.5 + 1e-6).all():

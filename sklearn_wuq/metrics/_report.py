@@ -6,15 +6,23 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklearn_wuq._fitting._contract import check_choice, check_share
-from sklearn_wuq._labels._comparing import label_pair
-from sklearn_wuq._labels._intervals import CONFIDENCE, rate_interval
-from sklearn_wuq._printing._cells import ALL, format_rate, format_segment, format_share
-from sklearn_wuq._printing._pages import MOST_LINES, as_html, as_text, first_lines
-from sklearn_wuq._tables._rows import check_weights
-from sklearn_wuq._tables._segments import as_columns, find_segments
-from sklearn_wuq._tables._values import is_missing
-from sklearn_wuq.rejection._decision import Decision
+from sklearn_wuq._rejection.rule import Decision
+from sklearn_wuq._utils.containers import check_weights
+from sklearn_wuq._utils.labels import label_pair
+from sklearn_wuq._utils.printing import (
+    ALL,
+    MOST_LINES,
+    as_html,
+    as_text,
+    first_lines,
+    format_rate,
+    format_segment,
+    format_share,
+)
+from sklearn_wuq._utils.sampling import CONFIDENCE, rate_interval
+from sklearn_wuq._utils.segments import as_columns, find_segments
+from sklearn_wuq._utils.validation import check_choice, check_share
+from sklearn_wuq._utils.values import is_missing
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,23 +9,24 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from sklearn_wuq._fitting._contract import check_choice, check_share
-from sklearn_wuq._fitting._nesting import (
+from sklearn_wuq._estimators.classifier import UncertaintyClassifier
+from sklearn_wuq._estimators.functions import assess
+from sklearn_wuq._utils.containers import check_weights
+from sklearn_wuq._utils.labels import chance_of_error, find_errors, label_pair, positions_in
+from sklearn_wuq._utils.nesting import (
     classes_of,
     gives_uncertainty,
     last_step,
+    last_step_and_features,
     measure_of,
-    reach,
 )
-from sklearn_wuq._fitting._out_of_fold import out_of_fold
-from sklearn_wuq._fitting._splitting import Sample
-from sklearn_wuq._labels._comparing import chance_of_error, find_errors, label_pair, positions_in
-from sklearn_wuq._tables._rows import check_weights
-from sklearn_wuq.estimators._classifier import UncertaintyClassifier
-from sklearn_wuq.estimators._functions import assess
+from sklearn_wuq._utils.splitting import Sample, out_of_fold
+from sklearn_wuq._utils.storage import stored
+from sklearn_wuq._utils.typing import Estimator, Labels, Table
+from sklearn_wuq._utils.validation import check_choice, check_share
 from sklearn_wuq.measures import Measure, Wasserstein
-from sklearn_wuq.measures._assessment import Assessment
-from sklearn_wuq.measures._uncertainty import Uncertainty
+from sklearn_wuq.measures._base import Uncertainty
+from sklearn_wuq.measures._quantify import Assessment
 from sklearn_wuq.metrics._calibration import calibration_error
 from sklearn_wuq.metrics._ranking import accuracy_at_coverage, augrc, aurc, error_auroc
 
@@ -132,6 +133,7 @@ def make_uncertainty_scorer(
     return UncertaintyScorer(metric if isinstance(metric, str) else names, kind, params)
 
 
+@stored
 class UncertaintyScorer:
     """What :func:`make_uncertainty_scorer` returns."""
 
@@ -143,7 +145,9 @@ class UncertaintyScorer:
         params = "".join(f", {name}={value!r}" for name, value in self.params.items())
         return f"make_uncertainty_scorer({self.metric!r}, kind={self.kind!r}{params})"
 
-    def __call__(self, estimator: Any, X: Any, y_true: Any, sample_weight: Any = None) -> Any:
+    def __call__(
+        self, estimator: Estimator, X: Table, y_true: Labels, sample_weight: Any = None
+    ) -> Any:
         names = [self.metric] if isinstance(self.metric, str) else self.metric
         ours = [name for name in names if name in NAMES]
         scores = self._score(ours, estimator, X, y_true, sample_weight) if ours else {}
@@ -154,11 +158,11 @@ class UncertaintyScorer:
         )
 
     def _score(
-        self, names: list[str], model: Any, X: Any, y: Any, weights: Any
+        self, names: list[str], model: Estimator, X: Table, y: Labels, weights: Any
     ) -> dict[str, float]:
         kinds = {MEANS.get(name, self.kind) for name in names if name != "neg_calibration_error"}
         if gives_uncertainty(model):
-            model, X = reach(model, X)
+            model, X = last_step_and_features(model, X)
             result = assess(model, X, kinds)
         else:
             result = _assess_plain(model, X, y, kinds)
@@ -189,7 +193,7 @@ class UncertaintyScorer:
 
         return {name: score(name) for name in names}
 
-    def _costs(self, model: Any, X: Any, y: Any, result: Assessment) -> np.ndarray:
+    def _costs(self, model: Estimator, X: Table, y: Labels, result: Assessment) -> np.ndarray:
         """Return what each row costs, answered or rejected."""
         classes, given = classes_of(model), self.params.get("cost_matrix")
         matrix = _cost_matrix(model, given, classes)
@@ -222,13 +226,13 @@ class UncertaintyScorer:
         return True
 
 
-def _cost_matrix(model: Any, given: Any, classes: np.ndarray) -> np.ndarray | None:
+def _cost_matrix(model: Estimator, given: Any, classes: np.ndarray) -> np.ndarray | None:
     """Return the cost of each (truth, label): as given, or else by the measure of the model."""
     measure = measure_of(model) if given is None else Wasserstein(cost=given)
     return measure.costs(classes) if isinstance(measure, Measure) else None
 
 
-def _assess_plain(model: Any, X: Any, y: Any, kinds: set[str]) -> Assessment:
+def _assess_plain(model: Estimator, X: Table, y: Labels, kinds: set[str]) -> Assessment:
     """Take the total from the model's own probabilities, or from its calibrated scores."""
     if kinds - {"total"}:
         raise TypeError(
@@ -250,5 +254,5 @@ def _assess_plain(model: Any, X: Any, y: Any, kinds: set[str]) -> Assessment:
     return Assessment(labels, proba, Uncertainty(total, total * np.nan, total * np.nan), total)
 
 
-def _probabilities(wrapper: Any, X: Any, y: np.ndarray) -> np.ndarray:
+def _probabilities(wrapper: Any, X: Table, y: np.ndarray) -> np.ndarray:
     return np.asarray(wrapper.predict_proba(X))

@@ -1,13 +1,13 @@
 """Displays in scikit-learn's manner. They need matplotlib, which is imported on use."""
 
-from sklearn_wuq.plot._distribution import DistributionDisplay
-from sklearn_wuq.plot._drift import DriftDisplay
-from sklearn_wuq.plot._explanation import ExplanationDisplay
-from sklearn_wuq.plot._forecast import LearningForecastDisplay
-from sklearn_wuq.plot._map import UncertaintyMapDisplay
-from sklearn_wuq.plot._reliability import ReliabilityDisplay
-from sklearn_wuq.plot._risk_coverage import RiskCoverageDisplay
-from sklearn_wuq.plot._scatter import UncertaintyScatterDisplay
+from sklearn_wuq._utils.storage import publish
+from sklearn_wuq.plot._curves import ReliabilityDisplay, RiskCoverageDisplay
+from sklearn_wuq.plot._inspection import DriftDisplay, ExplanationDisplay, LearningForecastDisplay
+from sklearn_wuq.plot._uncertainty import (
+    DistributionDisplay,
+    UncertaintyMapDisplay,
+    UncertaintyScatterDisplay,
+)
 
 __all__ = [
     "DistributionDisplay",
@@ -19,3 +19,5 @@ __all__ = [
     "UncertaintyMapDisplay",
     "UncertaintyScatterDisplay",
 ]
+
+publish(__name__)

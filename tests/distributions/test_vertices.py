@@ -5,9 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from sklearn_wuq import Empirical, quantify
-from sklearn_wuq.distributions._deferred import Deferred
-from sklearn_wuq.distributions._members import Members
-from sklearn_wuq.distributions._vertices import WithVertices
+from sklearn_wuq.distributions._empirical import Deferred
+from sklearn_wuq.distributions._members import Members, WithVertices
 from sklearn_wuq.measures._quantify import bind_measure
 from tests.helpers import by_definition
 

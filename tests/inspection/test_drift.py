@@ -18,8 +18,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 from sklearn_wuq import RejectionClassifier, UncertaintyClassifier, decide
 from sklearn_wuq.inspection import drift_report
-from sklearn_wuq.inspection._drift._column_tests import log_tail
-from sklearn_wuq.inspection._drift._columns import pool_columns
+from sklearn_wuq.inspection._drift_columns import log_tail, pool_columns
 from sklearn_wuq.metrics import rejection_report
 from tests.helpers import forest, mixed_frame, preprocess
 from tests.inspection.texts import reviews, text_model

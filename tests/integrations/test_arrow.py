@@ -8,9 +8,9 @@ from lightgbm import LGBMClassifier
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sklearn_wuq import UncertaintyClassifier
-from sklearn_wuq._tables._editing import with_cells
-from sklearn_wuq._tables._frames import get_column
-from sklearn_wuq._tables._hashing import hash_rows
+from sklearn_wuq._utils.containers import get_column
+from sklearn_wuq._utils.editing import with_cells
+from sklearn_wuq._utils.hashing import hash_rows
 
 RNG = np.random.RandomState(0)
 X, y = RNG.normal(size=(300, 3)), RNG.randint(2, size=300)

@@ -13,7 +13,7 @@ from sklearn.datasets import make_classification
 from sklearn.ensemble import RandomForestClassifier
 from xgboost import XGBClassifier
 
-from sklearn_wuq._held_out._memorised import has_memorised
+from sklearn_wuq._calibration.membership_test import has_memorised
 
 X, y = make_classification(1000, 7, n_informative=4, weights=[0.8], flip_y=0.25, random_state=5)
 X = pd.DataFrame(X, columns=list("abcdefg"))

@@ -15,8 +15,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from sklearn_wuq import UncertaintyClassifier
-from sklearn_wuq._fitting._cloning import refittable_copy
-from sklearn_wuq._fitting._routing import route, usable_params
+from sklearn_wuq._utils.cloning import refittable_copy
+from sklearn_wuq._utils.routing import route, usable_params
 
 RNG = np.random.RandomState(0)
 X = pd.DataFrame({"x": RNG.normal(size=600), "shop": RNG.randint(20, size=600)})

@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from xgboost import XGBClassifier
 
 from sklearn_wuq import FunctionClassifier, RejectionClassifier, UncertaintyClassifier
-from sklearn_wuq._fitting._cloning import refittable_copy
+from sklearn_wuq._utils.cloning import refittable_copy
 from tests.helpers import classes_data
 
 CELLS, y = classes_data(900, 2)

@@ -8,9 +8,8 @@ from scipy.special import softmax
 from sklearn_wuq import Empirical, quantify
 from sklearn_wuq.distributions._members import Members
 from sklearn_wuq.measures import Wasserstein
-from sklearn_wuq.measures._class_stakes import parts_under_stakes
-from sklearn_wuq.measures._transport import _barycentre_cost
-from sklearn_wuq.measures._uncertainty import KINDS
+from sklearn_wuq.measures._base import KINDS
+from sklearn_wuq.measures._transport import _barycentre_cost, parts_under_stakes
 
 
 def solved(stakes, members, weights):

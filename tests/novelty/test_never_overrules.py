@@ -12,8 +12,8 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 
 from sklearn_wuq import FunctionClassifier, PrecomputedClassifier, UncertaintyClassifier
-from sklearn_wuq._tables._profile import survey_table
-from sklearn_wuq.audit import _labels
+from sklearn_wuq._calibration import labels as audit_labels
+from sklearn_wuq._utils.profile import survey_table
 from sklearn_wuq.inspection import drift_report
 from tests.helpers import unaudited
 
@@ -99,7 +99,7 @@ def test_a_dirichlet_keeps_its_own_answer_too():
 
 @pytest.mark.parametrize("cell", [np.nan, 80.0])
 def test_rare_cells_outside_the_audit_s_sample_are_known(cell, monkeypatch):
-    monkeypatch.setattr(_labels, "MOST_ROWS", 300)
+    monkeypatch.setattr(audit_labels, "MOST_ROWS", 300)
     rng = np.random.default_rng(0)
     X = rng.normal(size=(12_000, 2))
     y = rng.random(12_000) < expit(2 * X[:, 0])

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from sklearn_wuq import UncertaintyClassifier, UncertaintyTransformer, novelty_score
-from sklearn_wuq._tables._centroids import find_centroids
+from sklearn_wuq._utils.points import find_centroids
 from sklearn_wuq.metrics import ood_auroc
 from tests.helpers import forest, two_gaussians
 

@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer
 
-from sklearn_wuq._encoding._encoder import KnownRows, fit_encoder
+from sklearn_wuq._novelty.encoder import KnownRows, fit_encoder
 
 TEXTS = ["Red apples", "green apples", "red café", "blue café", "green tea", "blue tea"] * 3
 LABELS = np.array([0, 0, 1, 1, 0, 1] * 3)

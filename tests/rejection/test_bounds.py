@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from sklearn_wuq.rejection import _bounds as bounds
+from sklearn_wuq._rejection import bounds
 
 
 def one(p_values, starts=(0,), shares=(1.0,)):

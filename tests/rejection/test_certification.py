@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from sklearn_wuq.rejection._certification import certify
-from sklearn_wuq.rejection._promises import Promise, Rows
+from sklearn_wuq._rejection.certification import certify
+from sklearn_wuq._rejection.promises import Promise, Rows
 
 GRID = (np.arange(5000) + 0.5) / 5000
 CURVES = {

@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.parallel import Parallel, delayed
 
 from sklearn_wuq import PromiseMonitor
-from sklearn_wuq.rejection._betting import BettingTest
+from sklearn_wuq._rejection.monitor import BettingTest
 from tests.rejection.worlds import payments, queue, rejector, uniform
 
 ALARM = np.log(10)

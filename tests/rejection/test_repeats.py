@@ -11,11 +11,11 @@ from numpy.testing import assert_array_equal
 from sklearn.neighbors import KNeighborsClassifier
 
 from sklearn_wuq import Empirical, RejectionClassifier
-from sklearn_wuq._fitting._splitting import Sample
-from sklearn_wuq.rejection._calibration_rows import split_rows
-from sklearn_wuq.rejection._certification import certify
-from sklearn_wuq.rejection._promises import Promise, Rows
-from sklearn_wuq.rejection._repeats import certify_with_repeats
+from sklearn_wuq._rejection.certification import certify
+from sklearn_wuq._rejection.fit_model import split_rows
+from sklearn_wuq._rejection.promises import Promise, Rows
+from sklearn_wuq._rejection.repeats import certify_with_repeats
+from sklearn_wuq._utils.splitting import Sample
 from tests.rejection.worlds import Oracle, rejector, true_risk, uniform
 
 

@@ -13,7 +13,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 
 from sklearn_wuq import RejectionClassifier
-from sklearn_wuq.rejection._promises import Promise, Rows
+from sklearn_wuq._rejection.promises import Promise, Rows
 from tests.rejection.worlds import payments, queue, rejector, uniform
 
 

@@ -5,6 +5,8 @@ import lzma
 import os
 import pickle
 import re
+import subprocess
+import sys
 from functools import partial
 
 import joblib
@@ -14,7 +16,8 @@ import sklearn
 from numpy.testing import assert_allclose
 from sklearn.metrics import balanced_accuracy_score
 
-from sklearn_wuq import UncertaintyClassifier
+from sklearn_wuq import UncertaintyClassifier, assess
+from sklearn_wuq.metrics import aurc
 from tests.stored.cases import data
 from tests.stored.write import FOLDER, SUITES
 
@@ -76,3 +79,33 @@ def test_a_later_format_is_refused_with_the_remedy():
     [stamp] = [name for name in state if name.endswith("_format")]
     with pytest.raises(ValueError, match="Upgrade sklearn_wuq"):
         UncertaintyClassifier().__setstate__(state | {stamp: state[stamp] + 1})
+
+
+@pytest.mark.parametrize("file", FILES)
+def test_what_is_stored_today_names_no_file_of_ours(file):
+    named = set()
+
+    class Spy(pickle.Unpickler):
+        def find_class(self, module, name):
+            named.add(module)
+            return super().find_class(module, name)
+
+    for name in FILES[file]["cases"]:
+        if "CatBoost" not in name:
+            Spy(io.BytesIO(pickle.dumps(load(file, name)[0]))).load()
+    private = {module for module in named if re.match(r"sklearn_wuq.*\._", module)}
+    assert private <= {"sklearn_wuq._stored"}
+
+
+@pytest.mark.parametrize("file", ["format1", "format3"])
+def test_it_opens_before_the_package_is_imported(file):
+    load(file, "threshold")  # This skips the test under another scikit-learn.
+    script = "import pickle, sys; print(type(pickle.load(sys.stdin.buffer)).__name__)"
+    given = FILES[file]["cases"]["threshold"][0]
+    result = subprocess.run([sys.executable, "-c", script], input=given, capture_output=True)
+    assert result.stdout.strip() == b"RejectionClassifier", result.stderr
+
+
+def test_a_function_opens_under_its_old_path():
+    assert pickle.loads(b"csklearn_wuq.metrics._ranking\naurc\n.") is aurc
+    assert pickle.loads(b"csklearn_wuq.estimators._functions\nassess\n.") is assess

@@ -18,7 +18,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import sklearn_wuq as wuq
 from sklearn_wuq import measures, metrics
-from sklearn_wuq.models._default._pipeline import default_model
+from sklearn_wuq._estimators.default_model import default_model
 from tests.stored import parts
 from tests.stored.tables import table
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import sklearn
 
-from sklearn_wuq._stored import FORMAT
+from sklearn_wuq._utils.storage import FORMAT
 from tests.stored import (
     cases,
     edge_cases,

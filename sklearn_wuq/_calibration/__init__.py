@@ -1,0 +1,1 @@
+"""Held-out predictions, the calibration of their mean, and the width of the distribution."""

@@ -1,1 +1,0 @@
-"""How the audit and novelty read a model's rows: as points, known words and odd cells."""

@@ -1,0 +1,1 @@
+"""The classifier, the transformer, and the models that this package brings."""

@@ -1,1 +1,0 @@
-"""Nested models, their copies and fit parameters, blocks of rows and the one splitter."""

@@ -1,1 +1,0 @@
-"""From rows to answers: the model alone, the stages behind it, and the public methods."""

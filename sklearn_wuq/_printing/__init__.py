@@ -1,1 +1,0 @@
-"""How reports look, as text and in notebooks."""

@@ -1,0 +1,1 @@
+"""Selective classification with risk control: the rejector, its certificate and its monitor."""

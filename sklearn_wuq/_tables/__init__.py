@@ -1,1 +1,0 @@
-"""Users' containers and their cells: reading, hashing, profiling and printing them."""

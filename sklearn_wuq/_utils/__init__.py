@@ -1,0 +1,1 @@
+"""Tables, labels, nested models, printing and storage. Nothing here is about uncertainty."""

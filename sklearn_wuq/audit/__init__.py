@@ -1,1 +1,0 @@
-"""How a model errs, judged on rows that it did not see."""

@@ -1,1 +1,0 @@
-"""The estimators and functions that users put in pipelines."""

@@ -1,1 +1,0 @@
-"""Whether a batch has changed, where, and what that does to the model."""

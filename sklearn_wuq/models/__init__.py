@@ -1,1 +1,0 @@
-"""Our own models: the default, Bayesian logistic regression, and functions or stored scores."""

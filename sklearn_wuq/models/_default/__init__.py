@@ -1,1 +1,0 @@
-"""The default model: a forest behind an encoder that reads any table."""

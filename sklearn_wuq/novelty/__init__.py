@@ -1,1 +1,0 @@
-"""How unfamiliar a row is, and what that does to its distribution."""

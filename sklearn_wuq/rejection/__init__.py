@@ -1,1 +1,0 @@
-"""Abstaining: statistical bounds, the fitted rule and the estimator that applies it."""
