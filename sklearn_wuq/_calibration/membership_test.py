@@ -23,6 +23,7 @@ A model that was trained on that text learnt the word from it, so the word alone
 text's label. In new texts, many such words are unknown to the model or point to another label.
 """
 
+import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -387,7 +388,7 @@ def keeps_rows(path: StepPath, last: Estimator, X: Table) -> bool:
     is_kept_once = (nearest <= zero) & (second > zero)
     if (second <= zero).mean() > 0.02:  # Where rows recur, the kept ones may be the common ones.
         share_kept = 1.0
-    n_rows, chance = len(nearest), share_kept / np.e
+    n_rows, chance = len(nearest), share_kept / math.e
     return bool(is_kept_once.mean() > chance + 2.5 * np.sqrt(chance * (1 - chance) / n_rows))
 
 

@@ -1,6 +1,5 @@
 """The meta-estimator that gives any classifier its uncertainty."""
 
-import numbers
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -17,29 +16,26 @@ from sklearn_wuq._estimators.base import DistributionClassifier
 from sklearn_wuq._estimators.default_model import default_model, default_params
 from sklearn_wuq._estimators.fit_model import fit_model, seeded_template
 from sklearn_wuq._estimators.fit_stages import fit_stages
+from sklearn_wuq._estimators.options import FitOptions, resolve_options
 from sklearn_wuq._estimators.samples import (
     given_sample,
     labelled_sample,
     record_of,
     training_sample,
 )
-from sklearn_wuq._novelty.remoteness import check_novelty
 from sklearn_wuq._utils.boosters import check_column_order
 from sklearn_wuq._utils.containers import take_rows
 from sklearn_wuq._utils.labels import check_not_empty
-from sklearn_wuq._utils.nesting import check_classifier, contains_frozen, needs_no_rows
+from sklearn_wuq._utils.nesting import contains_frozen, needs_no_rows
 from sklearn_wuq._utils.routing import check_params, router_to
 from sklearn_wuq._utils.storage import FormatStampMixin
 from sklearn_wuq._utils.typing import Estimator, Labels, Seed, Table
 from sklearn_wuq._utils.validation import (
     all_or_nothing,
-    check_choice,
-    check_count,
-    check_seen,
     copy_input_description,
     inherit_tags,
 )
-from sklearn_wuq.measures._quantify import MeasureLike, bind_measure, quantify, resolve_measure
+from sklearn_wuq.measures._quantify import MeasureLike, bind_measure, quantify
 
 
 class UncertaintyClassifier(FormatStampMixin, MetaEstimatorMixin, DistributionClassifier):
@@ -204,13 +200,12 @@ class UncertaintyClassifier(FormatStampMixin, MetaEstimatorMixin, DistributionCl
         self : UncertaintyClassifier
             The fitted estimator.
         """
-        self._check_options()
+        options = resolve_options(self.get_params(deep=False))
         check_params(self, params)
         with config_context(enable_metadata_routing=False if self.estimator is None else None):
-            self._fit(X, y, votes, X_train, y_train, params)
-        is_number = self.smoothing not in ("auto", None)
-        is_shrunk = is_number and hasattr(self._predictor.source, "shrinkage")
-        self.smoothing_ = float(self.smoothing) if is_shrunk else None  # type: ignore[arg-type]
+            self._fit(options, X, y, votes, X_train, y_train, params)
+        is_shrunk = hasattr(self._predictor.source, "shrinkage")
+        self.smoothing_ = options.shrinkage if is_shrunk else None
         copy_input_description(self, self.estimator_)
         if X is not None and getattr(self.measure, "cost", None) is not None:
             # A programme beyond the size limit should fail now, not at the first prediction.
@@ -219,6 +214,7 @@ class UncertaintyClassifier(FormatStampMixin, MetaEstimatorMixin, DistributionCl
 
     def _fit(
         self,
+        options: FitOptions,
         X: Table,
         y: Labels,
         votes: Any,
@@ -226,35 +222,43 @@ class UncertaintyClassifier(FormatStampMixin, MetaEstimatorMixin, DistributionCl
         y_train: Labels,
         params: dict[str, Any],
     ) -> None:
+        # 1. Check the rows, and keep everything that belongs to them together.
         rng = check_random_state(self.random_state)
-        estimator = default_model(self.n_jobs) if self.estimator is None else self.estimator
-        template = seeded_template(self, estimator, rng)
+        estimator = default_model(options.n_jobs) if self.estimator is None else self.estimator
+        template = seeded_template(options, estimator, rng)
         sample = given_sample(template, X, y, votes, params, rng)
         if sample is not None and self.estimator is None:
             sample.params = default_params(sample.params)
         training = training_sample(template, X, X_train, y_train, rng)
 
-        fitted = fit_model(self, template, X, sample, rng)
+        # 2. Fit the model, and find its members.
+        fitted = fit_model(options, template, X, sample, rng)
         if sample is not None:  # Most models have refused no rows by now, in their own words.
             check_not_empty(sample.y)
         self.estimator_, self.classes_ = fitted.estimator, fitted.predictor.source.classes
-        bind_measure(self.measure, self.classes_)
+        self._predictor, self.audit_ = fitted.predictor, None
+        bind_measure(options.measure, self.classes_)
         # The remaining choices only add noise, which must not make a seeded model vary.
         rng = np.random.RandomState(0) if self.random_state is None else rng
+
+        # 3. Find out whether a frozen model was trained on these rows.
         self.seen_ = not contains_frozen(template)
         if not self.seen_ and X is not None:
             check_column_order(self.estimator_, X)
         if not self.seen_ and sample is not None:
-            self.seen_ = bool(
-                were_seen(self.seen, self.estimator_, replace(sample, rng=rng), training)
+            found = were_seen(options.seen, self.estimator_, replace(sample, rng=rng), training)
+            self.seen_ = bool(found)
+
+        # 4. Calibrate it on held-out predictions, measure the split, and learn what is unfamiliar.
+        if options.has_stages:
+            labelled = labelled_sample(fitted.predictor, X, sample, options.is_audited, rng)
+            self._predictor, self.audit_ = fit_stages(
+                options, fitted, labelled, self.seen_, training
             )
 
-        self._predictor, self.audit_ = fitted.predictor, None
-        if is_learning := self.smoothing == "auto" or self.novelty is not None:
-            labelled = labelled_sample(fitted.predictor, X, sample, self.smoothing == "auto", rng)
-            self._predictor, self.audit_ = fit_stages(self, fitted, labelled, self.seen_, training)
-        is_shaped = self.seen_ or is_learning
-        self._row_record = record_of(sample, training) if sample and is_shaped else None
+        # 5. Keep hashes of the rows that shaped it, so that a rejector can refuse them later.
+        has_learnt = self.seen_ or options.has_stages
+        self._row_record = record_of(sample, training) if sample and has_learnt else None
 
     def novelty_score(self, X: Table) -> np.ndarray:
         """Return, for each row, the share of ordinary rows that look more familiar.
@@ -274,20 +278,6 @@ class UncertaintyClassifier(FormatStampMixin, MetaEstimatorMixin, DistributionCl
         """
         self._check_fitted()
         return self._in_batches(lambda rows: [self._predictor.novelty_score(rows)], X)[0]
-
-    def _check_options(self) -> None:
-        resolve_measure(self.measure)
-        check_choice(self.method, "method", ("auto", "bootstrap"))
-        if self.n_members is not None:
-            check_count(self.n_members, "n_members", 2)
-        strength = self.smoothing
-        is_number = isinstance(strength, numbers.Real) and not isinstance(strength, bool)
-        if not (0 <= strength < np.inf if is_number else strength in ("auto", None)):  # type: ignore[operator]
-            raise ValueError(f"smoothing must be 'auto', None or a number >= 0, got {strength!r}.")
-        check_novelty(self.novelty)
-        check_seen(self.seen)
-        if self.estimator is not None:
-            check_classifier(self.estimator)
 
     def _check_fitted(self) -> None:
         if hasattr(self, "estimator_"):

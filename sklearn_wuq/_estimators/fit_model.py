@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from sklearn_wuq._estimators.options import FitOptions
 from sklearn_wuq._estimators.predictor import Predictor
 from sklearn_wuq._members import find_source, has_members
 from sklearn_wuq._members.base import MemberOptions, Source
@@ -40,22 +41,26 @@ class FittedModel(NamedTuple):
     template: Estimator
 
 
-def seeded_template(wrapper: Any, estimator: Estimator, rng: np.random.RandomState) -> Any:
+def seeded_template(options: FitOptions, estimator: Estimator, rng: np.random.RandomState) -> Any:
     """Return an unfitted copy with a seed in every part, and the number of draws asked for."""
     template = set_seeds(unfitted_copy(estimator), rng)
     last = last_step(template)
     draws_its_own = hasattr(last, "predict_distribution") and hasattr(last, "n_members")
-    is_taken_as_it_is = wrapper.method == "auto" and wrapper.smoothing != "auto"
-    if wrapper.n_members and is_taken_as_it_is and draws_its_own and not contains_frozen(template):
-        last.set_params(n_members=wrapper.n_members)
+    is_taken_as_it_is = not (options.forces_bootstrap or options.is_audited)
+    if options.n_members and is_taken_as_it_is and draws_its_own and not contains_frozen(template):
+        last.set_params(n_members=options.n_members)
     return template
 
 
 def fit_model(
-    wrapper: Any, template: Estimator, X: Table, sample: Sample | None, rng: np.random.RandomState
+    options: FitOptions,
+    template: Estimator,
+    X: Table,
+    sample: Sample | None,
+    rng: np.random.RandomState,
 ) -> FittedModel:
     """Fit a copy of the template, and find its members or refit it to make some."""
-    estimator, is_audited = unfitted_copy(template), wrapper.smoothing == "auto"
+    estimator, is_audited = unfitted_copy(template), options.is_audited
     if sample is None:
         check_is_fitted(estimator)
     else:
@@ -65,21 +70,20 @@ def fit_model(
     check_several_classes(classes_of(last))
     classes = fitted_classes(estimator, None if sample is None else sample.y)
 
-    shrinkage = 0.0 if wrapper.smoothing in ("auto", None) else float(wrapper.smoothing)
-    options = MemberOptions(wrapper.n_members, rng, shrinkage, is_audited)
+    wanted = MemberOptions(options.n_members, rng, options.shrinkage or 0.0, is_audited)
     with_members, is_ensemble = estimator, has_members(last, is_audited)
     keeps_labels = hasattr(last, "predict") and not (
         is_ensemble and _leaves_labels_open(estimator, classes)
     )
     if not contains_frozen(template):
         template = settled_copy(template, estimator)
-    if wrapper.method == "bootstrap" or not (is_ensemble or is_audited):
-        template = _resampling(wrapper, template, rng)
+    if options.forces_bootstrap or not (is_ensemble or is_audited):
+        template = _resampling(options, template, rng)
         assert sample is not None
         with_members = sample.fit(unfitted_copy(template))
     preprocessing, inner = unwrap(with_members)
-    source = replace(find_source(inner, options), classes=classes)
-    if wrapper.smoothing not in ("auto", None):
+    source = replace(find_source(inner, wanted), classes=classes)
+    if options.shrinkage is not None:
         _check_shrinkable(source, last)
     label_model = estimator if keeps_labels else None
     predictor = Predictor(
@@ -117,7 +121,7 @@ def _leaves_labels_open(estimator: Estimator, classes: np.ndarray) -> bool:
     return not hasattr(last, "assess") or label_costs(last.measure, classes) is None
 
 
-def _resampling(wrapper: Any, template: Estimator, rng: np.random.RandomState) -> Any:
+def _resampling(options: FitOptions, template: Estimator, rng: np.random.RandomState) -> Any:
     """Return the model with its last step refitted on resamples, behind one fit of the rest.
 
     Refitting the rest too would lose rare categories, and put copies of a row on both sides of
@@ -135,7 +139,7 @@ def _resampling(wrapper: Any, template: Estimator, rng: np.random.RandomState) -
             f"{name} takes a precomputed kernel or distances, which cannot be resampled by "
             "row. Keep smoothing='auto' and method='auto', or pass it the features."
         )
-    n_members, state = wrapper.n_members or DEFAULT_RESAMPLES, rng.randint(2**31 - 1)
+    n_members, state = options.n_members or DEFAULT_RESAMPLES, rng.randint(2**31 - 1)
     return with_last_step(
-        template, lambda last: Bootstrap(last, n_members, wrapper.n_jobs, state, wrapper.verbose)
+        template, lambda last: Bootstrap(last, n_members, options.n_jobs, state, options.verbose)
     )

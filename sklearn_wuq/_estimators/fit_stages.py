@@ -5,7 +5,6 @@ Getting held-out predictions from a fitted model, and fitting the audit to them.
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from sklearn.calibration import CalibratedClassifierCV
@@ -28,6 +27,7 @@ from sklearn_wuq._calibration.report import (
     warn_of_swapped_classes,
 )
 from sklearn_wuq._estimators.fit_model import FittedModel
+from sklearn_wuq._estimators.options import FitOptions
 from sklearn_wuq._estimators.predictor import StagedPredictor
 from sklearn_wuq._estimators.samples import LabelledRows
 from sklearn_wuq._members.generic import ScoresSource, are_frequencies
@@ -68,16 +68,16 @@ from sklearn_wuq.measures._quantify import label_costs
 
 
 def fit_stages(
-    wrapper: Any, fitted: FittedModel, sample: Sample, seen: bool, training: Sample | None
+    options: FitOptions, fitted: FittedModel, sample: Sample, seen: bool, training: Sample | None
 ) -> tuple[StagedPredictor, AuditReport | None]:
     """Add what the wrapper asks for. `training` holds a frozen model's own rows, if given."""
-    rows = _gather_rows(wrapper, fitted, sample, seen, training)
-    remoteness, swaps, if_new = _fit_remoteness(wrapper.novelty, rows)
+    rows = _gather_rows(options, fitted, sample, seen, training)
+    remoteness, swaps, if_new = _fit_remoteness(options, rows)
     surprise = if_new if remoteness is None else remoteness.tail(if_new)
     audit, novelty, report, proba = None, None, None, rows.held_out.proba
     keeps_order = is_monotone(fitted.estimator)
-    if wrapper.smoothing == "auto":
-        audit, proba, report = audit_model(wrapper, fitted, rows, surprise, seen, training)
+    if options.is_audited:
+        audit, proba, report = audit_model(options, fitted, rows, surprise, seen, training)
         # The audit learnt nothing from rows of other classes, but will correct their like too.
         if len(foreign := np.flatnonzero(rows.labels.commonest() < 0)):
             own, points = np.ascontiguousarray(proba[foreign].T), rows.encoded.points[foreign]
@@ -103,13 +103,13 @@ def fit_stages(
 
 
 def _gather_rows(
-    wrapper: Any, fitted: FittedModel, sample: Sample, seen: bool, training: Sample | None
+    options: FitOptions, fitted: FittedModel, sample: Sample, seen: bool, training: Sample | None
 ) -> LabelledRows:
     classes = fitted.predictor.source.classes
     given = gather_labels(sample, label_positions(sample.y, classes), len(classes))
-    held_out = held_out_predictions(wrapper, fitted, sample, given.rows, seen)
+    held_out = held_out_predictions(options, fitted, sample, given.rows, seen)
     labels = given.take(given.rows.searchsorted(held_out.rows))
-    if wrapper.smoothing == "auto":
+    if options.is_audited:
         warn_of_absent_classes(classes, given)
     known = _known_rows(fitted, sample, given, labels, seen, training)
     features = transform(fitted.predictor.preprocessing, known.X)
@@ -118,18 +118,18 @@ def _gather_rows(
 
 
 def _fit_remoteness(
-    novelty: Any, rows: LabelledRows
+    options: FitOptions, rows: LabelledRows
 ) -> tuple[Remoteness | None, Swaps, np.ndarray]:
     """Return what novelty measures with, and how remote the held-out rows would be if new."""
     sample, held_out, labels, known, encoder, encoded = rows
     swaps: Swaps = {}
-    if novelty is None:
+    if not options.has_novelty:
         return None, swaps, np.zeros(len(labels.rows))
     if encoder.place == "rows":
         swaps = fit_swaps(known.X, encoder.profile.schema, encoded.cells, known.labels, sample.rng)
-    detector, guesses = None if isinstance(novelty, str) else novelty, held_out.proba.argmax(axis=1)
+    guesses = held_out.proba.argmax(axis=1)
     remoteness, if_new = fit_remoteness(
-        encoded, known.labels, guesses, labels, detector, sample.rng
+        encoded, known.labels, guesses, labels, options.detector, sample.rng
     )
     return remoteness, swaps, if_new
 
@@ -175,7 +175,7 @@ def _known_rows(
 
 
 def audit_model(
-    wrapper: Any,
+    options: FitOptions,
     fitted: FittedModel,
     rows: LabelledRows,
     surprise: np.ndarray,
@@ -197,8 +197,8 @@ def audit_model(
         return source_answers(fitted.predictor.preprocessing, source, X)[:, -2:]
 
     held_out = rows.held_out._replace(rows=labels.rows, proba=given.proba)
-    copies, remedy = _small_copies(fitted, sample, held_out, seen, training, wrapper.n_jobs)
-    costs = label_costs(wrapper.measure, source.classes)
+    copies, remedy = _small_copies(fitted, sample, held_out, seen, training, options.n_jobs)
+    costs = label_costs(options.measure, source.classes)
     keeps_labels = fitted.predictor.label_model is not None and costs is None
     model = AuditedModel(
         source,
@@ -209,7 +209,7 @@ def audit_model(
         keeps_labels,
         costs,
     )
-    audit, findings = fit_audit(model, given, sample, wrapper.n_members)
+    audit, findings = fit_audit(model, given, sample, options.n_members)
     proba[places] = findings.proba
     report = report_audit(
         audit, rows.held_out, rows.labels, proba, sample, rows.encoder.kinds(), findings, remedy
@@ -270,19 +270,19 @@ def _for_refits(template: Estimator, sample: Sample) -> Sample:
 
 
 def held_out_predictions(
-    wrapper: Any, fitted: FittedModel, sample: Sample, rows: np.ndarray, seen: bool
+    options: FitOptions, fitted: FittedModel, sample: Sample, rows: np.ndarray, seen: bool
 ) -> HeldOutPredictions:
     """Take the cheapest sound predictions for rows that the model did not see."""
     model, estimator = fitted.predictor, fitted.estimator
-    if wrapper.smoothing != "auto" or (not seen and is_frozen(estimator)):
+    if not options.is_audited or (not seen and is_frozen(estimator)):
         proba = source_proba(model.preprocessing, model.source, sample.take(rows))
         return HeldOutPredictions(rows, proba, "taken as new to the frozen model")
     refit = partial(
         cross_fitted,
         classes=model.source.classes,
         rows=rows,
-        n_jobs=wrapper.n_jobs,
-        verbose=wrapper.verbose,
+        n_jobs=options.n_jobs,
+        verbose=options.verbose,
     )
     if seen and contains_frozen(estimator):
         _check_refittable(estimator)

@@ -51,7 +51,7 @@ def check_share(value: Any, name: str, *, may_be_one: bool = False) -> None:
 def copy_input_description(owner: Estimator, fitted: Estimator) -> None:
     """Show the inner model's input features, which it alone validates, on the owner."""
     for name in ("n_features_in_", "feature_names_in_"):
-        vars(owner).pop(name, None)
+        owner.__dict__.pop(name, None)
         if hasattr(fitted, name):
             setattr(owner, name, getattr(fitted, name))
 
