@@ -198,4 +198,5 @@ def run() -> None:
     frame_table("Rejected rows that are called epistemic", table)
 
     table = gather(disentanglement, [(name,) for name in REAL]).set_index("set")
-    frame_table("Disentanglement", pd.concat([table, table.mean().to_frame("mean").T]))
+    table.loc["mean"] = table.mean()
+    frame_table("Disentanglement", table)
