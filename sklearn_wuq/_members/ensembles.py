@@ -1,10 +1,13 @@
-"""Fitting copies of a model on resampled rows.
+"""Members of ensembles: bootstrap refits, bagging, soft voting, and CatBoost's virtual ensembles.
 
-Bagging, soft voting, the folds of a calibrator, and our own refits on resampled rows.
+- `Bootstrap` makes an ensemble of a model that has no members, by the nonparametric bootstrap: it
+  fits copies of the model on rows that are drawn with replacement.
+- `EnsembleSource` reads an ensemble of separately fitted models, by asking each for its
+  probabilities. Bagged logistic regressions are all asked in one matrix product.
+- `CatBoostSource` reads a virtual ensemble, whose members are truncations of one boosted model.
+  CatBoost itself is never imported.
 
-Bagged logistic regressions, all asked in one matrix product.
-
-CatBoost's virtual ensembles. CatBoost itself is never imported.
+Ensembles of trees have a faster source in `trees.py`. `base.py` explains sources and codes.
 """
 
 from collections.abc import Iterable, Iterator
@@ -32,13 +35,19 @@ from sklearn_wuq._utils.storage import stored
 from sklearn_wuq._utils.typing import Estimator, Table
 from sklearn_wuq.distributions import Empirical
 
-# Every resample keeps this many rows of a rare class: enough for a five-fold split inside it.
-ROWS_PER_CLASS = 5
+# A resample is topped up to this many rows of each class, or to all that the class has. That is
+# enough for a five-fold split inside the model.
+FEWEST_ROWS_PER_CLASS = 5
 
 
 @stored
 class Bootstrap(ClassifierMixin, BaseEstimator):
-    """Stands in for a pipeline's last step. Unlike bagging, it passes frames and text on."""
+    """An ensemble of `n_members` copies of an estimator, each fitted on a bootstrap resample.
+
+    It takes the place of a pipeline's last step. Unlike `BaggingClassifier`, it passes frames and
+    texts on as they are. It has no methods to predict with: `EnsembleSource` reads its
+    `estimators_`.
+    """
 
     def __init__(
         self,
@@ -55,41 +64,49 @@ class Bootstrap(ClassifierMixin, BaseEstimator):
         self.verbose = verbose
 
     def fit(self, X: Table, y: np.ndarray, **params: Any) -> Self:
-        rng, y = np.random.RandomState(self.random_state), np.asarray(y)
+        """Fit one copy on each resample, each with seeds of its own."""
+        rng = np.random.RandomState(self.random_state)
+        y = np.asarray(y)
         sample = Sample(X, y, row_weights(len(y), params), None, rng, params)
         jobs = (
             (set_seeds(unfitted_copy(self.estimator), rng, replace=True), rows)
             for rows in self.resamples(y, sample.weights)
         )
-        label = "Fitting members" if self.verbose else None
-        self.estimators_ = map_fits(sample.fit, jobs, self.n_members, self.n_jobs, label)
+        progress = "Fitting members" if self.verbose else None
+        self.estimators_ = map_fits(sample.fit, jobs, self.n_members, self.n_jobs, progress)
         self.classes_ = fitted_classes(self.estimators_[0], y)
         return self
 
     def resamples(self, y: np.ndarray, weights: np.ndarray) -> Iterator[np.ndarray]:
-        """Yield each member's rows: a draw with replacement, with rare classes topped up.
+        """Yield the positions of each member's training rows. Every call yields the same ones.
 
-        Stratifying would keep the classes too, but would hide the doubt about their frequencies.
-        A model that splits its rows would find copies of a row on both sides, so it gets half of
-        the rows without replacement, which varies its fit as much.
+        They are drawn with replacement from the rows of positive weight, and rare classes are then
+        topped up. Stratifying would keep those classes too, but would hide the uncertainty about
+        the class frequencies.
+
+        A model that splits its own rows would find copies of a row on both sides of its split. It
+        gets half of the rows without replacement instead, which makes its fit vary as much.
         """
-        rng, pool = np.random.default_rng(self.random_state), np.flatnonzero(weights)
-        _, labels, sizes = np.unique(y, return_inverse=True, return_counts=True)
+        rng = np.random.default_rng(self.random_state)
+        pool = np.flatnonzero(weights)
+        _, labels, class_sizes = np.unique(y, return_inverse=True, return_counts=True)
         in_halves = any(map(_splits_its_rows, nested_estimators(self.estimator)))
         for _ in range(self.n_members):
             drawn = [rng.permutation(pool)[::2] if in_halves else rng.choice(pool, len(pool))]
-            found = np.bincount(labels[drawn[0]], minlength=len(sizes))
-            short = np.minimum(sizes, ROWS_PER_CLASS) - found
-            for label in np.flatnonzero(short > 0):
-                others = np.setdiff1d(np.flatnonzero(labels == label), drawn[0])
-                drawn.append(rng.choice(others, short[label], replace=False))
+            n_drawn = np.bincount(labels[drawn[0]], minlength=len(class_sizes))
+            n_lacking = np.minimum(class_sizes, FEWEST_ROWS_PER_CLASS) - n_drawn
+            for label in np.flatnonzero(n_lacking > 0):
+                undrawn = np.setdiff1d(np.flatnonzero(labels == label), drawn[0])
+                drawn.append(rng.choice(undrawn, n_lacking[label], replace=False))
             yield np.concatenate(drawn)
 
     def get_metadata_routing(self) -> MetadataRouter:
+        """Return the routing that passes fit parameters on to the copies."""
         return router_to(self, self.estimator)
 
 
 def _splits_its_rows(model: Estimator) -> bool:
+    """Tell whether a model holds rows out in `fit`: for `cv`, early stopping or Platt scaling."""
     options = vars(model)
     return "cv" in options or any(
         options.get(name) in (True, "auto") for name in ("early_stopping", "probability")
@@ -99,8 +116,13 @@ def _splits_its_rows(model: Estimator) -> bool:
 @stored
 @dataclass
 class EnsembleSource(Source):
-    """Each member's own probabilities, as they are."""
+    """The members of an ensemble of separately fitted models, with their probabilities unchanged.
 
+    It reads a `BaggingClassifier`, a `VotingClassifier`, the folds of a `CalibratedClassifierCV`,
+    and a `Bootstrap`. The codes are the probabilities themselves, of shape (row, member, class).
+    """
+
+    #: The weight of each member in a `VotingClassifier`, or None if all count alike.
     weights: np.ndarray | None = None
 
     @staticmethod
@@ -111,6 +133,7 @@ class EnsembleSource(Source):
 
     @classmethod
     def fit(cls, model: Estimator, options: MemberOptions) -> Self:
+        """Read the members' weights, if they have any."""
         weights = None
         if isinstance(model, VotingClassifier) and model.weights is not None:
             # The weights still list the voters that were dropped.
@@ -119,7 +142,8 @@ class EnsembleSource(Source):
         return cls(model, np.asarray(model.classes_), weights)
 
     @property
-    def members(self) -> list[Any]:
+    def members(self) -> list[Estimator]:
+        """The fitted models in the ensemble."""
         return _members_of(self.model)
 
     @property
@@ -132,7 +156,11 @@ class EnsembleSource(Source):
 
     @property
     def is_posterior(self) -> bool:
-        """The bootstrap distribution of a linear model approximates its posterior."""
+        """Whether the members are a plain bootstrap of a linear model.
+
+        That distribution approximates the model's posterior. Bagging counts only if each member
+        draws as many rows as there are, with replacement, and gets all the features.
+        """
         model = self.model
         is_bootstrap = isinstance(model, Bootstrap)
         if isinstance(model, BaggingClassifier) and model.bootstrap:
@@ -143,8 +171,8 @@ class EnsembleSource(Source):
             is_bootstrap = is_whole and not model.bootstrap_features
         return is_bootstrap and self.is_linear
 
-    def inputs(self, X: Table) -> Iterable[Any]:
-        """Return what each member is shown of `X`. In bagging, it has its own columns."""
+    def inputs(self, X: Table) -> Iterable[Table]:
+        """Return the features for each member in turn. In bagging, each has its own columns."""
         if not isinstance(self.model, BaggingClassifier):
             return repeat(X)
         X = _bagging_features(self.model, X)
@@ -153,16 +181,17 @@ class EnsembleSource(Source):
         return (X[:, columns] for columns in self.model.estimators_features_)
 
     def encode(self, X: Table) -> np.ndarray:
+        """Return the members' probabilities, of shape (row, member, class)."""
         if is_bagged_logistic(self.model):
-            found = logistic_members(self.model, _bagging_features(self.model, X))
-            if found is not None:
-                return found
+            at_once = logistic_members(self.model, _bagging_features(self.model, X))
+            if at_once is not None:
+                return at_once
         members, n_classes = self.members, len(self.classes)
         stacked = np.zeros((len(members), count_rows(X), n_classes))
         for out, member, features in zip(stacked, members, self.inputs(X), strict=False):
             if isinstance(self.model, Bootstrap):  # Each has every class, and may give only scores.
                 out[:] = probabilities(member, features)
-            elif not hasattr(member, "predict_proba"):
+            elif not hasattr(member, "predict_proba"):  # It votes for one class, as in bagging.
                 out[np.arange(len(out)), member.predict(features)] = 1
             elif (proba := np.asarray(member.predict_proba(features))).shape[1] == n_classes:
                 out[:] = proba
@@ -174,39 +203,61 @@ class EnsembleSource(Source):
         return Empirical(codes, weights=self.weights, classes=self.classes)
 
     def proba_among(self, codes: np.ndarray, counted: np.ndarray) -> np.ndarray:
-        """Average only the members that are `counted`, a mask of shape (row, member)."""
+        """Return (row, class) means over the members in `counted`, a (row, member) mask.
+
+        Counting the members that did not draw a row gives its out-of-bag prediction.
+        """
         return Empirical(codes, weights=counted).mean()
 
     def leaves(self, X: Table) -> np.ndarray:
-        """If the members are trees, return the leaf of each row in each, as (row, tree)."""
+        """Return the (row, tree) node numbers of the rows' leaves. The members must be trees."""
         pairs = zip(self.members, self.inputs(X), strict=False)
         return np.array([unwrap(member)[1].apply(features) for member, features in pairs]).T
 
 
-def _bagging_features(model: Estimator, X: Table) -> Any:
+def _members_of(model: Estimator) -> list[Estimator]:
+    """Return an ensemble's fitted models. Those of a calibrator are its calibrated folds."""
+    return list(getattr(model, "calibrated_classifiers_", None) or model.estimators_)
+
+
+def _bagging_features(model: Estimator, X: Table) -> Table:
+    """Validate and convert the features as a `BaggingClassifier` does for its members."""
     options = {"dtype": None, "accept_sparse": ["csr", "csc"], "ensure_all_finite": False}
     return validate_data(model, X, reset=False, **options)
 
 
-def _members_of(model: Estimator) -> list[Any]:
-    return list(getattr(model, "calibrated_classifiers_", None) or model.estimators_)
-
-
 def is_bagged_logistic(model: Estimator) -> bool:
-    """Tell whether each member's probabilities are the softmax of its linear scores."""
+    """Tell whether a model is bagging whose members all take the softmax of linear scores."""
     return isinstance(model, BaggingClassifier) and all(
         _is_softmax(member, len(model.classes_)) for member in model.estimators_
     )
 
 
-def logistic_members(bagging: Any, X: Table) -> np.ndarray | None:
-    """Return the members' (row, member, class) probabilities for validated features.
+def _is_softmax(member: Estimator, n_classes: int) -> bool:
+    """Tell whether a member is a logistic regression that `logistic_members` reproduces.
 
-    Return None where the members must answer themselves, which includes refusing the rows.
+    That rules out one-versus-rest fits, sparse or float32 coefficients, and a missing class.
+    """
+    return (
+        type(member) is LogisticRegression
+        and (n_classes == 2 or member.solver != "liblinear")
+        and getattr(member, "multi_class", "auto") in ("auto", "deprecated")
+        and len(member.classes_) == n_classes
+        and isinstance(member.coef_, np.ndarray)
+        and member.coef_.dtype == np.float64
+    )
+
+
+def logistic_members(bagging: Estimator, X: Table) -> np.ndarray | None:
+    """Return the (row, member, class) probabilities of bagged logistic regressions in one product.
+
+    `X` must have been validated. Return None unless it is a dense array of finite numbers and the
+    coefficients are finite. The members must then be asked one by one, and may refuse the rows.
     """
     members, classes = bagging.estimators_, bagging.classes_
     if not isinstance(X, np.ndarray) or X.dtype.kind not in "biuf":
         return None
+    # Spread each member's coefficients over all the columns, as (class, member, feature).
     coef = np.zeros((len(members[0].coef_), len(members), X.shape[1]))
     for index, columns in enumerate(bagging.estimators_features_):
         # A column may have been drawn more than once.
@@ -219,29 +270,24 @@ def logistic_members(bagging: Any, X: Table) -> np.ndarray | None:
     return from_logits(logits, classes).probabilities
 
 
-def _is_softmax(member: Estimator, n_classes: int) -> bool:
-    """Rule out one-versus-rest fits, sparse or float32 coefficients, and a missing class."""
-    return (
-        type(member) is LogisticRegression
-        and (n_classes == 2 or member.solver != "liblinear")
-        and getattr(member, "multi_class", "auto") in ("auto", "deprecated")
-        and len(member.classes_) == n_classes
-        and isinstance(member.coef_, np.ndarray)
-        and member.coef_.dtype == np.float64
-    )
-
-
 @stored
 @dataclass
 class CatBoostSource(Source):
-    """Truncations of one model, which are posterior draws only under posterior_sampling=True."""
+    """The members of CatBoost's virtual ensemble: the model cut off after various numbers of trees.
 
+    They are posterior draws only if it was trained with `posterior_sampling=True`, so no other
+    CatBoost model is accepted. The codes are logits of shape (row, member, class), with a single
+    column of log-odds for two classes.
+    """
+
+    #: Whether each class has a sigmoid of its own, in place of a softmax over all classes.
     is_one_vs_all: bool
 
     answers_with_mean = False
 
     @classmethod
     def fit(cls, model: Estimator, options: MemberOptions) -> Self:
+        """Choose the number of members, by default 10, and check that there are enough trees."""
         # Each member needs two trees, and a model that stopped early may have few.
         wanted = None if options.is_audited else options.n_members
         n_members = wanted or min(10, (model.tree_count_ - 1) // 2)
@@ -261,6 +307,7 @@ class CatBoostSource(Source):
         return bool(is_sampled and model.tree_count_ > 4)  # Or there would be one member.
 
     def encode(self, X: Table) -> np.ndarray:
+        """Return the members' logits. The softmax of log sigmoids is the normalised sigmoids."""
         logits = self.model.virtual_ensembles_predict(
             X, prediction_type="VirtEnsembles", virtual_ensembles_count=self.n_members
         )
@@ -270,4 +317,5 @@ class CatBoostSource(Source):
         return from_logits(codes.transpose(2, 0, 1).copy(), self.classes)
 
     def proba(self, X: Table, codes: np.ndarray) -> np.ndarray:
+        """Return the probabilities of the whole model, with all its trees."""
         return probabilities(self.model, X)

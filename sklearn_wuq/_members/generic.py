@@ -1,10 +1,13 @@
-"""Models that have no members: boosters, linear models, SVMs, networks and all the rest.
+"""Sources that rely on what a model outputs, and know nothing of how it works inside.
 
-Models that bring their own `predict_distribution`.
+- `PlainSource`: a model that has no members, such as a booster, a linear model, an SVM or a
+  network. Its probabilities are a single member.
+- `OwnSource`: a model that has a `predict_distribution` method of its own.
+- `ScoresSource`: a function or columns of stored scores, which may hold one member or several.
+- `RecentredSource`: a subclass that overrides the `predict_proba` of a family that we can read.
+  The family's members are moved so that their mean is the subclass's answer.
 
-Models that come as a function or as columns of scores.
-
-Subclasses that replace their parent's `predict_proba`.
+`base.py` explains sources, members and codes.
 """
 
 import copy
@@ -20,16 +23,21 @@ from sklearn_wuq._utils.storage import stored
 from sklearn_wuq._utils.typing import Estimator, Table
 from sklearn_wuq.distributions import Dirichlet, Distribution, Empirical
 
-# A probability below this may have been rounded to 0, and a smaller share of rows proves nothing.
+# The threshold in both steps of `are_frequencies`. A class whose mean probability is below it may
+# have been rounded to 0 by a member, and a smaller share of the rows than this proves nothing.
 RARE_SHARE = 0.05
 
 
 @stored
 @dataclass
 class PlainSource(Source):
-    """The model as its own only member. It takes an audit or refits to give that any spread."""
+    """A model as its own only member. The codes are its (row, class) probabilities.
 
-    #: What the model's own family gives as its `working_size`.
+    One member has no spread. That has to come from an audit, or from refitting the model on
+    resamples.
+    """
+
+    #: The `working_size` that the model's own family reports, which limits the size of a batch.
     model_size: int = 0
 
     has_members = False
@@ -50,7 +58,7 @@ class PlainSource(Source):
 
 @stored
 class OwnSource(Source):
-    """The model's distribution, as it is."""
+    """A model with its own `predict_distribution`. The codes are that distribution, unchanged."""
 
     @classmethod
     def fit(cls, model: Estimator, options: MemberOptions) -> Self:
@@ -69,7 +77,7 @@ class OwnSource(Source):
 
 
 def own_distribution(model: Estimator, X: Table) -> Distribution:
-    """Call a user's `predict_distribution`, check the result and label its columns."""
+    """Call a model's `predict_distribution`, check the result, and label it with `classes_`."""
     result = model.predict_distribution(X)
     name = f"{type(model).__name__}.predict_distribution"
     if not isinstance(result, Distribution) or len(result) != count_rows(X):
@@ -87,7 +95,11 @@ def own_distribution(model: Estimator, X: Table) -> Distribution:
 
 @stored
 class ScoresSource(Source):
-    """Only the scores themselves show whether there are members."""
+    """The members of a `FunctionClassifier` or a `PrecomputedClassifier`.
+
+    The codes are their (row, member, class) probabilities. How many members there are, and whether
+    there is more than one, shows only when scores arrive.
+    """
 
     accepts = staticmethod(is_trained_elsewhere)
 
@@ -108,18 +120,8 @@ class ScoresSource(Source):
         return Moments(codes.mean(axis=1), np.sqrt(codes).mean(axis=1))
 
 
-def are_frequencies(members: np.ndarray) -> bool:
-    """Tell whether (row, member, class) scores are class counts, as in the leaves of trees.
-
-    Those often rule out a class that other members find plausible, which posterior draws never do.
-    Their spread is mostly the noise of a few labels.
-    """
-    rules_out = (members.min(axis=1) == 0) & (members.mean(axis=1) > RARE_SHARE)
-    return bool(rules_out.any(axis=1).mean() > RARE_SHARE)
-
-
 def as_distribution(members: np.ndarray, model: Estimator) -> Empirical:
-    """Return a model's (row, member, class) probabilities, unless it is its own only member."""
+    """Return a model's (row, member, class) probabilities as a distribution. Refuse one member."""
     if members.shape[1] == 1:
         raise ValueError(
             f"This {type(model).__name__} gives one set of scores for a row, which says nothing of "
@@ -129,13 +131,30 @@ def as_distribution(members: np.ndarray, model: Estimator) -> Empirical:
     return Empirical._trusted(members, None, model.classes_)
 
 
+def are_frequencies(members: np.ndarray) -> bool:
+    """Tell whether (row, member, class) probabilities look like frequencies in the leaves of trees.
+
+    Such members often give exactly 0 to a class that the others find plausible, which posterior
+    draws never do. Their spread is mostly the noise of a few labels.
+    """
+    rules_out = (members.min(axis=1) == 0) & (members.mean(axis=1) > RARE_SHARE)
+    return bool(rules_out.any(axis=1).mean() > RARE_SHARE)
+
+
 @stored
 @dataclass
 class RecentredSource(Source):
-    """The parent's members, moved by Bayes' rule until their mean is the subclass's answer."""
+    """The members of a subclass that overrides `predict_proba`, recentred on its probabilities.
 
+    The members that the parent class would have are updated by Bayes' rule, with the likelihood
+    ratio (the subclass's probabilities) / (the members' mean). Their mean is then the subclass's
+    answer. A Dirichlet gets that mean directly, and keeps its total concentration. The codes are
+    the finished distribution.
+    """
+
+    #: The source that reads the model as if it were of its parent class.
     parent: Source
-    #: Mixed into every member, since Bayes' rule cannot raise a probability of 0.
+    #: A probability that is added to every class, since Bayes' rule cannot raise one of 0.
     floor: float = 1e-12
 
     @property
@@ -143,7 +162,10 @@ class RecentredSource(Source):
         return self.parent.block_width
 
     def encode(self, X: Table) -> Distribution:
-        members, proba = self.parent.expand(self.parent.encode(X)), probabilities(self.model, X)
+        """Return the parent's distribution, moved to the model's own probabilities."""
+        members = self.parent.expand(self.parent.encode(X))
+        proba = probabilities(self.model, X)
+
         if isinstance(members, Dirichlet):
             return Dirichlet(proba * members.alpha.sum(axis=1, keepdims=True), classes=self.classes)
         assert isinstance(members, Empirical)

@@ -1,3 +1,5 @@
+"""Posterior members of Gaussian processes, naive Bayes, nearest neighbours and single trees."""
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal

@@ -1,3 +1,5 @@
+"""Members of forests, bagging, voting, calibrators and bootstrap refits."""
+
 import numpy as np
 import pandas as pd
 import pytest
