@@ -1,4 +1,11 @@
-"""Unfitted copies of a model, to fit on other rows."""
+"""Unfitted copies of a model, to be fitted on other rows.
+
+There are three kinds, which differ in what they do with searches and frozen models:
+
+- `unfitted_copy` is scikit-learn's `clone`: a search stays a search, and what is frozen stays so.
+- `settled_copy` replaces each search by the parameters that it chose, so that it is not run again.
+- `refittable_copy` does that too, and also unfreezes classifiers, so that they learn anew.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -18,20 +25,29 @@ from sklearn_wuq._utils.nesting import (
 from sklearn_wuq._utils.typing import Estimator
 
 
-def unfitted_copy(model: Estimator) -> Any:
-    """Return a copy to fit. Frozen parts stay fitted."""
+def unfitted_copy(model: Estimator) -> Estimator:
+    """Return a clone, also where `clone` fails for CatBoost. Frozen parts stay fitted."""
     try:
         return clone(model, safe=False)
     except RuntimeError:  # CatBoost copies its list of cat_features, which clone refuses.
         # A deep copy is no way out: once fitted, copied and refitted, CatBoost can hang.
-        return _rebuilt(model)
+        return _rebuild_from_params(model)
 
 
-def settled_copy(template: Estimator, fitted: Estimator) -> Any:
+def _rebuild_from_params(model: Any) -> Any:
+    """Construct a model, or a list, tuple or dict of models, anew from copies of its parameters."""
+    if isinstance(model, list | tuple):
+        return type(model)(map(unfitted_copy, model))
+    if isinstance(model, dict):
+        return {name: unfitted_copy(value) for name, value in model.items()}
+    return type(model)(**_rebuild_from_params(model.get_params(deep=False)))
+
+
+def settled_copy(template: Estimator, fitted: Estimator) -> Estimator:
     """Return an unfitted copy of `template` with each search replaced by its choice in `fitted`.
 
-    The copy is of the template because fitting can change a parameter, as XGBoost does with
-    its callbacks.
+    `fitted` is a fitted copy of `template`. The result is made from the template because fitting
+    can change a parameter, as XGBoost does with its callbacks.
     """
     copy = unfitted_copy(template)
     if is_search(template):
@@ -43,8 +59,13 @@ def settled_copy(template: Estimator, fitted: Estimator) -> Any:
     return copy
 
 
-def refittable_copy(model: Estimator) -> Any:
-    """Return an unfitted copy in which frozen classifiers, at any depth, can be fitted again."""
+def refittable_copy(model: Estimator) -> Estimator:
+    """Return an unfitted copy in which frozen classifiers, at any depth, can be fitted again.
+
+    Frozen transformers stay frozen. A fitted search is replaced by its best estimator, and a
+    booster gets the options that repeat its fit. A function or stored scores cannot be refitted,
+    and are refused.
+    """
     if isinstance(model, FrozenEstimator):
         return refittable_copy(model.estimator) if is_frozen_classifier(model) else model
     if is_trained_elsewhere(model):
@@ -61,7 +82,8 @@ def refittable_copy(model: Estimator) -> Any:
         if is_catboost(model):  # It cannot unset an option, so they are all given.
             return type(model)(**options)
         return unfitted_copy(model).set_params(**options)
-    # A clone keeps what is no parameter, such as the choice of `set_output` and metadata requests.
+    # Any other model is cloned, and the estimators among its parameters are then replaced. Unlike a
+    # new instance, a clone keeps the choice of `set_output` and the metadata requests.
     copy = unfitted_copy(model)
     given = model.get_params(deep=False) if len(list(nested_estimators(model))) > 1 else {}
     inner = {
@@ -72,16 +94,11 @@ def refittable_copy(model: Estimator) -> Any:
     return copy.set_params(**inner) if inner else copy
 
 
-def _rebuilt(model: Estimator) -> Any:
-    if isinstance(model, list | tuple):
-        return type(model)(map(unfitted_copy, model))
-    if isinstance(model, dict):
-        return {name: unfitted_copy(value) for name, value in model.items()}
-    return type(model)(**_rebuilt(model.get_params(deep=False)))
+def with_last_step(model: Estimator, change: Callable[[Estimator], Estimator]) -> Estimator:
+    """Replace a model's last step by `change(last step)`, and return the model.
 
-
-def with_last_step(model: Estimator, change: Callable[[Any], Any]) -> Any:
-    """Replace the last step of an unfitted copy that holds no search."""
+    A pipeline is changed in place, so pass an unfitted copy. It must hold no search.
+    """
     if not isinstance(model, Pipeline):
         return change(model)
     name, last = model.steps[-1]
@@ -89,8 +106,11 @@ def with_last_step(model: Estimator, change: Callable[[Any], Any]) -> Any:
     return model
 
 
-def set_seeds(model: Estimator, rng: np.random.RandomState, *, replace: bool = False) -> Any:
-    """Give a seed to every part of an unfitted copy that has none, or to all of them."""
+def set_seeds(model: Estimator, rng: np.random.RandomState, *, replace: bool = False) -> Estimator:
+    """Seed the estimators and splitters in an unfitted copy, in place, and return it.
+
+    Only those whose `random_state` is None get a seed from `rng`, unless `replace` is set.
+    """
     for part in nested_estimators(model):
         is_estimator = hasattr(part, "get_params")
         options = part.get_params(deep=False) if is_estimator else vars(part)

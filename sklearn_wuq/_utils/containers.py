@@ -1,6 +1,10 @@
-"""Reading users' containers: frames, through narwhals, and arrays, lists and sparse matrices.
+"""Reading the rows and columns of a user's data, in whatever container they come.
 
-Counting, taking and weighting rows, in whatever container the user holds them.
+The containers are NumPy arrays, lists, SciPy's sparse matrices, and data frames. Frames of pandas,
+polars, PyArrow and the like are read through narwhals, so none of those libraries is imported.
+
+An argument called `X` or `rows` is the user's own container. One called `table` is what `as_table`
+makes of it, and one called `frame` is a narwhals frame. A column's *key* is its name or position.
 """
 
 from collections.abc import Iterable, Sequence
@@ -17,22 +21,19 @@ from sklearn.utils import _safe_indexing
 from sklearn_wuq._utils.typing import Table
 from sklearn_wuq._utils.values import is_missing
 
-# Up to this many rows, one conversion of a whole frame is quicker than one for each column.
-FEW_ROWS = 100
+# A frame with up to this many rows is converted to objects as a whole. At that size, the fixed cost
+# of converting each column by itself outweighs the cost of the cells.
+SMALL_FRAME_ROWS = 100
 
 
-def as_frame(X: Table) -> Any:
-    """Return the narwhals view of a data frame, and None for anything else."""
-    if isinstance(X, np.ndarray | list | tuple):
-        return None
-    if is_pandas(X) and not X.columns.is_unique:  # narwhals refuses repeated names.
-        X = X.set_axis(range(X.shape[1]), axis=1)
-    frame = nw.from_native(X, eager_only=True, pass_through=True)
-    return frame if isinstance(frame, nw.DataFrame) else None
+# The kind of container
 
 
-def as_table(X: Table) -> Any:
-    """Return a narwhals frame, a CSR matrix or an array, of objects if the cells are mixed."""
+def as_table(X: Table) -> Table:
+    """Return `X` in one of three forms: a narwhals frame, a CSR matrix or a NumPy array.
+
+    A list whose cells are not all numbers becomes an array of objects.
+    """
     if isinstance(X, np.ndarray):
         return np.asarray(X)
     if sparse.issparse(X):
@@ -49,21 +50,42 @@ def as_table(X: Table) -> Any:
     return np.asarray(X) if is_plain else cells
 
 
+def as_frame(X: Table) -> Any:
+    """Return the narwhals view of a data frame, and None for any other container."""
+    if isinstance(X, np.ndarray | list | tuple):
+        return None
+    if is_pandas(X) and not X.columns.is_unique:  # narwhals refuses repeated names.
+        X = X.set_axis(range(X.shape[1]), axis=1)
+    frame = nw.from_native(X, eager_only=True, pass_through=True)
+    return frame if isinstance(frame, nw.DataFrame) else None
+
+
+def is_pandas(X: Table) -> bool:
+    """Tell whether `X` is a frame of pandas, or of a library with its interface."""
+    return nw.dependencies.is_pandas_like_dataframe(X)
+
+
 def is_table(X: Table) -> bool:
-    """Tell whether `X` has rows and columns, unlike texts, dicts and images."""
+    """Tell whether `X` has two dimensions, rows and columns, unlike texts, dicts and images."""
     if isinstance(X, list | tuple):
         if not X or not isinstance(X[0], list | tuple | np.ndarray):
             return False
-        is_even = len({len(row) if hasattr(row, "__len__") else -1 for row in X}) == 1
-        return is_even and np.array(X[0], dtype=object).ndim == 1
+        has_equal_lengths = len({len(row) if hasattr(row, "__len__") else -1 for row in X}) == 1
+        return has_equal_lengths and np.array(X[0], dtype=object).ndim == 1
     return len((X if hasattr(X, "shape") else np.asarray(X)).shape) == 2
 
 
 def is_texts(X: Table) -> bool:
-    """Tell whether `X` is a list, a one-dimensional array or a Series of strings."""
+    """Tell whether `X` is a list, a one-dimensional array or a Series of strings.
+
+    Only the first cell that is not missing is looked at.
+    """
     if not isinstance(X, list | tuple) and len(getattr(X, "shape", ())) != 1:
         return False
     return isinstance(next((cell for cell in X if not is_missing(cell)), None), str)
+
+
+# Columns
 
 
 def column_names(X: Table) -> list[Any] | None:
@@ -87,19 +109,25 @@ def are_column_keys(keys: Iterable[Any]) -> bool:
 
 
 def stable_key(X: Table, key: Any) -> Any:
-    """Return a frame's name for a column, since new frames may order their columns otherwise."""
+    """Return the name of the column with this key if `X` is a frame, and otherwise the key.
+
+    A name still finds the column in a later frame that has its columns in another order.
+    """
     names = column_names(X)
     return key if names is None or key in names else names[key]
 
 
 def get_column(X: Table, key: Any) -> np.ndarray:
-    """Return the column with this name or, failing that, at this position."""
+    """Return, as an array, the column with this name or, failing that, at this position."""
     position = column_position(X, key)
     return column_at(as_table(X), position)
 
 
 def column_position(X: Table, key: Any) -> int:
-    """Return where the column with this name is or, failing that, check this position."""
+    """Return the position, from 0 up, of the column with this key. Refuse an unknown key.
+
+    A key is tried as a name first, and then as a position, which may be negative.
+    """
     if not is_table(X):
         raise ValueError(f"Cannot take column {key!r}: X is not a table of rows and columns.")
     names, n_columns = column_names(X), count_columns(X)
@@ -112,7 +140,11 @@ def column_position(X: Table, key: Any) -> int:
 
 
 def column_at(table: Table, position: int) -> np.ndarray:
-    """Return one column of what `as_table` gave. Times with a zone come in UTC."""
+    """Return one column of what `as_table` gave, as a one-dimensional array.
+
+    Times with a zone come in UTC, and pandas' periods as their start times. Integers that a float
+    would round come as objects if the column has missing values.
+    """
     if isinstance(table, np.ndarray):
         return table[:, position]
     if sparse.issparse(table):
@@ -139,28 +171,34 @@ def column_at(table: Table, position: int) -> np.ndarray:
     return column
 
 
+def series_at(frame: Any, position: int) -> Any:
+    """Return the column at a position in a narwhals frame, as a narwhals series."""
+    native = frame.to_native()
+    return frame.get_column((native if is_pandas(native) else frame).columns[int(position)])
+
+
+def select_columns(X: Table, names: Sequence[Any]) -> Table:
+    """Return a frame of the same library with only the columns of these names, in this order."""
+    return X[list(names)] if is_pandas(X) else as_frame(X).select(list(names)).to_native()
+
+
 def is_categorical(table: Table, position: int) -> bool:
-    """Tell whether the user gave this column of what `as_table` gave a categorical dtype."""
+    """Tell whether a column of what `as_table` gave has a categorical dtype."""
     is_frame = isinstance(table, nw.DataFrame)
     return is_frame and series_at(table, position).dtype in (nw.Categorical, nw.Enum)
 
 
 def listed_levels(table: Table) -> dict[int, np.ndarray]:
-    """Return, by position, the levels that the categorical dtypes of a frame list."""
+    """Return the levels that each categorical dtype lists, by the position of its column.
+
+    A dtype may list levels that no row has.
+    """
     positions = (j for j in range(table.shape[1]) if is_categorical(table, j))
     return {j: series_at(table, j).cat.get_categories().to_numpy() for j in positions}
 
 
-def to_objects(frame: Any) -> np.ndarray:
-    """Return the cells of a narwhals frame as objects: the quickest way to read a few rows."""
-    if frame.implementation.is_pandas_like():
-        return np.asarray(frame.to_native().to_numpy(dtype=object))
-    cells = (cell for row in frame.rows() for cell in row)
-    return np.fromiter(cells, object).reshape(frame.shape)
-
-
 def dtype_kinds(frame: Any) -> set[str]:
-    """Return which of "number", "time" and "other" the dtypes of a narwhals frame stand for."""
+    """Return the kinds of dtype in a narwhals frame, out of "number", "time" and "other"."""
     if frame.implementation.is_pandas_like():  # narwhals would inspect the cells.
         kinds = {dtype.kind for dtype in set(frame.to_native().dtypes)}
         return {"number" if k in "biuf" else "time" if k in "mM" else "other" for k in kinds}
@@ -170,23 +208,18 @@ def dtype_kinds(frame: Any) -> set[str]:
     }
 
 
-def select_columns(X: Table, names: Sequence[Any]) -> Any:
-    """Return the columns of a frame that have these names, in their order."""
-    return X[list(names)] if is_pandas(X) else as_frame(X).select(list(names)).to_native()
+def to_objects(frame: Any) -> np.ndarray:
+    """Return a narwhals frame as an array of objects: the quickest way to read a few rows."""
+    if frame.implementation.is_pandas_like():
+        return np.asarray(frame.to_native().to_numpy(dtype=object))
+    cells = (cell for row in frame.rows() for cell in row)
+    return np.fromiter(cells, object).reshape(frame.shape)
 
 
-def is_pandas(X: Table) -> bool:
-    """Tell whether `X` is a frame of pandas, or of a library with its interface."""
-    return nw.dependencies.is_pandas_like_dataframe(X)
+# Rows
 
 
-def series_at(frame: Any, position: int) -> Any:
-    """Return one column of a narwhals frame."""
-    native = frame.to_native()
-    return frame.get_column((native if is_pandas(native) else frame).columns[int(position)])
-
-
-def count_rows(rows: Any) -> int:
+def count_rows(rows: Table) -> int:
     """Return the number of rows in an array, frame, sparse matrix or list."""
     if getattr(rows, "shape", None):
         return int(rows.shape[0])
@@ -198,8 +231,8 @@ def count_rows(rows: Any) -> int:
     return len(rows if hasattr(rows, "__len__") else np.asarray(rows))
 
 
-def take_rows(rows: Any, index: slice | np.ndarray) -> Any:
-    """Return rows by position, in the same kind of container."""
+def take_rows(rows: Table, index: slice | np.ndarray) -> Table:
+    """Return the rows at some positions, in the same kind of container. Sparse rows come as CSR."""
     if sparse.issparse(rows):
         return rows.tocsr()[index]
     if isinstance(rows, np.ndarray) or (isinstance(index, slice) and _slices_by_position(rows)):
@@ -207,12 +240,16 @@ def take_rows(rows: Any, index: slice | np.ndarray) -> Any:
     return _safe_indexing(rows if hasattr(rows, "__getitem__") else np.asarray(rows), index)
 
 
-def _slices_by_position(rows: Any) -> bool:
+def _slices_by_position(rows: Table) -> bool:
+    """Tell whether `rows[a:b]` is sure to go by position. In pandas, it may go by the index."""
     return hasattr(rows, "__getitem__") and not hasattr(rows, "iloc")
 
 
 def take_params(params: dict[str, Any], n_rows: int, index: np.ndarray) -> dict[str, Any]:
-    """Cut the fit parameters that have one entry per row, and pass the others on whole."""
+    """Return the fit parameters for the rows at `index`, out of those for all `n_rows` rows.
+
+    A parameter with one entry for each row is cut to those rows. The others are passed on whole.
+    """
 
     def is_per_row(value: Any) -> bool:
         sized = isinstance(value, list | tuple) or bool(getattr(value, "shape", None))
@@ -225,12 +262,23 @@ def take_params(params: dict[str, Any], n_rows: int, index: np.ndarray) -> dict[
 
 
 def subsample_rows(n_rows: int, at_most: int, rng: np.random.RandomState) -> np.ndarray:
-    """Return the positions of a random sample, in order."""
+    """Return the sorted positions of up to `at_most` rows, drawn without replacement."""
     return np.sort(rng.permutation(n_rows)[:at_most]) if n_rows > at_most else np.arange(n_rows)
 
 
+def distinct_rows(array: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Find the distinct rows of a two-dimensional array, by comparing their bytes.
+
+    Return the position of each distinct row's first occurrence, and for every row the number of the
+    distinct row that it equals. So `array[first][position]` is the array again.
+    """
+    rows = np.ascontiguousarray(array).view((np.void, array.shape[1] * array.itemsize)).ravel()
+    _, first, position = np.unique(rows, return_index=True, return_inverse=True)
+    return first, position
+
+
 def check_weights(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray:
-    """Return one valid float weight per row: ones, if none were given."""
+    """Validate `sample_weight` and return a float for each row: ones, if it is None."""
     weights = np.asarray(1.0 if sample_weight is None else sample_weight, dtype=np.float64)
     if weights.ndim == 0:
         weights = np.full(n_rows, weights)
@@ -245,10 +293,3 @@ def check_weights(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray:
     if not weights.any():
         raise ValueError("sample_weight is zero for every row; at least one must be positive.")
     return weights
-
-
-def distinct_rows(array: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return where each distinct row first occurs, and which of them every row is."""
-    rows = np.ascontiguousarray(array).view((np.void, array.shape[1] * array.itemsize)).ravel()
-    _, first, position = np.unique(rows, return_index=True, return_inverse=True)
-    return first, position

@@ -1,4 +1,4 @@
-"""An attribute that is computed on first use."""
+"""A cached property that takes no lock."""
 
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
@@ -7,9 +7,11 @@ T = TypeVar("T")
 
 
 class lazy(Generic[T]):
-    """Like `functools.cached_property`, which on Python 3.11 holds one lock for all instances.
+    """A decorator for a property that is computed on first use and then kept on the instance.
 
-    That lock makes threads wait for each other, and deadlocks Dask's workers.
+    It replaces `functools.cached_property`, which on Python 3.11 holds one lock for all instances.
+    That lock makes threads wait for each other, and deadlocks Dask's workers. Here two threads may
+    both compute the value, and both then get the one that was stored first.
     """
 
     def __init__(self, compute: Callable[[Any], T]) -> None:

@@ -1,6 +1,22 @@
-"""The one place that looks inside pipelines, searches, frozen estimators and ensembles.
+"""Looking inside pipelines, searches, frozen estimators and other meta-estimators.
 
-What a classifier must be able to give, and reading its probabilities.
+This is the one place that knows how models are nested. It also checks that the innermost model is a
+classifier that we can use, and reads its probabilities. The terms are:
+
+layers
+    A model and the models inside it along the way to a prediction: a `FrozenEstimator` leads to its
+    estimator, a `Pipeline` to its final step, and a search to its best estimator.
+last step
+    The innermost layer, which makes the prediction. The transformers in front of it are the
+    *preprocessing*, and what they make of the user's rows are its *features*.
+frozen
+    Left as it is by `fit`. That is a `FrozenEstimator`, or a model that was *trained elsewhere*: a
+    `FunctionClassifier` or a `PrecomputedClassifier`.
+wrapper
+    One of this package's meta-estimators: `UncertaintyClassifier` or `RejectionClassifier`.
+
+This package's own estimators are defined in later folders and cannot be imported here, so they are
+recognised by their attributes: `assess` for a classifier, and `decide` for a rejector.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,16 +35,23 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklearn_wuq._utils.typing import Estimator, Table
 
-#: A classifier needs one of these methods.
+#: The methods by which a classifier can give probabilities or scores. It needs one of them.
 OUTPUTS = ("predict_proba", "decision_function", "predict_distribution")
-#: How the user's rows reach a step: fitted transformers, and keys that select columns.
+#: The way from the user's rows to a step: a sequence of fitted transformers, and of the keys by
+#: which a `ColumnTransformer` selects columns. `transform` follows it.
 StepPath = tuple[Any, ...]
 
-MULTI_OUTPUT = "Fit one model per output: MultiOutputClassifier(UncertaintyClassifier(model))."
+# The remedy that error messages give for a model with several outputs.
+MULTI_OUTPUT_ADVICE = (
+    "Fit one model per output: MultiOutputClassifier(UncertaintyClassifier(model))."
+)
 
 
-def layers(model: Estimator) -> Iterator[Any]:
-    """Yield a model, fitted or not, and each model inside it, down to the one that predicts."""
+# From a model to its last step
+
+
+def layers(model: Estimator) -> Iterator[Estimator]:
+    """Yield a model, fitted or not, and then each layer inside it, down to its last step."""
     yield model
     if isinstance(model, FrozenEstimator):
         yield from layers(model.estimator)
@@ -37,28 +60,32 @@ def layers(model: Estimator) -> Iterator[Any]:
     elif is_search(model):
         yield from layers(getattr(model, "best_estimator_", model.estimator))
     elif not hasattr(model, "fit"):
-        _refuse_bare(model)
+        _refuse_non_estimator(model)
 
 
-def _refuse_bare(model: Estimator) -> None:
-    """Refuse a bare booster, function or array of scores, with the line that works."""
+def _refuse_non_estimator(model: Estimator) -> None:
+    """Refuse a native booster, a function or an array of scores, and say how to wrap it.
+
+    This is for objects that have no `fit`. One that has a method in `OUTPUTS`, or that is of no
+    kind known here, is let through for later checks to judge.
+    """
     if any(hasattr(model, method) for method in OUTPUTS):
         return
     if hasattr(model, "inplace_predict"):  # XGBoost
-        line = "FunctionClassifier(booster.inplace_predict, classes)"
+        remedy = "FunctionClassifier(booster.inplace_predict, classes)"
     elif hasattr(model, "predict"):
-        line = "FunctionClassifier(model.predict, classes)"
+        remedy = "FunctionClassifier(model.predict, classes)"
     elif callable(model):
-        line = "FunctionClassifier(function, classes), with output='logit' if it gives logits"
+        remedy = "FunctionClassifier(function, classes), with output='logit' if it gives logits"
     elif hasattr(model, "shape") or isinstance(model, list | tuple):
-        line = "PrecomputedClassifier(columns, classes), with the scores as those columns of X"
+        remedy = "PrecomputedClassifier(columns, classes), with the scores as those columns of X"
     else:
         return
-    raise TypeError(f"This {type(model).__name__} is no scikit-learn estimator. Pass {line}.")
+    raise TypeError(f"This {type(model).__name__} is no scikit-learn estimator. Pass {remedy}.")
 
 
-def last_step(model: Estimator) -> Any:
-    """Return the innermost model."""
+def last_step(model: Estimator) -> Estimator:
+    """Return the innermost layer of a model, which makes the prediction."""
     return list(layers(model))[-1]
 
 
@@ -67,86 +94,8 @@ def classes_of(model: Estimator) -> np.ndarray:
     return np.asarray(last_step(model).classes_)
 
 
-def is_frozen(model: Estimator) -> bool:
-    """Tell whether fitting `model` leaves its last step as it is."""
-    return any(map(ignores_fit, layers(model)))
-
-
-def ignores_fit(model: Estimator) -> bool:
-    """Tell whether `fit` does nothing to this very estimator, which so needs no rows."""
-    return isinstance(model, FrozenEstimator) or is_trained_elsewhere(model)
-
-
-def needs_no_rows(model: Estimator) -> bool:
-    """Tell a frozen model, and a wrapper that only passes on a frozen model's members."""
-    if ignores_fit(model):
-        return True
-    is_bare = (
-        getattr(model, "novelty", "auto") is None and getattr(model, "smoothing", "") != "auto"
-    )
-    return is_bare and ignores_fit(getattr(model, "estimator", None))
-
-
-def is_trained_elsewhere(model: Estimator) -> bool:
-    """Tell a FunctionClassifier or a PrecomputedClassifier, of which no copy can be fitted."""
-    return hasattr(type(model), "_is_trained_elsewhere")
-
-
-def gives_uncertainty(model: Estimator) -> bool:
-    """Tell whether a model, fitted or not, needs no wrapping."""
-    last = last_step(model)
-    return hasattr(last, "predict_distribution") and not is_trained_elsewhere(last)
-
-
-def is_precomputed(model: Estimator) -> bool:
-    """Tell a PrecomputedClassifier."""
-    return is_trained_elsewhere(model) and hasattr(model, "columns")
-
-
-def score_columns(last: Estimator, X: Table) -> np.ndarray:
-    """Return the positions in `X` of a PrecomputedClassifier's scores; none for other models."""
-    return last._positions(X).ravel() if is_precomputed(last) else np.arange(0)
-
-
-def stored_score_columns(model: Estimator, X: Table) -> np.ndarray:
-    """Do the same for a model, fitted or not, that passes `X` as it is to such a classifier."""
-    while isinstance(model, FrozenEstimator) or hasattr(model, "assess"):
-        model = getattr(model, "estimator", None)
-    return np.unique(score_columns(model, X))
-
-
-def is_unlabelled(model: Estimator, y: np.ndarray) -> np.ndarray:
-    """Tell which rows have -1 for a label, if the model is semi-supervised and so ignores it."""
-    kinds = (LabelPropagation, LabelSpreading, SelfTrainingClassifier)
-    is_semi_supervised = any(
-        isinstance(part, kinds) for part in nested_estimators(model, fitted=True)
-    )
-    return np.asarray(y == -1) if is_semi_supervised else np.zeros(len(y), dtype=bool)
-
-
-def check_all_labelled(model: Estimator, y: np.ndarray) -> None:
-    """Refuse rows without a label where no model is fitted, since nothing can use them."""
-    if is_unlabelled(model, y).any():
-        raise ValueError(
-            "For a semi-supervised model, -1 marks a row with no label. Give labelled rows only."
-        )
-
-
-def is_frozen_classifier(model: Estimator) -> bool:
-    """Tell a frozen classifier from a frozen transformer, which may also have classes."""
-    return ignores_fit(model) and (
-        hasattr(last := last_step(model), "predict_distribution")
-        or (hasattr(last, "classes_") and hasattr(last, "predict"))
-    )
-
-
-def contains_frozen(model: Estimator) -> bool:
-    """Tell whether a frozen classifier is at the heart of a model, so that `fit` leaves it be."""
-    return any(map(is_frozen_classifier, nested_estimators(model)))
-
-
-def unwrap(model: Estimator) -> tuple[list[Any], Any]:
-    """Split a fitted model into its preprocessing steps and its last step."""
+def unwrap(model: Estimator) -> tuple[list[Estimator], Estimator]:
+    """Split a fitted model into its preprocessing steps, in order, and its last step."""
     preprocessing = []
     for layer in layers(model):
         if isinstance(layer, Pipeline):
@@ -160,14 +109,8 @@ def unwrap(model: Estimator) -> tuple[list[Any], Any]:
     return preprocessing, layer
 
 
-def last_step_and_features(model: Estimator, X: Table) -> tuple[Any, Any]:
-    """Return a fitted model's last step, and the rows as that step gets them."""
-    preprocessing, last = unwrap(model)
-    return last, transform(preprocessing, X)
-
-
-def transform(path: Sequence[Any], X: Table) -> Any:
-    """Return the rows as they come out of these steps."""
+def transform(path: Sequence[Any], X: Table) -> Table:
+    """Pass rows through a sequence of fitted transformers and column keys, such as a `StepPath`."""
     for step in path:
         X = step.transform(X) if hasattr(step, "transform") else _safe_indexing(X, step, axis=1)
     if sparse.issparse(X) and X.format == "csr" and X.indices.dtype != np.int32:
@@ -176,11 +119,33 @@ def transform(path: Sequence[Any], X: Table) -> Any:
     return X
 
 
+def last_step_and_features(model: Estimator, X: Table) -> tuple[Estimator, Table]:
+    """Return a fitted model's last step, and the features that its preprocessing makes of `X`."""
+    preprocessing, last = unwrap(model)
+    return last, transform(preprocessing, X)
+
+
+def last_step_with_method(
+    model: Estimator, X: Table, method: str, wrapper: str = "UncertaintyClassifier"
+) -> tuple[Estimator, Table]:
+    """Return a fitted model's last step and its features, and refuse a step that lacks `method`.
+
+    `wrapper` is the name of the estimator that would add the method, for the error message.
+    """
+    preprocessing, last = unwrap(model)
+    check_method(last, method, wrapper)
+    return last, transform(preprocessing, X)
+
+
+# All the parts of a model
+
+
 def nested_estimators(model: Estimator, *, fitted: bool = False) -> Iterator[Any]:
     """Yield a model, and every estimator and splitter among its parameters at any depth.
 
-    A frozen estimator is yielded but not entered. With `fitted`, it is entered, and so are the
-    fitted copies that a meta-estimator keeps in place of its parameters.
+    Unlike `layers`, this also visits the transformers, and the side branches of meta-estimators. A
+    frozen estimator is yielded but not entered. With `fitted`, it is entered, and the fitted copies
+    that a meta-estimator keeps are visited in place of its parameters.
     """
     if isinstance(model, Mapping | list | tuple):
         for item in model.values() if isinstance(model, Mapping) else model:
@@ -196,8 +161,11 @@ def nested_estimators(model: Estimator, *, fitted: bool = False) -> Iterator[Any
         yield model
 
 
-def innermost_steps(model: Estimator, path: StepPath = ()) -> Iterator[tuple[StepPath, Any]]:
-    """Yield each innermost step of a fitted model, with the path that leads to it."""
+def innermost_steps(model: Estimator, path: StepPath = ()) -> Iterator[tuple[StepPath, Estimator]]:
+    """Yield (path, step) for each transformer or predictor in a fitted model that holds no other.
+
+    `transform(path, X)` gives the input that the step gets for the user's rows `X`.
+    """
     preprocessing, last = unwrap(model)
     for place, step in enumerate(preprocessing):
         yield from innermost_steps(step, (*path, *preprocessing[:place]))
@@ -208,10 +176,11 @@ def innermost_steps(model: Estimator, path: StepPath = ()) -> Iterator[tuple[Ste
             yield from innermost_steps(copy, (*path, *preprocessing, *keys))
 
 
-def _fitted_copies(model: Estimator) -> list[tuple[StepPath, Any]]:
-    """Return the models that a meta-estimator has fitted, each with the key of its columns.
+def _fitted_copies(model: Estimator) -> list[tuple[StepPath, Estimator]]:
+    """Return (path, model) for each model that a meta-estimator has fitted directly inside it.
 
-    One fold of a calibrator stands for all. The members of a forest or a bag are left out.
+    The path holds the key of the model's columns in a `ColumnTransformer`, and is otherwise empty.
+    One fold of a calibrator stands for all. The members of a forest or of bagging are left out.
     """
     state = getattr(model, "__dict__", {})
     if isinstance(model, ColumnTransformer):
@@ -226,38 +195,157 @@ def _fitted_copies(model: Estimator) -> list[tuple[StepPath, Any]]:
 
 
 def is_search(model: Estimator) -> bool:
-    """Tell whether this is a search. Their base class is private; these are its parameters."""
+    """Tell whether this very estimator is a hyperparameter search, such as `GridSearchCV`.
+
+    The base class of searches is private, so they are recognised by their parameters.
+    """
     names = ("estimator", "cv", "refit", "error_score")
     return all(name in getattr(model, "__dict__", ()) for name in names)
 
 
+def defined_in(model: Estimator, method: str) -> str:
+    """Return the name of the module whose class defines a model's method, or "" if none does."""
+    return next((cls.__module__ for cls in type(model).__mro__ if method in vars(cls)), "")
+
+
+# Frozen models
+
+
+def is_trained_elsewhere(model: Estimator) -> bool:
+    """Tell whether this very estimator is a `FunctionClassifier` or a `PrecomputedClassifier`.
+
+    Unlike the model in a `FrozenEstimator`, these have no copy that could be fitted on other rows.
+    """
+    return hasattr(type(model), "_is_trained_elsewhere")
+
+
+def ignores_fit(model: Estimator) -> bool:
+    """Tell whether this very estimator is frozen. The layers inside it are not looked at."""
+    return isinstance(model, FrozenEstimator) or is_trained_elsewhere(model)
+
+
+def is_frozen(model: Estimator) -> bool:
+    """Tell whether any layer of a model is frozen, so that `fit` leaves its last step as it is."""
+    return any(map(ignores_fit, layers(model)))
+
+
+def is_frozen_classifier(model: Estimator) -> bool:
+    """Tell whether this very estimator is frozen and is a classifier.
+
+    Having `classes_` is not enough, since a transformer such as `TargetEncoder` has them too.
+    """
+    return ignores_fit(model) and (
+        hasattr(last := last_step(model), "predict_distribution")
+        or (hasattr(last, "classes_") and hasattr(last, "predict"))
+    )
+
+
+def contains_frozen(model: Estimator) -> bool:
+    """Tell whether a model has a frozen classifier anywhere inside it.
+
+    Unlike `is_frozen`, this looks into all meta-estimators, such as a calibrator or our own
+    wrappers.
+    """
+    return any(map(is_frozen_classifier, nested_estimators(model)))
+
+
+def needs_no_rows(model: Estimator) -> bool:
+    """Tell whether a model can be fitted without any rows.
+
+    That holds for a frozen model, and for a wrapper that only passes on a frozen model's members,
+    because it has neither an audit (`smoothing="auto"`) nor novelty.
+    """
+    if ignores_fit(model):
+        return True
+    is_bare = (
+        getattr(model, "novelty", "auto") is None and getattr(model, "smoothing", "") != "auto"
+    )
+    return is_bare and ignores_fit(getattr(model, "estimator", None))
+
+
+# This package's own estimators
+
+
 def is_wrapper(model: Estimator) -> bool:
-    """Tell whether this is one of our own meta-estimators, fitted."""
+    """Tell whether this very estimator is one of our own meta-estimators, and is fitted."""
     return hasattr(model, "assess") and hasattr(model, "estimator_")
 
 
-def wrappers(model: Estimator) -> Iterator[Any]:
+def wrappers(model: Estimator) -> Iterator[Estimator]:
     """Yield our own fitted meta-estimators in a model, from the outside in."""
     while is_wrapper(last := last_step(model)):
         yield last
         model = last.estimator_
 
 
-def measure_of(model: Estimator) -> Any:
-    """Return the measure in which a fitted model gives its uncertainty."""
+def gives_uncertainty(model: Estimator) -> bool:
+    """Tell whether a model, fitted or not, gives second-order distributions without a wrapper.
+
+    A function or stored scores do not count, since they may turn out to hold a single member.
+    """
     last = last_step(model)
-    if hasattr(last, "decide"):  # A rejector's own option may be None, for its model's.
+    return hasattr(last, "predict_distribution") and not is_trained_elsewhere(last)
+
+
+def measure_of(model: Estimator) -> Any:
+    """Return a fitted model's `measure` of uncertainty, or Wasserstein if it has none."""
+    last = last_step(model)
+    if hasattr(last, "decide"):  # A rejector's `measure` may be None, so its model is asked.
         return measure_of(last.estimator_)
     return getattr(last, "measure", "wasserstein")
 
 
-def defined_in(model: Estimator, method: str) -> str:
-    """Return the module that defines a model's method, or "" if it has no such method."""
-    return next((cls.__module__ for cls in type(model).__mro__ if method in vars(cls)), "")
+def is_precomputed(model: Estimator) -> bool:
+    """Tell whether this very estimator is a `PrecomputedClassifier`."""
+    return is_trained_elsewhere(model) and hasattr(model, "columns")
+
+
+def score_columns(last: Estimator, X: Table) -> np.ndarray:
+    """Return the positions of the columns of `X` that a last step reads as stored scores.
+
+    There are none unless it is a `PrecomputedClassifier`.
+    """
+    return last._positions(X).ravel() if is_precomputed(last) else np.arange(0)
+
+
+def stored_score_columns(model: Estimator, X: Table) -> np.ndarray:
+    """Return the sorted `score_columns` of a model, fitted or not, that may be frozen or wrapped.
+
+    Pipelines are not entered, since their steps may move the columns.
+    """
+    while isinstance(model, FrozenEstimator) or hasattr(model, "assess"):
+        model = getattr(model, "estimator", None)
+    return np.unique(score_columns(model, X))
+
+
+# Semi-supervised models
+
+
+def is_unlabelled(model: Estimator, y: np.ndarray) -> np.ndarray:
+    """Return a mask of the rows without a label: those with -1, if the model is semi-supervised.
+
+    For any other model -1 is an ordinary label, and the mask is all False.
+    """
+    semi_supervised = (LabelPropagation, LabelSpreading, SelfTrainingClassifier)
+    is_semi_supervised = any(
+        isinstance(part, semi_supervised) for part in nested_estimators(model, fitted=True)
+    )
+    return np.asarray(y == -1) if is_semi_supervised else np.zeros(len(y), dtype=bool)
+
+
+def check_all_labelled(model: Estimator, y: np.ndarray) -> None:
+    """Refuse unlabelled rows. This is for callers that fit no model, and so cannot use them."""
+    if is_unlabelled(model, y).any():
+        raise ValueError(
+            "For a semi-supervised model, -1 marks a row with no label. Give labelled rows only."
+        )
+
+
+# What a classifier must provide
 
 
 def check_classifier(model: Estimator) -> None:
-    """Refuse what is no classifier, before any time is spent on fitting it."""
+    """Refuse a class, a regressor or an object without `fit`, before any time goes into fitting."""
     last = last_step(model)
     if isinstance(model, type) or not hasattr(last, "fit"):
         raise TypeError(
@@ -282,14 +370,42 @@ def check_fitted_step(last: Estimator) -> None:
     if not hasattr(last, "classes_"):
         raise TypeError(f"{name} has no classes_. A classifier must set that attribute in fit.")
     if has_several_outputs(last):
-        raise ValueError(f"{name} is a multi-output model. {MULTI_OUTPUT}")
+        raise ValueError(f"{name} is a multi-output model. {MULTI_OUTPUT_ADVICE}")
     by_pairs = getattr(last, "decision_function_shape", None) == "ovo" and len(last.classes_) > 2
     if by_pairs and not hasattr(last, "predict_proba"):
         raise ValueError(f"{name} scores pairs of classes. Set decision_function_shape='ovr'.")
 
 
+def check_method(last: Estimator, method: str, wrapper: str) -> None:
+    """Refuse a last step that lacks `method`, and name the `wrapper` that would add it."""
+    if hasattr(last, method):
+        return
+    if has_several_outputs(last):
+        is_wrapped = hasattr(getattr(last, "estimator", None), method)
+        advice = "Pass one output's model, such as estimators_[0]."
+        raise TypeError(
+            f"{type(last).__name__} has several outputs and no {method}. "
+            f"{advice if is_wrapped else MULTI_OUTPUT_ADVICE}"
+        )
+    raise TypeError(
+        f"The model ends in {type(last).__name__}, which has no {method}. Wrap it: "
+        f"{wrapper}(model).fit(X, y), or {wrapper}(FrozenEstimator(model)).fit(X, y) to keep "
+        "it as it is. With several outputs, wrap the model inside MultiOutputClassifier."
+    )
+
+
+def has_several_outputs(model: Estimator) -> bool:
+    """Tell whether a fitted classifier has one set of classes for each of several outputs."""
+    classes = getattr(model, "classes_", None)
+    return isinstance(classes, list) and np.ndim(classes[0]) > 0
+
+
 def probabilities(model: Estimator, X: Table) -> np.ndarray:
-    """Return `predict_proba` with rows that sum to 1, or the softmax of `decision_function`."""
+    """Return a fitted classifier's (row, class) probabilities in float64, in rows that sum to 1.
+
+    They come from `predict_proba` or, if it has none, from the softmax of `decision_function`. A
+    single score for a row is read as the log-odds of the second of two classes.
+    """
     classes = np.asarray(model.classes_)
     if hasattr(model, "predict_proba"):
         proba = np.asarray(model.predict_proba(X), dtype=np.float64)
@@ -307,36 +423,3 @@ def probabilities(model: Estimator, X: Table) -> np.ndarray:
         )
     proba = proba + 1e-300  # One-versus-rest models may rule out every class.
     return np.asarray(proba / np.einsum("rk->r", proba)[:, None])
-
-
-def last_step_with_method(
-    model: Estimator, X: Table, method: str, wrapper: str = "UncertaintyClassifier"
-) -> tuple[Any, Any]:
-    """Do what `reach` does, for a last step that must have a method which `wrapper` would add."""
-    preprocessing, last = unwrap(model)
-    check_method(last, method, wrapper)
-    return last, transform(preprocessing, X)
-
-
-def check_method(last: Estimator, method: str, wrapper: str) -> None:
-    """Refuse a last step that lacks a method, and say how to get it."""
-    if hasattr(last, method):
-        return
-    if has_several_outputs(last):
-        is_wrapped = hasattr(getattr(last, "estimator", None), method)
-        advice = "Pass one output's model, such as estimators_[0]."
-        raise TypeError(
-            f"{type(last).__name__} has several outputs and no {method}. "
-            f"{advice if is_wrapped else MULTI_OUTPUT}"
-        )
-    raise TypeError(
-        f"The model ends in {type(last).__name__}, which has no {method}. Wrap it: "
-        f"{wrapper}(model).fit(X, y), or {wrapper}(FrozenEstimator(model)).fit(X, y) to keep "
-        "it as it is. With several outputs, wrap the model inside MultiOutputClassifier."
-    )
-
-
-def has_several_outputs(model: Estimator) -> bool:
-    """Tell whether a fitted classifier has one set of classes for each of several outputs."""
-    classes = getattr(model, "classes_", None)
-    return isinstance(classes, list) and np.ndim(classes[0]) > 0

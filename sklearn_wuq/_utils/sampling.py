@@ -1,8 +1,11 @@
-"""How labelled rows were sampled: each row's chance of a label, and its group.
+"""The sampling design of labelled rows, and confidence intervals for a rate observed on them.
 
-Rejectors, monitors and reports all read their `label_probability` and `groups` here.
+Rows may have been chosen for labelling with unequal probabilities, and may come in groups that
+depend on each other. Rejectors, monitors and reports all read their `label_probability` and
+`groups` into a `Sampling`, which gives inverse-probability (Horvitz-Thompson) weights.
 
-Confidence intervals for an observed rate.
+`rate_interval` is the Clopper-Pearson interval for a binomial proportion. For weighted rows it is
+approximate, and uses Kish's effective sample size.
 """
 
 import numbers
@@ -15,21 +18,22 @@ from scipy.special import betaincinv
 
 from sklearn_wuq._utils.labels import check_groups
 
-# That of the intervals which reports print.
+# The two-sided confidence level of the intervals that reports print. Each end is then a one-sided
+# bound at 95%.
 CONFIDENCE = 0.9
 
 
 @dataclass
 class Sampling:
-    """The sampling design of some labelled rows."""
+    """The sampling design of some labelled rows: their inclusion probabilities and their groups."""
 
-    #: The chance with which each row was chosen for labelling. It may depend on the row, and on
-    #: its true label.
+    #: The probability with which each row was chosen for labelling. It may depend on the row, and
+    #: on its true label.
     chance: np.ndarray
-    #: A number from 0 up for each row, shared by rows that depend on each other. None if every
-    #: row stands alone.
+    #: The number of each row's group, from 0 up. Rows of one group depend on each other. None if
+    #: all rows are independent.
     group: np.ndarray | None = None
-    #: The smallest chance that any row could have had, if the user has declared it.
+    #: The smallest chance that any row could have had, labelled or not, if the user declared it.
     declared_minimum: float | None = None
 
     @property
@@ -39,7 +43,7 @@ class Sampling:
 
     @property
     def units(self) -> np.ndarray:
-        """A number for each row, shared only by the rows that make one independent observation."""
+        """The number of each row's independent sampling unit: its group, or else the row itself."""
         return np.arange(len(self.chance)) if self.group is None else self.group
 
     def weights(self, *, per_group: bool = False) -> np.ndarray:
@@ -57,7 +61,7 @@ class Sampling:
         return replace(self, chance=self.chance[rows], group=group)
 
     def check_whole_groups(self) -> None:
-        """Refuse groups that may have lost rows, since their sizes are then unknown."""
+        """Refuse groups of which only some rows may be labelled, since their sizes are unknown."""
         if self.group is not None and ((self.chance < 1).any() or not self.is_uniform):
             raise ValueError(
                 "groups cannot be combined with a label_probability below 1: a large group is "
@@ -71,7 +75,11 @@ class Sampling:
 def read_sampling(
     n_rows: int, label_probability: Any, groups: Any = None, min_label_probability: Any = None
 ) -> Sampling:
-    """Check what the user says of how `n_rows` labelled rows were sampled."""
+    """Validate the user's account of how `n_rows` labelled rows were sampled, and return it.
+
+    `label_probability` is one number, or one for each row. Groups that all have a single row count
+    as no groups.
+    """
     chance = np.asarray(label_probability)
     if chance.dtype == object and all(isinstance(each, float) for each in chance.flat):
         chance = chance.astype(np.float64)  # pandas' nullable types arrive as objects.
@@ -91,6 +99,7 @@ def read_sampling(
 
 
 def _read_minimum(minimum: Any, chance: np.ndarray) -> float | None:
+    """Validate `min_label_probability`, which cannot exceed the chance of any labelled row."""
     if minimum is None:
         return None
     smallest = float(chance.min(initial=1))
@@ -107,20 +116,30 @@ def _read_minimum(minimum: Any, chance: np.ndarray) -> float | None:
 def rate_interval(
     sums: np.ndarray, confidence: float, squares: np.ndarray | None = None, heaviest: ArrayLike = 0
 ) -> np.ndarray:
-    """Return the ends of an interval on a last axis; NaN where there are no rows.
+    """Return a two-sided confidence interval for the rate of an event, of shape (..., 2).
 
-    `sums[0]` is the weight of the rows with the event and `sums[1]` that of the others, and
-    `squares` holds the same for the squares of the weights. Without those, the interval is
-    Clopper and Pearson's. Otherwise each side counts as its own effective number of rows, since
-    the event may come with the heavy ones. `heaviest` is the weight that a row may have, though
-    none so heavy is among these.
+    `sums` has the shape (2, ...): the total weight of the rows with the event, and that of the
+    others. Both ends are NaN where there are no rows.
+
+    Without `squares`, the sums are counts and this is the Clopper-Pearson interval. For k events
+    in n rows, its lower end is the (1 - confidence) / 2 quantile of Beta(k, n - k + 1). Its upper
+    end is 1 less the lower end for the opposite event.
+
+    For weighted rows, `squares` holds the sums of the squared weights in the same shape. The rows
+    with the event then count as sums**2 / squares rows (Kish's formula) of the weight
+    squares / sums, and so do the others. The two sides are kept apart because the event may come
+    with the heavy rows. `heaviest` is a weight that a row could have had, even if none here has.
     """
     squares = sums if squares is None else squares
     with np.errstate(invalid="ignore", divide="ignore"):
-        heavier = np.maximum(np.fmax(*(squares / sums)), heaviest)
-        # An exact interval asks what the rate could be, had the next row gone the other way.
-        more, more_squares = (sums + heavier)[::-1], (squares + heavier**2)[::-1]
-        least = betaincinv(sums**2 / squares, more**2 / more_squares, (1 - confidence) / 2)
-        odds = least / (1 - least) * (squares / sums) / (more_squares / more)
-        low, rest = np.where(sums > 0, odds / (1 + odds), 0)
-    return np.where(np.isnan(heavier)[..., None], np.nan, np.stack([low, 1 - rest], axis=-1))
+        # The "+ 1" in Beta(k, n - k + 1) is one more row on the opposite side. To be cautious, it
+        # gets the effective weight of the heavier side, or `heaviest`.
+        extra_weight = np.maximum(np.fmax(*(squares / sums)), heaviest)
+        opposite = (sums + extra_weight)[::-1]
+        opposite_squares = (squares + extra_weight**2)[::-1]
+        # Find each side's lower bound as a share of the effective rows, and then of the weight.
+        least = betaincinv(sums**2 / squares, opposite**2 / opposite_squares, (1 - confidence) / 2)
+        odds = least / (1 - least) * (squares / sums) / (opposite_squares / opposite)
+        low, low_of_others = np.where(sums > 0, odds / (1 + odds), 0)
+    ends = np.stack([low, 1 - low_of_others], axis=-1)
+    return np.where(np.isnan(extra_weight)[..., None], np.nan, ends)

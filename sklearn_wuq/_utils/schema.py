@@ -1,6 +1,11 @@
-"""Reading the columns of a table as numbers, categories and sentences.
+"""Type inference for the columns of a table, and reading tables by the inferred types.
 
-Telling which columns of a table hold numbers, times, categories and sentences.
+`fit_schema` decides for each column whether it holds numbers, times, categories or free text. It
+goes by the values as well as the dtype, since numbers often arrive as text. `Schema.read` then
+turns any table with those columns into `Cells`: floats, integer codes and strings.
+
+A *level* is one of the values of a categorical column, and its *code* is its position among the
+column's levels. A *marker* is text that stands in for a number, such as "unknown".
 """
 
 from collections import Counter
@@ -14,7 +19,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from sklearn_wuq._utils.containers import (
-    FEW_ROWS,
+    SMALL_FRAME_ROWS,
     as_table,
     column_at,
     column_names,
@@ -33,59 +38,73 @@ from sklearn_wuq._utils.values import (
     to_text,
 )
 
-MISSING, UNSEEN = -1, -2
+# The codes of a categorical cell that is missing, and of one whose level is not known.
+MISSING = -1
+UNSEEN = -2
 
-# This bounds the size of a stored model. Rarer levels are read as unseen.
+# A column keeps at most this many of its commonest levels, which bounds the size of a stored model.
+# Rarer levels are read as unseen.
 MOST_LEVELS = 10_000
-# Up to this many whole numbers held as text are codes, of which the next may be "4+".
+# Up to this many distinct, recurring whole numbers with a marker among them are taken for the
+# levels of a category, such as "1", "2", "3" and "4+". More than that are taken for numbers.
 MOST_CODES = 64
-# Markers such as "?" and "n/a" are few; a column with more of them is not one of numbers.
+# A numeric column has few distinct markers, such as "?" and "n/a". One with more than this many is
+# not numeric, unless they fill at most 1% of its cells.
 MOST_MARKERS = 5
 
 
 class Cells(NamedTuple):
-    """The cells of a table, by kind of column."""
+    """The cells of a table, grouped by the kind of their column."""
 
+    #: Shape (row, numeric column), with NaN where missing. It may be the caller's own array, so it
+    #: must never be written to.
     numbers: np.ndarray
-    """Shape (n_rows, n_numeric), NaN where missing. It may be the caller's array: never write."""
+    #: Shape (row, categorical column): the code of each cell's level, or `MISSING` or `UNSEEN`.
     codes: np.ndarray
-    """Shape (n_rows, n_categorical): positions in the column's levels, MISSING or UNSEEN."""
+    #: For each text column, a string for each row, which is "" where missing.
     texts: list[list[str]]
-    """For each text column, a string per row; "" where missing."""
 
     def take(self, rows: np.ndarray | slice) -> "Cells":
-        """Return the numbers and categories of some rows."""
+        """Return the numbers and codes of some rows. The texts are left out."""
         return Cells(self.numbers[rows], self.codes[rows], [])
 
 
 @stored
 @dataclass
 class Schema:
-    """The kinds of a table's columns."""
+    """The fitted kind of each column of a table, with the levels of the categorical ones.
 
-    #: The names of all the columns, if the table was a frame, and their number.
+    A column's *position* is always the one that it had in the table given to `fit_schema`.
+    """
+
+    #: The names of all the columns, or None if the table was no frame.
     names: list[Any] | None
+    #: The number of all the columns, including any that `select` has left out.
     n_columns: int
-    #: The positions of the columns of each kind. Booleans are numeric, and so are the temporal
-    #: columns, which are read as seconds.
+    #: The positions of the numeric columns. They include booleans and the temporal columns.
     numeric: np.ndarray
+    #: The positions of the columns of times, which are read as seconds.
     temporal: np.ndarray
+    #: The positions of the categorical columns, and of those that hold free text.
     categorical: np.ndarray
     text: np.ndarray
-    #: For each categorical column, its values as text, sorted.
+    #: For each categorical column, its levels as text, sorted.
     levels: list[list[str]]
-    #: By position, the text that a numeric column held in place of a number, such as "unknown".
+    #: The markers of each numeric column that had any, by its position.
     markers: dict[int, list[str]]
 
     def select(self, positions: ArrayLike) -> "Schema":
-        """Return a schema that reads only these columns. They keep their positions and order."""
+        """Return a schema that reads only the columns at these positions of the same tables.
+
+        The columns keep their positions and their order.
+        """
         kinds = ("numeric", "temporal", "categorical", "text")
         kept = {kind: vars(self)[kind][np.isin(vars(self)[kind], positions)] for kind in kinds}
         levels = list(compress(self.levels, np.isin(self.categorical, positions)))
         return replace(self, levels=levels, **kept)
 
     def name(self, position: Any) -> str:
-        """Return what to call a column in a message."""
+        """Return the words by which an error message refers to a column."""
         if self.names is None:
             return f"column at position {position}"
         return f"column {self.names[position]!r}"
@@ -98,22 +117,29 @@ class Schema:
         """
         table = checked_table(X)
         where = self.locate(column_names(X), table.shape[1])
-        quick = table if isinstance(table, np.ndarray) else self._convert_at_once(table)
-        numbers = self._read_numbers(table, quick, where)
+        converted = table if isinstance(table, np.ndarray) else self._convert_at_once(table)
+        numbers = self._read_numbers(table, converted, where)
         if strict:
-            self._check_numbers(quick, where, numbers)
+            self._check_numbers(converted, where, numbers)
         codes = np.empty((len(numbers), len(self.categorical)), dtype=np.intp)
         for place, position in enumerate(self.categorical):
-            codes[:, place] = _to_codes(column_at(quick, where[position]), self._lookups[place])
-        texts = [map_cells(to_text, column_at(quick, where[p]), object).tolist() for p in self.text]
+            codes[:, place] = _to_codes(column_at(converted, where[position]), self._lookups[place])
+        texts = [
+            map_cells(to_text, column_at(converted, where[p]), object).tolist() for p in self.text
+        ]
         return Cells(numbers, codes, texts)
 
     def locate(self, names: list[Any] | None, n_columns: int) -> np.ndarray:
-        """Return where each of the fitted columns is in a new table."""
+        """Return, for each fitted position, that column's position in a table with these columns.
+
+        Names decide if the table has all those that are read; a column that is not read may be
+        absent, and gets -1. Otherwise a table with the fitted number of columns is read by
+        position.
+        """
         absent = []
         if names is not None and self.names is not None and names != self.names:
-            found = {name: position for position, name in enumerate(names)}
-            where = np.array([found.get(name, -1) for name in self.names], dtype=np.intp)
+            position_of = {name: position for position, name in enumerate(names)}
+            where = np.array([position_of.get(name, -1) for name in self.names], dtype=np.intp)
             needed = np.concatenate([self.numeric, self.categorical, self.text])
             absent = [self.names[position] for position in needed if where[position] < 0]
             if not absent:
@@ -126,12 +152,16 @@ class Schema:
 
     @lazy
     def _lookups(self) -> list[dict[str, int]]:
-        """The code of each level, also under the spelling that a file reader may give it."""
+        """For each categorical column, a dict from level to code.
+
+        It also has each level under the spelling that a file reader may give it, such as "7" for
+        "007".
+        """
         by_level = ({level: code for code, level in enumerate(each)} for each in self.levels)
         return [{_respell(level): code for level, code in own.items()} | own for own in by_level]
 
-    def _convert_at_once(self, table: Table) -> Any:
-        """Return the table as one array, if that is quicker than reading each column."""
+    def _convert_at_once(self, table: Table) -> Table:
+        """Return a frame as one array if that is quicker to read, and otherwise unchanged."""
         if sparse.issparse(table):
             return table
         if len(self.numeric) - len(self.temporal) == self.n_columns == table.shape[1]:
@@ -139,29 +169,38 @@ class Schema:
                 return np.asarray(table.to_native(), dtype=np.float64)
             except (TypeError, ValueError):
                 return table
-        return to_objects(table) if len(table) <= FEW_ROWS else table
+        return to_objects(table) if len(table) <= SMALL_FRAME_ROWS else table
 
-    def _read_numbers(self, table: Table, quick: Any, where: np.ndarray) -> np.ndarray:
+    def _read_numbers(self, table: Table, converted: Table, where: np.ndarray) -> np.ndarray:
+        """Return the (row, numeric column) floats, in one conversion if the cells allow it.
+
+        `converted` is what `_convert_at_once` made of `table`, and `where` is what `locate` gave.
+        """
         columns = where[self.numeric]
         if not len(columns):
             return np.empty((table.shape[0], 0))
         if sparse.issparse(table):
             return np.asarray(table[:, columns].toarray(), dtype=np.float64)
-        if isinstance(quick, np.ndarray) and quick.dtype.kind in "biufO" and not self.temporal.size:
-            is_whole = len(columns) == quick.shape[1] and (columns == self.numeric).all()
+        if (
+            isinstance(converted, np.ndarray)
+            and converted.dtype.kind in "biufO"
+            and not self.temporal.size
+        ):
+            is_whole = len(columns) == converted.shape[1] and (columns == self.numeric).all()
             try:
-                block = quick if is_whole else quick[:, columns]
+                block = converted if is_whole else converted[:, columns]
                 return block.astype(np.float64, copy=False)
             except (TypeError, ValueError):
                 pass
         numbers = np.empty((table.shape[0], len(columns)), order="F")
         temporal = set(self.temporal.tolist())  # As objects, they would lose their nanoseconds.
         for place, position in enumerate(self.numeric):
-            source = table if position in temporal else quick
+            source = table if position in temporal else converted
             numbers[:, place] = to_numbers(column_at(source, where[position]))
         return numbers
 
     def _check_numbers(self, table: Table, where: np.ndarray, numbers: np.ndarray) -> None:
+        """Refuse text in a numeric column, unless it is blank or one of the column's markers."""
         if isinstance(table, np.ndarray) and table.dtype.kind in "biuf":
             return
         gaps = np.isnan(numbers)
@@ -176,8 +215,123 @@ class Schema:
                 )
 
 
-def checked_table(X: Table) -> Any:
-    """Do what `as_table` does, and refuse what has no rows and columns."""
+# Inferring the kinds of the columns
+
+
+def fit_schema(X: Table, text: ArrayLike = (), levels: Mapping[int, Any] | None = None) -> Schema:
+    """Infer the kind of each column of a table. All columns of a sparse matrix are numeric.
+
+    The columns at the positions `text` are read as text, whatever they hold. `levels` maps the
+    positions of columns that must be read as categories to levels that they have besides those in
+    `X`.
+    """
+    table = checked_table(np.empty((0, X.shape[1])) if sparse.issparse(X) else X)
+    levels_or_markers: dict[int, list[str]] = {}
+    kinds = np.full(table.shape[1], "numeric", dtype=object)
+    if not (isinstance(table, np.ndarray) and table.dtype.kind in "biuf"):
+        for position in range(len(kinds)):
+            column, is_declared = column_at(table, position), is_categorical(table, position)
+            kinds[position], levels_or_markers[position] = _infer_kind(column, is_declared)
+    # What the caller declares overrides what was inferred.
+    for position, known in (levels or {}).items():
+        given = _infer_kind(column_at(table, position), True)[1]
+        kinds[position] = "categorical"
+        levels_or_markers[position] = sorted({*given, *map(to_text, known[:MOST_LEVELS])} - {""})
+    for position in np.asarray(text, dtype=np.intp).tolist():
+        kinds[position], levels_or_markers[position] = "text", []
+    return Schema(
+        names=column_names(X),
+        n_columns=len(kinds),
+        numeric=np.flatnonzero((kinds == "numeric") | (kinds == "temporal")),
+        temporal=np.flatnonzero(kinds == "temporal"),
+        categorical=np.flatnonzero(kinds == "categorical"),
+        text=np.flatnonzero(kinds == "text"),
+        levels=[
+            levels_or_markers[position]
+            for position in np.flatnonzero(kinds == "categorical").tolist()
+        ],
+        markers={
+            p: levels_or_markers[p]
+            for p in levels_or_markers
+            if levels_or_markers[p] and kinds[p] != "categorical"
+        },
+    )
+
+
+def _infer_kind(column: np.ndarray, is_declared_categorical: bool) -> tuple[str, list[str]]:
+    """Return the kind of a column, with its levels if it is categorical and its markers if not.
+
+    The kind is "numeric", "temporal", "categorical" or "text".
+    """
+    # A dtype of numbers or times settles it.
+    if not is_declared_categorical and column.dtype.kind in "biufmM":
+        return "temporal" if column.dtype.kind in "mM" else "numeric", []
+
+    # So do objects that are all numbers or times. One cell of each type is enough to tell.
+    cells = column.tolist()
+    samples = dict(zip(map(type, cells), cells, strict=True)).values()
+    numeric_kind = "temporal" if any(map(is_time, samples)) else "numeric"
+    present = [cell for cell in samples if not is_missing(cell)]
+    is_text = any(isinstance(cell, str | bytes) or np.isnan(to_number(cell)) for cell in present)
+    if not (is_text or is_declared_categorical) and not np.isnan(to_numbers(column)).all():
+        return numeric_kind, []
+
+    # Otherwise the distinct texts and their counts decide.
+    counts = Counter(map_cells(to_text, column, object).tolist())
+    del counts[""]
+    if counts and not is_declared_categorical:
+        if _holds_numbers(counts):
+            markers = sorted(text for text in counts if np.isnan(to_number(text)) and is_word(text))
+            return numeric_kind, markers[:MOST_LEVELS]
+        if _holds_sentences(counts):
+            return "text", []
+    commonest = sorted(sorted(counts), key=counts.__getitem__, reverse=True)[:MOST_LEVELS]
+    return "categorical", sorted(commonest)
+
+
+def _holds_numbers(counts: Counter[str]) -> bool:
+    """Tell whether a column of text holds numbers or times, and not the levels of a category.
+
+    `counts` gives the number of cells with each distinct text.
+    """
+    n_rows = counts.total()
+    numbers = []
+    n_markers = n_marked = 0  # Distinct texts that are no numbers, and the cells that hold them.
+    for text, count in counts.items():
+        if not np.isnan(to_number(text)):
+            numbers.append(text)
+            continue
+        n_markers += 1
+        n_marked += count
+        if n_markers > MOST_MARKERS and n_marked > 0.01 * n_rows:
+            return False
+    if len(numbers) <= 4 * n_markers:
+        return False
+    if not all(text.lstrip("-").isdigit() for text in numbers):
+        return True
+    # Whole numbers are levels if they keep recurring, as postcodes do. They are numbers if many
+    # occur only once, or if there are many and a marker explains why they are held as text.
+    n_single = sum(counts[text] == 1 for text in numbers)
+    return (n_single > 10 and n_single > 0.05 * n_rows) or (
+        n_markers > 0 and len(numbers) > MOST_CODES
+    )
+
+
+def _holds_sentences(counts: Counter[str]) -> bool:
+    """Tell whether a column holds free text, given the number of cells with each distinct text.
+
+    Free text has over ten distinct values, which on average recur fewer than ten times and have at
+    least three words.
+    """
+    is_varied = len(counts) > max(10, counts.total() / 10)
+    return is_varied and sum(len(text.split()) for text in counts) >= 3 * len(counts)
+
+
+# Reading cells
+
+
+def checked_table(X: Table) -> Table:
+    """Return `as_table(X)`, and refuse anything that does not have two dimensions."""
     table = as_table(X)
     if len(table.shape) != 2:
         raise ValueError(
@@ -187,21 +341,9 @@ def checked_table(X: Table) -> Any:
     return table
 
 
-def is_word(text: str) -> bool:
-    """Tell text that says something from the usual ways to leave a cell blank."""
-    return text.strip(" ?-.").lower() not in ("", "na", "n/a", "nan", "nat", "none", "null")
-
-
-def _respell(text: str) -> str:
-    """Return the text as it reads once a file reader has taken it for a number or a boolean."""
-    try:
-        return str(int(text))
-    except ValueError:
-        number = {"true": 1.0, "false": 0.0}.get(text.lower(), to_number(text))
-        return text if np.isnan(number) else to_text(number)
-
-
 def _to_codes(column: np.ndarray, lookup: dict[str, int]) -> np.ndarray:
+    """Return the code of each cell of a categorical column, or `MISSING` or `UNSEEN`."""
+
     def code(cell: Any) -> int:
         if not (text := to_text(cell)):
             return MISSING
@@ -210,83 +352,18 @@ def _to_codes(column: np.ndarray, lookup: dict[str, int]) -> np.ndarray:
     return map_cells(code, column, np.intp)
 
 
-def fit_schema(X: Table, text: ArrayLike = (), levels: Mapping[int, Any] | None = None) -> Schema:
-    """Learn the kinds of a table's columns from its rows. A sparse matrix holds numbers.
+def _respell(text: str) -> str:
+    """Return text as it would read after a file reader had parsed it as a number or a boolean.
 
-    The columns at the positions `text` are read as text, whatever they hold, and those in `levels`
-    as categories that have at least those levels.
+    For example, "007" and "7.0" become "7", and "True" becomes "1". Other text stays as it is.
     """
-    table = checked_table(np.empty((0, X.shape[1])) if sparse.issparse(X) else X)
-    words: dict[int, list[str]] = {}
-    kinds = np.full(table.shape[1], "numeric", dtype=object)
-    if not (isinstance(table, np.ndarray) and table.dtype.kind in "biuf"):
-        for position in range(len(kinds)):
-            column, is_declared = column_at(table, position), is_categorical(table, position)
-            kinds[position], words[position] = _describe(column, is_declared)
-    for position, known in (levels or {}).items():
-        given = _describe(column_at(table, position), True)[1]
-        kinds[position] = "categorical"
-        words[position] = sorted({*given, *map(to_text, known[:MOST_LEVELS])} - {""})
-    for position in np.asarray(text, dtype=np.intp).tolist():
-        kinds[position], words[position] = "text", []
-    return Schema(
-        names=column_names(X),
-        n_columns=len(kinds),
-        numeric=np.flatnonzero((kinds == "numeric") | (kinds == "temporal")),
-        temporal=np.flatnonzero(kinds == "temporal"),
-        categorical=np.flatnonzero(kinds == "categorical"),
-        text=np.flatnonzero(kinds == "text"),
-        levels=[words[position] for position in np.flatnonzero(kinds == "categorical").tolist()],
-        markers={p: words[p] for p in words if words[p] and kinds[p] != "categorical"},
-    )
+    try:
+        return str(int(text))
+    except ValueError:
+        number = {"true": 1.0, "false": 0.0}.get(text.lower(), to_number(text))
+        return text if np.isnan(number) else to_text(number)
 
 
-def _describe(column: np.ndarray, is_declared_categorical: bool) -> tuple[str, list[str]]:
-    """Return the kind of a column, and its levels or markers."""
-    if not is_declared_categorical and column.dtype.kind in "biufmM":
-        return "temporal" if column.dtype.kind in "mM" else "numeric", []
-    cells = column.tolist()
-    samples = dict(zip(map(type, cells), cells, strict=True)).values()
-    numeric = "temporal" if any(map(is_time, samples)) else "numeric"
-    present = [cell for cell in samples if not is_missing(cell)]
-    is_text = any(isinstance(cell, str | bytes) or np.isnan(to_number(cell)) for cell in present)
-    if not (is_text or is_declared_categorical) and not np.isnan(to_numbers(column)).all():
-        return numeric, []
-    counts = Counter(map_cells(to_text, column, object).tolist())
-    del counts[""]
-    if counts and not is_declared_categorical:
-        if _holds_numbers(counts):
-            markers = sorted(text for text in counts if np.isnan(to_number(text)) and is_word(text))
-            return numeric, markers[:MOST_LEVELS]
-        if _holds_sentences(counts):
-            return "text", []
-    commonest = sorted(sorted(counts), key=counts.__getitem__, reverse=True)[:MOST_LEVELS]
-    return "categorical", sorted(commonest)
-
-
-def _holds_numbers(counts: Counter[str]) -> bool:
-    """Tell numbers and times that are held as text from codes and names."""
-    numbers, markers, n_marked, n_rows = [], 0, 0, counts.total()
-    for text, count in counts.items():
-        if not np.isnan(to_number(text)):
-            numbers.append(text)
-            continue
-        markers, n_marked = markers + 1, n_marked + count
-        if markers > MOST_MARKERS and n_marked > 0.01 * n_rows:
-            return False
-    if len(numbers) <= 4 * markers:
-        return False
-    if not all(text.lstrip("-").isdigit() for text in numbers):
-        return True
-    # Whole numbers are codes if they keep recurring, as postcodes do, unless they are many and
-    # only a marker made text of them.
-    n_single = sum(counts[text] == 1 for text in numbers)
-    return (n_single > 10 and n_single > 0.05 * n_rows) or (
-        markers > 0 and len(numbers) > MOST_CODES
-    )
-
-
-def _holds_sentences(counts: Counter[str]) -> bool:
-    """Tell sentences from categories, which are short or recur ten times each on average."""
-    is_varied = len(counts) > max(10, counts.total() / 10)
-    return is_varied and sum(len(text.split()) for text in counts) >= 3 * len(counts)
+def is_word(text: str) -> bool:
+    """Tell whether text says something, unlike "", "?", "n/a" and other ways to leave a blank."""
+    return text.strip(" ?-.").lower() not in ("", "na", "n/a", "nan", "nat", "none", "null")

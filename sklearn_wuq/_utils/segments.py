@@ -1,4 +1,10 @@
-"""The distinct values of some columns, and which of them each row has."""
+"""Grouping rows into segments by the values of some columns, as the option `by` asks.
+
+A *segment* is the set of rows that share a value, or a combination of values, such as one country.
+`by` is a column's name or position, a list of those, or a function that makes the columns from `X`.
+A segment's *name* is its value, or its tuple of values. Values are compared by what they mean, so a
+segment is found again when later rows have another dtype.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -23,21 +29,27 @@ from sklearn_wuq._utils.values import factorize, to_key, to_text
 @stored
 @dataclass
 class Segments:
-    """The segments that were seen during `fit`."""
+    """The segments that were seen during `fit`, and the way to assign new rows to them."""
 
+    #: The keys of the columns that define the segments, or the function that makes those columns.
     by: Any
-    #: Each segment's value, or a tuple of values if there are several columns.
+    #: Each segment's value, or its tuple of values if there are several columns.
     names: list[Any]
 
     def locate(self, X: Table) -> np.ndarray:
-        """Return the position of each row's segment, or -1 if it is new."""
+        """Return the position of each row's segment in `names`, or -1 if the segment is new."""
         names, position = find_segments(segment_columns(X, self.by), count_rows(X))
-        places = {segment_key(name): index for index, name in enumerate(self.names)}
-        return np.array([places.get(segment_key(name), -1) for name in names], dtype=int)[position]
+        position_of = {segment_key(name): index for index, name in enumerate(self.names)}
+        return np.array([position_of.get(segment_key(name), -1) for name in names], dtype=int)[
+            position
+        ]
 
 
 def read_segments(X: Table, by: Any) -> tuple[Segments | None, np.ndarray]:
-    """Return the segments of X, if there are any, and the position of each row's among them."""
+    """Return the segments that `by` defines in `X`, and the position of each row's among them.
+
+    If `by` is None there are no segments, and every row has the position 0.
+    """
     if by is None:
         return None, np.zeros(count_rows(X), dtype=int)
     keys = segment_keys(by)
@@ -45,13 +57,8 @@ def read_segments(X: Table, by: Any) -> tuple[Segments | None, np.ndarray]:
     return Segments([stable_key(X, key) for key in keys] or by, names), position
 
 
-def as_list(by: Any) -> list[Any]:
-    """Return the items of a list or a tuple, and anything else as one item."""
-    return list(by) if isinstance(by, list | tuple) else [by]
-
-
 def segment_keys(by: Any) -> list[Any]:
-    """Return the columns that the option `by` names."""
+    """Validate `by`, and return the keys of the columns that it names: none, for a function."""
     if by is None or callable(by):
         return []
     keys = as_list(by)
@@ -63,44 +70,54 @@ def segment_keys(by: Any) -> list[Any]:
     return keys
 
 
-def find_segments(columns: list[np.ndarray], n_rows: int) -> tuple[list[Any], np.ndarray]:
-    """Return the distinct values or tuples of values, sorted, and which of them each row has.
-
-    Values that read alike, such as 1, 1.0, "1" and True, are one; all missing values are None.
-    """
-    if not columns or any(column.shape != (n_rows,) for column in columns):
-        raise ValueError(
-            f"by must give one value for each of the {n_rows} rows, in one or more columns; got "
-            f"shapes {[column.shape for column in columns]}."
-        )
-    position, names = np.zeros(n_rows, dtype=np.int64), [()]
-    for column in columns:
-        cells, codes = factorize(column)
-        first = {segment_key(value): value for value in map(_plain, cells[::-1])}
-        values = sorted(first.values(), key=lambda v: (v is None, isinstance(v, str), v or 0))
-        rank = {segment_key(value): index for index, value in enumerate(values)}
-        codes = np.array([rank[segment_key(_plain(cell))] for cell in cells], dtype=np.int64)[codes]
-        pairs, position = np.unique(position * len(values) + codes, return_inverse=True)
-        names = [(*names[pair // len(values)], values[pair % len(values)]) for pair in pairs]
-    return (names if len(columns) > 1 else [name[0] for name in names]), position  # type: ignore[misc]
+def as_list(by: Any) -> list[Any]:
+    """Return the items of a list or a tuple as a list, and anything else as a list of one item."""
+    return list(by) if isinstance(by, list | tuple) else [by]
 
 
 def segment_columns(X: Table, by: Any) -> list[np.ndarray]:
-    """Return the columns that a function makes of X, or those that a key or a list names."""
+    """Return the columns that define the segments: those that `by` names, or makes from `X`."""
     if callable(by):
         return as_columns(by(X))
     return [get_column(X, key) for key in as_list(by)]
 
 
 def as_columns(values: Any) -> list[np.ndarray]:
-    """Return the columns of a frame or a two-dimensional array, or one column as it is."""
+    """Return the columns of a frame or a two-dimensional array. Anything else is one column."""
     table = as_table(values)
     if as_frame(values) is None and table.ndim != 2:
         return [table]
     return [column_at(table, position) for position in range(count_columns(table))]
 
 
-def _plain(cell: Any) -> Any:
+def find_segments(columns: list[np.ndarray], n_rows: int) -> tuple[list[Any], np.ndarray]:
+    """Return the sorted names of the segments in some columns, and the position of each row's.
+
+    Values that mean the same, such as 1, 1.0, "1" and True, are one value. All missing values are
+    None. Numbers are sorted first, then text, and None last.
+    """
+    if not columns or any(column.shape != (n_rows,) for column in columns):
+        raise ValueError(
+            f"by must give one value for each of the {n_rows} rows, in one or more columns; got "
+            f"shapes {[column.shape for column in columns]}."
+        )
+    # Start from one segment of all rows, and let each column split the segments further.
+    position, names = np.zeros(n_rows, dtype=np.int64), [()]
+    for column in columns:
+        # Rank the column's values. Of several spellings of a value, the first one names it.
+        cells, codes = factorize(column)
+        first = {segment_key(value): value for value in map(_canonical_value, cells[::-1])}
+        values = sorted(first.values(), key=lambda v: (v is None, isinstance(v, str), v or 0))
+        rank = {segment_key(value): index for index, value in enumerate(values)}
+        ranks = [rank[segment_key(_canonical_value(cell))] for cell in cells]
+        codes = np.array(ranks, dtype=np.int64)[codes]
+        # Number the pairs of a segment so far and a value that occur.
+        pairs, position = np.unique(position * len(values) + codes, return_inverse=True)
+        names = [(*names[pair // len(values)], values[pair % len(values)]) for pair in pairs]
+    return (names if len(columns) > 1 else [name[0] for name in names]), position  # type: ignore[misc]
+
+
+def _canonical_value(cell: Any) -> Any:
     """Return a cell as None, a Python number or text, the same whatever dtype it came in."""
     if not (text := to_text(cell)):
         return None
@@ -113,5 +130,5 @@ def _plain(cell: Any) -> Any:
 
 
 def segment_key(name: Any) -> Any:
-    """Return what the names of one segment share, whatever their types."""
+    """Return a hashable key that is the same for all spellings of a segment's name."""
     return tuple(map(to_key, name)) if isinstance(name, tuple) else to_key(name)

@@ -1,3 +1,5 @@
+"""Reading, stacking and mixing tables gives the same cells in every container."""
+
 import datetime
 
 import numpy as np

@@ -1,3 +1,5 @@
+"""A row's hash depends on its values, and not on its container or dtype."""
+
 import numpy as np
 import pandas as pd
 import polars as pl

@@ -1,3 +1,5 @@
+"""Inferring the kinds of columns, and reading cells by them."""
+
 import datetime
 import pickle
 from decimal import Decimal
