@@ -1,4 +1,4 @@
-"""The test for training rows. The truth is known: each test chooses the rows that it fits on."""
+"""Membership inference. The truth is known, since each test chooses the rows that it fits on."""
 
 import pickle
 

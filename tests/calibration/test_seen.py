@@ -1,4 +1,4 @@
-"""The record of the rows that our own estimators were fitted on, and what is exempt from tests."""
+"""`RowRecord`: hashes of training rows find those rows, and let rows that recur by chance pass."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""Training rows are found though changed or unlisted, and new rows of codes are left alone."""
+"""Training rows are found even if rounded or not in `X_train`, and new rows of codes are not."""
 
 import numpy as np
 import pandas as pd
