@@ -1,4 +1,16 @@
-"""The audit: how a model errs, learnt from its answers for labelled rows that it did not see."""
+"""Post-hoc calibration of a classifier into a second-order distribution for each row.
+
+`fit_audit` learns from a model's held-out predictions, in these steps:
+
+1. Calibrate the probabilities (`correction.py`). They become the mean of the distribution.
+2. Estimate the share of the Brier score that more training rows would remove, from the learning
+   curve (`learning_curve.py`) and a prior (`level.py`). That is the level of the dispersion.
+3. Let the dispersion vary from row to row, with the row's remoteness and with the disagreement of
+   the model's own members (`dispersion.py`).
+4. If rows have several labels, refit the dispersion to those (`votes.py`).
+
+The fitted `Audit` turns the model's probabilities for new rows into logit-normal members.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,8 +21,8 @@ import numpy as np
 from sklearn_wuq._calibration.correction import Correction, CorrectionFit, fit_correction
 from sklearn_wuq._calibration.dispersion import (
     Dispersion,
-    OwnMembers,
-    SpreadMembers,
+    LogitNormalMembers,
+    ModelMembers,
     draw_ranks,
     fit_dispersion,
     member_dispersion,
@@ -20,9 +32,9 @@ from sklearn_wuq._calibration.learning_curve import SmallCopies, measure_movemen
 from sklearn_wuq._calibration.level import LearningCurve, describe_curve, describe_problem, levels
 from sklearn_wuq._calibration.votes import (
     RepeatedRows,
+    fit_dispersion_to_votes,
     fit_repeats,
     independent_votes,
-    learn_from_votes,
 )
 from sklearn_wuq._members.base import Moments, Source
 from sklearn_wuq._members.ensembles import EnsembleSource
@@ -34,72 +46,92 @@ from sklearn_wuq._utils.splitting import Sample
 from sklearn_wuq._utils.storage import stored
 from sklearn_wuq.distributions._empirical import Deferred
 
-# The mean dispersion of a model's members is taken on so many rows.
+# The number of rows on which the model's own members are read during `fit`. Only their mean
+# dispersion is needed, and each row costs a prediction by every member.
 MEMBER_ROWS = 400
+# The number of EM steps for votes. The fit that takes them for independent labels starts the
+# algorithm so close to its end that two are enough.
+N_EM_STEPS = 2
 
 
 @stored
 @dataclass
 class Audit:
-    """Has the two stages of a source: `encode` gives each row's mean and spread."""
+    """A fitted map from a model's probabilities to calibrated second-order distributions.
+
+    It works in the same two stages as a `Source`. `encode` computes compact *codes* for many rows
+    at once: each row's mean and spread. `expand` makes the members for a block of those.
+    """
 
     classes: np.ndarray
+    #: Gives each row's mean.
     correction: Correction
+    #: Gives each row's spread.
     spread: Dispersion
-    #: Which normal quantile each (class, member) gets.
+    #: Shape (class, member): which normal quantile each member adds to each class's logit.
     ranks: np.ndarray
+    #: The posteriors of the rows that occurred more than once during `fit`, if any did.
     repeats: RepeatedRows | None = None
 
     def encode(
         self, proba: np.ndarray, moments: Moments | None, points: np.ndarray, surprise: np.ndarray
     ) -> np.ndarray:
-        """Return the corrected probabilities, and then the spread.
+        """Return (row, class + 1) codes: the corrected probabilities, followed by the spread.
 
-        The `moments` of the model's own members are needed if the spread reads them.
+        `proba` holds the model's (row, class) probabilities. The `moments` of the model's own
+        members are needed only if `spread.reads_members`.
         """
         members = None
         if moments is not None:
             members = member_dispersion(*moments.hellinger_variance(), self.spread.usual_members)
 
-        def block(rows: range) -> list[np.ndarray]:
+        def encode_block(rows: range) -> list[np.ndarray]:
             part = slice(rows.start, rows.stop)
-            own, out = proba[part].T, np.empty((len(self.classes) + 1, len(rows)))
-            out[:-1] = self.correction(np.ascontiguousarray(own), points[part], surprise[part])
-            own_members = None if members is None else members[part]
-            out[-1] = self.spread(out[:-1], surprise[part], own_members)
-            return [out.T]
+            model_proba = np.ascontiguousarray(proba[part].T)
+            codes = np.empty((len(self.classes) + 1, len(rows)))
+            codes[:-1] = self.correction(model_proba, points[part], surprise[part])
+            block_members = None if members is None else members[part]
+            codes[-1] = self.spread(codes[:-1], surprise[part], block_members)
+            return [codes.T]
 
         width = max(64, 4 * len(self.classes))
-        return map_blocks(block, range(len(points)), values_per_row=width)[0]
+        return map_blocks(encode_block, range(len(points)), values_per_row=width)[0]
+
+    def expand(self, codes: np.ndarray) -> Deferred:
+        """Return the logit-normal members for some codes. They are computed only if needed."""
+        deviation = self.spread.logit_deviation(codes[:, -1])
+        proba = np.asfortranarray(codes[:, :-1])  # This order makes sums over few classes fast.
+        return Deferred(LogitNormalMembers(proba, deviation, self.ranks), self.classes)
+
+    def kept(self, codes: np.ndarray) -> np.ndarray:
+        """Return the total weight of each row's members. The simplex's vertices get the rest."""
+        return self.spread.kept(codes[:, -1])
 
     @property
     def block_width(self) -> int:
-        """With many classes, blocks outgrow the cache: the members' sums need enough rows."""
+        """The number of values counted for each row where a block for `expand` is sized.
+
+        With many classes it is less than the true number. Blocks then outgrow the cache, because
+        the members' sums are fast only over enough rows.
+        """
         return max(min(self.ranks.size, 256), self.ranks.size // 4)
 
     @property
     def is_continuous(self) -> bool:
-        """Whether the members stand for a continuous distribution."""
+        """Whether the members are quantiles of a continuous distribution."""
         return self.spread.is_continuous
-
-    def expand(self, codes: np.ndarray) -> Deferred:
-        """Return the logit-normal members."""
-        deviation = self.spread.logit_deviation(codes[:, -1])
-        proba = np.asfortranarray(codes[:, :-1])  # Sums over few classes are far faster so.
-        return Deferred(SpreadMembers(proba, deviation, self.ranks), self.classes)
-
-    def kept(self, codes: np.ndarray) -> np.ndarray:
-        """Return the weight of each row's members. The rest lies on the simplex's vertices."""
-        return self.spread.kept(codes[:, -1])
 
 
 class HeldOutRows(NamedTuple):
-    """The labelled rows that an audit learns from, and what the model says of them."""
+    """The labelled rows that an audit learns from, with their held-out predictions."""
 
-    #: Shape (row, class).
+    #: Shape (row, class): the model's held-out probabilities.
     proba: np.ndarray
+    #: Shape (row, dimension).
     points: np.ndarray
+    #: The surprise of each row's remoteness, as it would be if the row were new.
     surprise: np.ndarray
+    #: The labels that are among the model's classes.
     labels: RowLabels
 
 
@@ -107,23 +139,27 @@ class AuditedModel(NamedTuple):
     """What an audit needs to know of the model, besides its held-out predictions."""
 
     source: Source
-    #: Gives both terms of its members' `hellinger_variance` for the held-out rows at some places.
+    #: Takes positions among the held-out rows. Returns, as (row, 2), the Hellinger variance of the
+    #: model's own members and its upper bound; see `Moments.hellinger_variance`.
     disagreement: Callable[[np.ndarray], np.ndarray]
-    #: Whether those members are draws of the true probabilities.
+    #: Whether those members are meant as draws from a posterior over the true probabilities.
     is_posterior: bool
+    #: The copies for the learning curve, or None if none could be fitted.
     copies: SmallCopies | None
+    #: Whether the model has monotonic constraints, which the correction must not break.
     is_monotone: bool
-    #: Whether its own labels are kept, and the costs that choose the labels if there are any.
+    #: Whether `predict` returns the model's own labels, whatever the corrected probabilities are.
     keeps_labels: bool
+    #: Shape (true class, predicted class): the costs by which labels are chosen, if there are any.
     costs: np.ndarray | None
 
 
 class AuditFindings(NamedTuple):
-    """What was found on the way to an audit."""
+    """By-products of fitting an audit, which the report and novelty need."""
 
-    #: Its (row, class) probabilities for the held-out rows, from fits that left each one out.
+    #: Shape (row, class): the corrected probabilities of the held-out rows, in cross-validation.
     proba: np.ndarray
-    #: Where the split between noise and ignorance came from.
+    #: Where the split between noise and ignorance came from. It becomes `AuditReport.spread`.
     origin: str
     curve: LearningCurve | None
 
@@ -131,83 +167,125 @@ class AuditFindings(NamedTuple):
 def fit_audit(
     model: AuditedModel, rows: HeldOutRows, sample: Sample, n_members: int | None
 ) -> tuple[Audit, AuditFindings]:
-    """Correct the model's mean, and then find how widely the truth may be spread around it."""
-    source, rng, own = model.source, sample.rng, np.ascontiguousarray(rows.proba.T)
+    """Calibrate the model's probabilities, and estimate how widely the truth lies around them.
+
+    `sample` holds all the rows that were given to `fit`, and the random state.
+    """
+    source, rng = model.source, sample.rng
+    model_proba = np.ascontiguousarray(rows.proba.T)
     has_votes = sample.votes is not None and bool((rows.labels.counts > 1).any())
-    fit, weights = _correct(own, rows, has_votes, not model.is_monotone, rng)
-    proba, weight = fit.held_out, fit.correction.weight
+
+    # 1. The mean.
+    fit, weights = _fit_mean(model_proba, rows, has_votes, not model.is_monotone, rng)
+    corrected = fit.held_out
     ranks = draw_ranks(len(source.classes), n_members, rng)
 
-    points = rows.points[subsample_rows(len(weights), ENOUGH_ROWS // 4, rng)]
-    n_rows = len(weights) if model.copies is None else model.copies.n_model
-    problem = describe_problem(fit, points, weights, source, n_rows)
+    # 2. The level of the dispersion.
+    some_points = rows.points[subsample_rows(len(weights), ENOUGH_ROWS // 4, rng)]
+    n_training_rows = len(weights) if model.copies is None else model.copies.n_model
+    problem = describe_problem(fit, some_points, weights, source, n_training_rows)
     movement = curve = None
     if model.copies is not None:
-        movement = measure_movement(model.copies, own, rows.points, rows.labels, weights, fit)
-        labelling = rows.proba if model.keeps_labels else proba.T
-        given = rows.labels.shares, weights, labelling, model.keeps_labels, model.costs
-        curve = describe_curve(movement, problem, *given)
-    members = _own_members(model, subsample_rows(len(weights), MEMBER_ROWS, rng))
+        movement = measure_movement(
+            model.copies, model_proba, rows.points, rows.labels, weights, fit
+        )
+        deciding_proba = rows.proba if model.keeps_labels else corrected.T
+        curve = describe_curve(
+            movement,
+            problem,
+            rows.labels.shares,
+            weights,
+            deciding_proba,
+            model.keeps_labels,
+            model.costs,
+        )
+
+    # 3. Its variation from row to row.
+    members = _summarise_members(model, subsample_rows(len(weights), MEMBER_ROWS, rng))
     dispersion = fit_dispersion(
-        levels(problem, movement), proba, rows.surprise, members, weight, movement is not None
+        levels(problem, movement),
+        corrected,
+        rows.surprise,
+        members,
+        correction_weight=fit.correction.weight,
+        is_measured=movement is not None,
     )
-    origin = _origin(dispersion, source, curve)
+    origin = _origin_of_split(dispersion, source, curve)
+
+    # 4. Rows with several labels: votes, or repeats of a row.
     if has_votes:
-        dispersion, are_telling = _follow_votes(dispersion, model, rows, proba, ranks, rng)
-        origin = "votes" if are_telling else origin
+        dispersion, votes_decided = _refit_to_votes(dispersion, model, rows, corrected, ranks, rng)
+        origin = "votes" if votes_decided else origin
+    repeats = fit_repeats(sample, rows.labels, corrected.T)
 
-    repeats = fit_repeats(sample, rows.labels, proba.T)
     audit = Audit(source.classes, fit.correction, dispersion, ranks, repeats)
-    return audit, AuditFindings(proba.T, origin, curve)
+    return audit, AuditFindings(corrected.T, origin, curve)
 
 
-def _origin(dispersion: Dispersion, source: Source, curve: LearningCurve | None) -> str:
-    """Name what did most to set the level of the dispersion, before any votes."""
-    if dispersion.posterior_weight <= 0.5:
-        return "assumption" if curve is None else "learning curve"
-    if (inner := getattr(source.model, "audit_", None)) is not None:
-        return str(getattr(inner, "spread", "assumption"))
-    return "members" if isinstance(source, EnsembleSource | ScoresSource) else "posterior"
-
-
-def _correct(
-    own: np.ndarray,
+def _fit_mean(
+    model_proba: np.ndarray,
     rows: HeldOutRows,
     has_votes: bool,
     reads_columns: bool,
     rng: np.random.RandomState,
 ) -> tuple[CorrectionFit, np.ndarray]:
-    """Return the correction, and the number of independent labels that each row was worth."""
+    """Fit the correction. Return it with the number of independent labels that each row is worth.
+
+    The votes for one row are correlated. They are fitted by the EM algorithm, which alternates
+    between discounting them (`independent_votes`) and refitting the correction.
+    """
+
+    def fit_to(labels: RowLabels, weights: np.ndarray) -> CorrectionFit:
+        return fit_correction(
+            model_proba, rows.points, rows.surprise, labels, weights, reads_columns, rng
+        )
+
     weights = rows.labels.effective_weights(rows.proba)
-    fit = fit_correction(own, rows.points, rows.surprise, rows.labels, weights, reads_columns, rng)
-    # That fit starts the EM algorithm for votes so close to its end that two steps are enough.
-    for _ in range(2 * has_votes):
+    fit = fit_to(rows.labels, weights)
+    for _ in range(N_EM_STEPS if has_votes else 0):
         labels, weights = independent_votes(rows.labels, fit.held_out)
-        fit = fit_correction(own, rows.points, rows.surprise, labels, weights, reads_columns, rng)
+        fit = fit_to(labels, weights)
     return fit, weights
 
 
-def _own_members(model: AuditedModel, places: np.ndarray) -> OwnMembers | None:
+def _summarise_members(model: AuditedModel, places: np.ndarray) -> ModelMembers | None:
+    """Return the mean dispersion of the model's own members on some held-out rows, if it has any.
+
+    It is a ratio of sums, so a row counts in proportion to its uncertainty.
+    """
     if not model.source.has_members:
         return None
-    hellinger, largest = model.disagreement(places).T
-    return OwnMembers(float(hellinger.sum() / (largest.sum() + 1e-9)), model.is_posterior)
+    hellinger, bound = model.disagreement(places).T
+    return ModelMembers(float(hellinger.sum() / (bound.sum() + 1e-9)), model.is_posterior)
 
 
-def _follow_votes(
+def _origin_of_split(dispersion: Dispersion, source: Source, curve: LearningCurve | None) -> str:
+    """Name what did most to set the level of the dispersion, before any votes."""
+    if dispersion.posterior_weight <= 0.5:
+        return "assumption" if curve is None else "learning curve"
+    # If the model is itself audited, its members came from wherever its own report says.
+    if (inner_report := getattr(source.model, "audit_", None)) is not None:
+        return str(getattr(inner_report, "spread", "assumption"))
+    return "members" if isinstance(source, EnsembleSource | ScoresSource) else "posterior"
+
+
+def _refit_to_votes(
     dispersion: Dispersion,
     model: AuditedModel,
     rows: HeldOutRows,
-    proba: np.ndarray,
+    corrected: np.ndarray,
     ranks: np.ndarray,
     rng: np.random.RandomState,
 ) -> tuple[Dispersion, bool]:
-    labels, members = rows.labels, None
+    """Call `fit_dispersion_to_votes` on a bounded sample of the rows that have several votes."""
+    labels, n_classes = rows.labels, len(corrected)
     places = np.flatnonzero(labels.counts > 1)
-    places = places[subsample_rows(len(places), 4 * ENOUGH_ROWS // len(proba), rng)]
+    places = places[subsample_rows(len(places), 4 * ENOUGH_ROWS // n_classes, rng)]
+    members = None
     if dispersion.reads_members:
-        hellinger, largest = model.disagreement(places).T
-        members = member_dispersion(hellinger, largest, dispersion.usual_members)
+        hellinger, bound = model.disagreement(places).T
+        members = member_dispersion(hellinger, bound, dispersion.usual_members)
     votes = labels.shares[places].T * labels.counts[places]
-    surprise = rows.surprise[places]
-    return learn_from_votes(dispersion, proba[:, places], surprise, members, votes, ranks)
+    return fit_dispersion_to_votes(
+        dispersion, corrected[:, places], rows.surprise[places], members, votes, ranks
+    )

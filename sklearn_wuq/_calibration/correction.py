@@ -1,15 +1,22 @@
-"""Rows that no labelled row speaks for, where the correction may add doubt but no certainty.
+"""Probability calibration by stacking: a monotone map of the model's output, plus a kernel term.
 
-The correction is a regression, and only extrapolates there. Such a row is either more remote than
-nearly all labelled rows, or lies in a wide empty stretch in the middle of one column. A distance
-over all columns would miss the second kind, since the other columns drown it.
+For the model's probabilities p and a row's point x, the corrected probabilities are
 
-From a model's probabilities to better ones, as far as held-out labels support that.
+    logits[k] = offsets[k] + sum_j slopes[j] * CURVES[j](p[k]) + smooth function of x
+    corrected = (1 - weight) * p + weight * softmax(logits)
 
-    logits = a rising curve through the model's probabilities + offsets + a smooth function of x
-    result = (1 - weight) * the model's probabilities + weight * softmax(logits)
+With the first curve alone, log p, this is temperature scaling with a bias for each class. The
+other curves let the map bend. All of them rise and no slope is negative, so the map never reverses
+the model. The smooth function is made from kernel ridge regressions of the labels and of the
+model's residuals on x (`smoother.py`), whose held-out predictions enter as further terms.
 
-The regression's prior is centred on the model, and its weight is earned in cross-validation.
+The coefficients are the posterior mode of a multinomial regression (`regression.py`), under a
+normal prior that is centred on the model itself. The scale of the offsets' prior is chosen by
+empirical Bayes. The mixing weight maximises the cross-validated log likelihood, less a penalty, so
+the model is left as it is unless the labels speak against it.
+
+A regression can only extrapolate where no labelled row is near. There the correction may make a
+row less certain than the model is, but not more; see `LabelSupport`.
 """
 
 from collections.abc import Callable
@@ -21,135 +28,148 @@ from scipy.optimize import brentq
 
 from sklearn_wuq._calibration.labels import RowLabels
 from sklearn_wuq._calibration.regression import RegressionData, posterior_mode, predict, softmax
-from sklearn_wuq._calibration.smoother import KernelExpansion, Smoother, fit_smoother
+from sklearn_wuq._calibration.smoother import KernelExpansion, SmootherFit, fit_smoother
 from sklearn_wuq._utils.splitting import random_folds
 from sklearn_wuq._utils.storage import stored
 
-# The labels speak fully for a row if this many labelled rows are at least as remote.
-SUPPORTING_ROWS = 8
-# A stretch counts if it is this many standard deviations wide, and has this share of the column's
-# distinct values, and `SUPPORTING_ROWS`, on either side. Tails and codes have wide steps anyway.
-LEAST_WIDTH, LEAST_SHARE = 0.5, 0.05
-# So many rows are plenty to find such stretches.
-MOST_ROWS = 2000
-
-# The prior deviation of the slope of a term on the scale of logits is 1. This is that of a term on
-# the scale of probabilities: near even odds, logits change four times as fast.
-PER_PROBABILITY = 4.0
-# The prior deviations of the offsets, among which the evidence chooses.
-OFFSET_SCALES = (0.1, 0.4, 2.0)
-# The log likelihood that the full weight must earn. A few hundred rows reach half of it by luck.
-PRICE = 4.0
-# A model that rules the true class out pays as if it had given it this probability.
-LEAST_PROBABILITY = 1e-12
-# A regression cannot tell probabilities below about this one apart.
-RESOLUTION = 0.02
-# The rising functions of (class, row) probabilities that a curve is a sum of. The first alone gives
-# the model back. Others act on confident and on even odds, on probabilities as small as 1e-100, and
-# on familiar rows more than on remote ones. The last is halved for about the remotest twentieth.
+# Every slope has a prior standard deviation of 1, which suits a term on the scale of logits. A
+# term on the scale of probabilities is multiplied by this, the slope of the logit at even odds.
+LOGITS_PER_PROBABILITY = 4.0
+# The rising functions of which the calibration map is a sum. Each takes (class, row) probabilities
+# and the rows' surprise. A stored `Correction` has one slope for each, in this order.
 CURVES: tuple[Callable[[np.ndarray, np.ndarray], np.ndarray], ...] = (
+    # With a slope of 1, this one alone gives the model back.
     lambda proba, _: np.log(proba + 1e-6),
+    # This one is flat below about 0.01, so it can temper confident predictions.
     lambda proba, _: np.log(proba + 1e-2),
-    lambda proba, _: PER_PROBABILITY * proba,
+    # This one acts mostly near even odds.
+    lambda proba, _: LOGITS_PER_PROBABILITY * proba,
+    # This one still tells apart probabilities as small as 1e-100.
     lambda proba, _: -np.log(1 - np.log(proba + 1e-300)),
+    # This one trusts the model less on remote rows: half as much at about the remotest twentieth.
     lambda proba, surprise: np.log(proba + 1e-2) / (1 + surprise * (surprise / 8)),
 )
+# The prior standard deviations of the offsets, among which the evidence chooses. They range from a
+# model whose base rates are nearly right to one whose odds are off several times.
+OFFSET_DEVIATIONS = (0.1, 0.4, 2.0)
+# The penalty on a mixing weight of 1, in units of log likelihood. A few hundred rows can gain half
+# of it by luck.
+WEIGHT_PENALTY = 4.0
+# This is added to a probability in a log loss, so that ruling out the true class has a finite cost.
+LEAST_PROBABILITY = 1e-12
+# The smoother is a least-squares fit, and cannot tell apart probabilities below about this one.
+SMOOTHER_RESOLUTION = 0.02
+
+# The correction applies in full to a row if at least this many labelled rows are as remote.
+SUPPORTING_ROWS = 8
+# An empty stretch of a column counts if it is this many standard deviations wide, and if on each
+# side lie this share of the column's distinct values plus `SUPPORTING_ROWS`. The second condition
+# excludes tails and columns of codes, which have wide steps anyway.
+LEAST_STRETCH_WIDTH, LEAST_SHARE_BESIDE_STRETCH = 0.5, 0.05
+# The most rows that are sorted to find such stretches. Stretches so wide need no more.
+MOST_ROWS_FOR_STRETCHES = 2000
 
 
 @stored
 @dataclass
 class LabelSupport:
-    """Where the labelled rows end."""
+    """The region that the labelled rows cover, outside of which the correction extrapolates.
 
+    A row lies outside if it is more remote than nearly all labelled rows, or if it falls in a wide
+    empty stretch in the middle of one column. A distance over all columns would miss the second
+    kind, since the other columns drown it.
+    """
+
+    #: The number of labelled rows.
     n_rows: int
     #: For each empty stretch: its dimension of the points, its middle and half of its width.
     dimensions: np.ndarray
     middles: np.ndarray
     half_widths: np.ndarray
 
-    def hold_back(
-        self, corrected: np.ndarray, own: np.ndarray, points: np.ndarray, surprise: np.ndarray
+    def limit_certainty(
+        self,
+        corrected: np.ndarray,
+        model_proba: np.ndarray,
+        points: np.ndarray,
+        surprise: np.ndarray,
     ) -> None:
-        """Move unsupported rows, in place, to the least sure mix of two (class, row) opinions."""
-        lacking = np.maximum(1 - self.n_rows / SUPPORTING_ROWS * np.exp(-surprise), 0) ** 2
+        """Take back, in place, the certainty that the correction added outside the support.
+
+        Both sets of probabilities are (class, row). A row that is wholly outside gets the least
+        certain mixture of the two, which is the one with the smallest sum of squares. A row near
+        the edge moves part of the way there.
+        """
+        # How far outside each row is, from 0 to 1. About n_rows * exp(-surprise) labelled rows are
+        # at least as remote as it is.
+        outside = np.maximum(1 - self.n_rows / SUPPORTING_ROWS * np.exp(-surprise), 0) ** 2
         if len(self.dimensions):
             depths = 1 - np.abs(points[:, self.dimensions] - self.middles) / self.half_widths
-            # The support ends a quarter of the way to the middle.
-            lacking = np.maximum(lacking, np.minimum(4 * depths.max(axis=1), 1))
-        if len(rows := np.flatnonzero(lacking)):
-            start, step = corrected[:, rows], own[:, rows] - corrected[:, rows]
-            least_sure = -(start * step).sum(axis=0) / ((step * step).sum(axis=0) + 1e-300)
-            corrected[:, rows] += lacking[rows] * least_sure.clip(0, 1) * step
-
-
-def find_gaps(points: np.ndarray) -> LabelSupport:
-    """Take the labelled rows as points."""
-    ordered = np.sort(points[:: 1 + len(points) // MOST_ROWS].T, axis=1)
-    steps = np.diff(ordered, axis=1)
-    below = np.cumsum(steps > 0, axis=1)
-    n_distinct = below[:, -1:] + 1
-    is_inner = np.minimum(below, n_distinct - below) >= SUPPORTING_ROWS + LEAST_SHARE * n_distinct
-    where = np.nonzero(is_inner & (steps > LEAST_WIDTH * ordered.std(axis=1, keepdims=True)))
-    return LabelSupport(len(points), where[0], ordered[where] + steps[where] / 2, steps[where] / 2)
+            # The support ends a quarter of the way from a stretch's edge to its middle.
+            outside = np.maximum(outside, np.minimum(4 * depths.max(axis=1), 1))
+        rows = np.flatnonzero(outside)
+        if len(rows):
+            start = corrected[:, rows]
+            step = model_proba[:, rows] - start
+            least_certain = -(start * step).sum(axis=0) / ((step * step).sum(axis=0) + 1e-300)
+            corrected[:, rows] += outside[rows] * least_certain.clip(0, 1) * step
 
 
 @stored
 @dataclass
 class Correction:
-    """Corrects the probabilities of the classes that had labels, and keeps those of the others."""
+    """A fitted calibration map, as given in this module's docstring.
 
-    #: The positions of those classes.
+    It acts only among the classes that had held-out labels. Any other class keeps the probability
+    that the model gave it.
+    """
+
+    #: The positions of the classes that had labels. "Class" below means one of these.
     labelled: np.ndarray
     #: A slope for each of `CURVES`, and an offset for each class.
     slopes: np.ndarray
     offsets: np.ndarray
-    #: It gives a score for each class, and then the smoother's probabilities less `base`.
+    #: The smooth function of the points, if it is used. It has two outputs for each class: first a
+    #: term of the logit, and then the smoother's estimate of the probability less `base`.
     kernel: KernelExpansion | None
+    #: The share of the recalibrated probabilities in the mixture with the model's own.
     weight: float
+    #: Shape (class, 1): the intercepts of the smoother's probabilities.
     base: np.ndarray
-    #: The slope of the logarithm of those probabilities.
+    #: The slope of the logarithm of the smoother's probabilities.
     log_slope: float
-    #: None for a curve alone, which speaks for every row.
+    #: None if the correction does not read the columns, and so holds for every row.
     gaps: LabelSupport | None = None
 
     def __call__(self, proba: np.ndarray, points: np.ndarray, surprise: np.ndarray) -> np.ndarray:
-        """Take and return (class, row) probabilities."""
+        """Return the corrected probabilities for the model's. Both are (class, row)."""
         if not self.weight:
             return proba
-        own, total = _among(proba, self.labelled)
-        logits = np.empty(own.shape)
+        conditional, total = _condition_on(proba, self.labelled)
+        logits = np.empty(conditional.shape)
         logits[:] = self.offsets[:, None]
         for slope, curve in zip(self.slopes.tolist(), CURVES, strict=True):
-            if slope:  # They cannot be negative, so most are often zero.
-                logits += slope * curve(own, surprise)
+            if slope:  # Slopes are bounded at zero, and most of them often end there.
+                logits += slope * curve(conditional, surprise)
         if self.kernel is not None:
-            scores, smooth = self.kernel(points).reshape(2, *own.shape)
-            logits += scores + self.log_slope * _log_smooth(smooth + self.base)
+            linear, smoothed = self.kernel(points).reshape(2, *conditional.shape)
+            logits += linear + self.log_slope * _soft_log(smoothed + self.base)
         corrected = _mix(proba, self.labelled, softmax(logits) * total, self.weight)
         if self.gaps is not None:
-            self.gaps.hold_back(corrected, proba, points, surprise)
+            self.gaps.limit_certainty(corrected, proba, points, surprise)
         return corrected
 
 
 class CorrectionFit(NamedTuple):
-    """A correction, and what was found on the way to it."""
+    """A fitted correction, with the by-products from which the dispersion is estimated."""
 
     correction: Correction
-    #: The (class, row) corrected probabilities of the rows, each from fits that left it out.
+    #: Shape (class, row): the corrected probabilities of the labelled rows, in cross-validation.
     held_out: np.ndarray
-    #: The number of parameters that the columns were worth, for each class.
+    #: For each class, the smoother's effective degrees of freedom, or NaN if it has none.
     freedom: np.ndarray
-    smoother: Smoother | None
-
-
-def curves(proba: np.ndarray, surprise: np.ndarray) -> np.ndarray:
-    """Return the (term, class, row) values of `CURVES`."""
-    return np.array([curve(proba, surprise) for curve in CURVES])
-
-
-def smoother_terms(proba: np.ndarray) -> np.ndarray:
-    """Return the (term, class, row) terms for a smoother's probabilities."""
-    return np.array([PER_PROBABILITY * proba, _log_smooth(proba)])
+    #: None if the smoother could not be fitted, or if the correction may not read the columns.
+    smoother: SmootherFit | None
 
 
 def fit_correction(
@@ -161,112 +181,189 @@ def fit_correction(
     reads_columns: bool,
     rng: np.random.RandomState,
 ) -> CorrectionFit:
-    """Learn from a model's held-out (class, row) probabilities, and each row's effective weight.
+    """Fit the correction to a model's held-out (class, row) probabilities.
 
-    Unless it `reads_columns`, it is a curve alone, which keeps a monotone model so.
+    `weights` holds the number of independent labels that each row is worth. Unless `reads_columns`
+    is true, the correction is a function of the probabilities alone, which keeps a model with
+    monotonic constraints monotone.
     """
     labelled = np.flatnonzero(labels.shares.any(axis=0))
-    (own, total), shares = _among(proba, labelled), labels.shares[:, labelled]
+    conditional, total = _condition_on(proba, labelled)
+    shares = labels.shares[:, labelled]
     folds = random_folds(labels.clusters, rng)
-    # The smoother looks at the labels afresh, and at the model's mistakes. It is needed most where
-    # the model is in doubt, but a little everywhere.
-    targets, need = np.array([shares, shares - own.T]), 1.2 - (own * own).sum(axis=0)
-    by_folds = folds if np.bincount(labels.clusters).max() > 1 else None
-    smoother = fit_smoother(points, targets, weights, need, by_folds, rng)
+
+    # 1. Regress the labels and the model's residuals on the points. The smoother is needed most
+    # where the model is uncertain, but a little everywhere: the importance is 0.2 plus the Gini
+    # impurity. It is fitted even if it may not be used, since the level needs its freedom.
+    targets = np.array([shares, shares - conditional.T])
+    importance = 1.2 - (conditional * conditional).sum(axis=0)
+    has_clusters = np.bincount(labels.clusters).max() > 1
+    smoother_folds = folds if has_clusters else None
+    smoother = fit_smoother(points, targets, weights, importance, smoother_folds, rng)
     freedom = np.full(len(proba), np.nan)
     freedom[labelled] = np.nan if smoother is None else smoother.freedom
     smoother = smoother if reads_columns else None
 
-    # The curve pivots on the model's average, so that a flat one keeps the base rates.
-    average = (own @ weights / weights.sum())[:, None]
-    pivot = curves(average, np.zeros(1))
-    terms = curves(own, surprise) - pivot
-    terms[-1] *= reads_columns
-    # Where nearly all rows are of one class, a small change in probability is a large one in odds.
-    rates = (weights @ shares / weights.sum())[:, None]
-    scale = PER_PROBABILITY / np.clip(2 - 2 * np.square(rates).sum(), 1 / (weights.sum() + 1), 1)
+    # 2. Build the terms. The curves are centred at the model's average probabilities, so that
+    # flattening them leaves the base rates as they are.
+    average = (conditional @ weights / weights.sum())[:, None]
+    pivot = curve_terms(average, np.zeros(1))
+    terms = curve_terms(conditional, surprise) - pivot
+    terms[-1] *= reads_columns  # The last curve reads them through the surprise.
+    # The smoother's terms are scaled by the slope of the logit at the base rates. Where nearly all
+    # rows are of one class, a small change in probability is a large one in odds.
+    base_rates = (weights @ shares / weights.sum())[:, None]
+    balance = np.clip(2 - 2 * np.square(base_rates).sum(), 1 / (weights.sum() + 1), 1)
+    logit_scale = LOGITS_PER_PROBABILITY / balance
     if smoother is not None:
-        logs = _log_smooth(smoother.held_out[:1] + rates) - _log_smooth(rates)
-        terms = np.concatenate([terms, scale * smoother.held_out, logs])
-    start = np.r_[np.eye(len(terms))[0], pivot[0, :, 0]]
-    # Half an error more, as in Jeffreys' prior, keeps a lucky sample from making the curve steep.
-    counts = shares.T * weights
-    padding = 0.5 / (len(weights) * max(len(labelled) - 1, 1))
-    coef, checked = _cross_validate(RegressionData(terms, counts + padding), start, folds)
-    weight = _earned_weight(own, checked, counts)
+        log_term = _soft_log(smoother.held_out[:1] + base_rates) - _soft_log(base_rates)
+        terms = np.concatenate([terms, logit_scale * smoother.held_out, log_term])
 
-    slopes, smooth, offsets = np.split(coef, [len(pivot), len(terms)])
+    # 3. Fit the regression and the mixing weight. The prior mean gives the model back. Adding half
+    # an error in all, as in Jeffreys' prior, keeps a lucky sample from making the map steep.
+    prior_mean = np.r_[np.eye(len(terms))[0], pivot[0, :, 0]]
+    counts = shares.T * weights
+    pseudo_count = 0.5 / (len(weights) * max(len(labelled) - 1, 1))
+    data = RegressionData(terms, counts + pseudo_count)
+    coef, cross_validated = _fit_and_cross_validate(data, prior_mean, folds)
+    weight = _mixing_weight(conditional, cross_validated, counts)
+
+    # 4. Store the fit in the form that predicts fastest, with all constants in the offsets.
+    slopes, smoother_slopes, offsets = np.split(coef, [len(CURVES), len(terms)])
     slopes[-1] *= reads_columns
     offsets = offsets - slopes @ pivot[..., 0]
-    gaps = find_gaps(points) if reads_columns else None
-    correction = Correction(labelled, slopes, offsets, None, weight, rates, 0.0, gaps)
-    if smoother is not None and weight and smooth.any():
-        coef, linear, log_slope = smoother.kernel.coef, scale * smooth[:-1], float(smooth[-1])
-        correction = replace(
-            correction,
-            offsets=offsets - linear @ smoother.means - log_slope * _log_smooth(rates[:, 0]),
-            kernel=replace(smoother.kernel, coef=np.r_[np.tensordot(linear, coef, 1), coef[0]]),
-            base=rates - smoother.means[0, :, None],
-            log_slope=log_slope,
-        )
-    return CorrectionFit(
-        correction, _mix(proba, labelled, checked * total, weight), freedom, smoother
+    support = _fit_label_support(points) if reads_columns else None
+    correction = Correction(labelled, slopes, offsets, None, weight, base_rates, 0.0, support)
+    if smoother is not None and weight and smoother_slopes.any():
+        linear_slopes, log_slope = logit_scale * smoother_slopes[:-1], float(smoother_slopes[-1])
+        correction = _with_smoother(correction, smoother, linear_slopes, log_slope, base_rates)
+    held_out = _mix(proba, labelled, cross_validated * total, weight)
+    return CorrectionFit(correction, held_out, freedom, smoother)
+
+
+def _condition_on(proba: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
+    """Return (class, row) probabilities given that the label is in `classes`, and that chance."""
+    if len(classes) == len(proba):
+        return proba, 1.0
+    selected = proba[classes] + 1e-300
+    return selected / selected.sum(axis=0), selected.sum(axis=0)
+
+
+def curve_terms(proba: np.ndarray, surprise: np.ndarray) -> np.ndarray:
+    """Return the (term, class, row) values of `CURVES` at (class, row) probabilities."""
+    return np.array([curve(proba, surprise) for curve in CURVES])
+
+
+def smoother_terms(proba: np.ndarray) -> np.ndarray:
+    """Return a linear and a logarithmic (term, class, row) term for a smoother's probabilities."""
+    return np.array([LOGITS_PER_PROBABILITY * proba, _soft_log(proba)])
+
+
+def _soft_log(proba: np.ndarray) -> np.ndarray:
+    """Return a logarithm that also takes a smoother's estimates at or below zero.
+
+    Up to a constant, it is arcsinh(proba / SMOOTHER_RESOLUTION). A linear term alone would leave
+    the most certain rows hardly more certain than the others.
+    """
+    return np.asarray(np.log(proba + np.sqrt(proba * proba + SMOOTHER_RESOLUTION**2)))
+
+
+def _fit_and_cross_validate(
+    data: RegressionData, prior_mean: np.ndarray, folds: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the coefficients for all rows, and cross-validated (class, row) probabilities."""
+    # Empirical Bayes: widen the offsets' prior until the evidence falls.
+    is_slope = np.arange(len(prior_mean)) < len(data.terms)
+    coef, fits = prior_mean, []
+    for offset_deviation in OFFSET_DEVIATIONS:
+        prior_deviation = np.where(is_slope, 1, offset_deviation)
+        coef, evidence = posterior_mode(data, prior_mean, prior_deviation, start=coef)
+        fits.append((evidence, coef, prior_deviation))
+        if len(fits) > 1 and evidence < fits[-2][0]:
+            break
+    _, coef, prior_deviation = max(fits, key=lambda fit: fit[0])
+
+    cross_validated = np.empty(data.counts.shape)
+    for fold in np.unique(folds):
+        in_fold = folds == fold
+        fold_coef, _ = posterior_mode(data.take(~in_fold), prior_mean, prior_deviation, start=coef)
+        cross_validated[:, in_fold] = predict(fold_coef, data.take(in_fold).terms)
+    return coef, cross_validated
+
+
+def _mixing_weight(model_proba: np.ndarray, recalibrated: np.ndarray, counts: np.ndarray) -> float:
+    """Return the weight w in [0, 1] that maximises the penalised log likelihood of the mixture,
+
+        sum(counts * log((1 - w) * model_proba + w * recalibrated)) - penalty * w.
+
+    All three arrays are (class, row). The function is concave, so the maximum is at an end or at
+    the root of the derivative.
+    """
+    is_observed = counts > 0
+    before = model_proba[is_observed] + LEAST_PROBABILITY
+    after = recalibrated[is_observed] + LEAST_PROBABILITY
+    relative_gains = np.maximum(after / before, LEAST_PROBABILITY) - 1
+    counts = counts[is_observed]
+
+    def best_weight(penalty: float) -> float:
+        def derivative(weight: float) -> float:
+            return float(counts @ (relative_gains / (1 + weight * relative_gains)) - penalty)
+
+        if derivative(0) <= 0:
+            return 0.0
+        if derivative(1) >= 0:
+            return 1.0
+        return brentq(derivative, 0, 1, xtol=1e-9)
+
+    # The penalty guards against luck, so it falls where the gain is too large to be luck.
+    unpenalised_gain = counts @ np.log1p(best_weight(0) * relative_gains)
+    return best_weight(WEIGHT_PENALTY / max(1, unpenalised_gain / (2 * WEIGHT_PENALTY)))
+
+
+def _fit_label_support(points: np.ndarray) -> LabelSupport:
+    """Find the wide empty stretches in each dimension of the labelled (row, dimension) points."""
+    ordered = np.sort(points[:: 1 + len(points) // MOST_ROWS_FOR_STRETCHES].T, axis=1)
+    widths = np.diff(ordered, axis=1)
+    # For each step between neighbouring values, count the distinct values on its sparser side.
+    n_below = np.cumsum(widths > 0, axis=1)
+    n_distinct = n_below[:, -1:] + 1
+    n_beside = np.minimum(n_below, n_distinct - n_below)
+    is_inner = n_beside >= SUPPORTING_ROWS + LEAST_SHARE_BESIDE_STRETCH * n_distinct
+    is_wide = widths > LEAST_STRETCH_WIDTH * ordered.std(axis=1, keepdims=True)
+    stretches = np.nonzero(is_inner & is_wide)
+    half_widths = widths[stretches] / 2
+    return LabelSupport(len(points), stretches[0], ordered[stretches] + half_widths, half_widths)
+
+
+def _with_smoother(
+    correction: Correction,
+    smoother: SmootherFit,
+    linear_slopes: np.ndarray,
+    log_slope: float,
+    base_rates: np.ndarray,
+) -> Correction:
+    """Add the smoother's terms to a correction, as a single kernel expansion.
+
+    The linear terms of both targets are summed into one output for each class. The logarithmic
+    term needs the smoother's probabilities themselves, which are a second output.
+    """
+    coef = smoother.kernel.coef
+    offsets = correction.offsets - linear_slopes @ smoother.means
+    return replace(
+        correction,
+        offsets=offsets - log_slope * _soft_log(base_rates[:, 0]),
+        kernel=replace(smoother.kernel, coef=np.r_[np.tensordot(linear_slopes, coef, 1), coef[0]]),
+        base=base_rates - smoother.means[0, :, None],
+        log_slope=log_slope,
     )
 
 
-def _cross_validate(
-    problem: RegressionData, mean: np.ndarray, folds: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the coefficients, and each fold's probabilities from a fit on the other folds."""
-    is_slope = np.arange(len(mean)) < len(problem.terms)
-    coef, fits = mean, []
-    for scale in OFFSET_SCALES:
-        deviation = np.where(is_slope, 1, scale)
-        coef, evidence = posterior_mode(problem, mean, deviation, coef)
-        fits.append((evidence, coef, deviation))
-        if len(fits) > 1 and evidence < fits[-2][0]:
-            break
-    _, coef, deviation = max(fits, key=lambda fit: fit[0])
-    checked = np.empty(problem.counts.shape)
-    for fold in np.unique(folds):
-        without, _ = posterior_mode(problem.take(folds != fold), mean, deviation, coef)
-        checked[:, folds == fold] = predict(without, problem.take(folds == fold).terms)
-    return coef, checked
-
-
-def _earned_weight(own: np.ndarray, checked: np.ndarray, counts: np.ndarray) -> float:
-    """Return the weight at which the log likelihood, less its price, is greatest."""
-    own, checked = (each[counts > 0] + LEAST_PROBABILITY for each in (own, checked))
-    gains, counts = np.maximum(checked / own, LEAST_PROBABILITY) - 1, counts[counts > 0]
-
-    def best(price: float) -> float:
-        def slope(weight: float) -> float:
-            return float(counts @ (gains / (1 + weight * gains)) - price)
-
-        return 0.0 if slope(0) <= 0 else 1.0 if slope(1) >= 0 else brentq(slope, 0, 1, xtol=1e-9)
-
-    # The price guards against luck, so it falls where the gain is too large to be luck.
-    return best(PRICE / max(1, counts @ np.log1p(best(0) * gains) / (2 * PRICE)))
-
-
-def _log_smooth(proba: np.ndarray) -> np.ndarray:
-    """Return the logarithm of a regression's probabilities, which may be below zero.
-
-    The probabilities alone would leave the surest rows no surer than the others.
-    """
-    return np.asarray(np.log(proba + np.sqrt(proba * proba + RESOLUTION**2)))
-
-
-def _among(proba: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
-    """Return the probabilities given that the label is one of these classes, and that chance."""
-    if len(classes) == len(proba):
-        return proba, 1.0
-    own = proba[classes] + 1e-300
-    return own / own.sum(axis=0), own.sum(axis=0)
-
-
-def _mix(proba: np.ndarray, classes: np.ndarray, other: np.ndarray, weight: float) -> np.ndarray:
+def _mix(
+    proba: np.ndarray, classes: np.ndarray, recalibrated: np.ndarray, weight: float
+) -> np.ndarray:
+    """Mix (class, row) probabilities with recalibrated ones, which cover only these `classes`."""
     if len(classes) < len(proba):
-        other, corrected = proba.copy(), other
-        other[classes] = corrected
-    return (1 - weight) * proba + weight * other
+        all_classes = proba.copy()
+        all_classes[classes] = recalibrated
+        recalibrated = all_classes
+    return (1 - weight) * proba + weight * recalibrated

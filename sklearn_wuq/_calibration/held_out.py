@@ -1,8 +1,12 @@
-"""Predictions for rows that a model did not see, wherever they come from.
+"""Held-out predictions for a model's own training rows: out of bag, or by cross-fitting.
 
-Judging each row by the members of an ensemble that did not see it.
+- `out_of_bag` averages, for each row, the members of a bagged ensemble that did not draw it. That
+  costs no further fit, but it is sound only for some models.
+- `cross_fitted` is k-fold cross-validation: each row is predicted by a copy of the model that was
+  fitted on the other folds.
 
-Judging each row by a copy of the model that was fitted on other folds.
+Both hold out whole clusters. Rows that are new to a frozen model need neither, since its plain
+probabilities (`source_proba`) are held out already.
 """
 
 from typing import Any, NamedTuple
@@ -22,63 +26,57 @@ from sklearn_wuq._utils.nesting import last_step, nested_estimators, transform, 
 from sklearn_wuq._utils.splitting import Sample, Split, fitted_classes
 from sklearn_wuq._utils.typing import Estimator, Table
 
-# The mean of fewer out-of-bag members than this is much noisier than the whole ensemble's.
+# Out-of-bag predictions are used only if a row is out of bag for this many members on average. The
+# mean of fewer is much noisier than that of the whole ensemble.
 FEWEST_OUT_OF_BAG = 7
 
-# Three folds cost about two more fits. Few rows are cheap, and losing a third of them hurts more.
-N_COPIES, N_COPIES_IF_FEW, FEW_ROWS = 3, 5, 500
-# Out of bag, about this share of the members judge a row. So a fold's copy of an ensemble needs no
-# more than that either, down to this many members.
-OUT_OF_BAG_SHARE, FEWEST_IN_COPY = 0.37, 30
-# Where a model cannot do without a rare class, classes of fewer rows stay in every fit.
-RARE = 10
+# The number of folds for cross-fitting. Three cost about as much as two fits on all rows.
+N_CROSS_FITS = 3
+# Up to `FEW_ROWS` there are more folds: such fits are cheap, and losing a third of the rows hurts.
+N_CROSS_FITS_IF_FEW, FEW_ROWS = 5, 500
+# A row is out of bag for about 1/e of an ensemble's members, and that is enough to predict it. So a
+# copy of an ensemble gets only this share of the members, but no fewer than the number after it.
+OUT_OF_BAG_SHARE, FEWEST_MEMBERS_IN_COPY = 0.37, 30
+# If cross-fitting fails, it is tried again with the classes of fewer rows than this in every
+# training set, since some models cannot be fitted on less of a rare class.
+RARE_CLASS_SIZE = 10
 
 
 class HeldOutPredictions(NamedTuple):
-    """Positions in the sample, and what the model makes of those rows without having seen them."""
+    """The probabilities that a model gives some rows of a sample without having seen them."""
 
+    #: The positions of the rows in the sample, in rising order.
     rows: np.ndarray
+    #: Shape (row, class).
     proba: np.ndarray
-    #: Where they came from, in words.
+    #: Where they came from, in words. It becomes `AuditReport.held_out`.
     origin: str
-    #: The share of the model's training rows that the predicting models had.
+    #: The share of the model's training rows that the predicting models were fitted on.
     share: float = 1.0
-    #: If those are copies: for each row, the two terms of their members' `hellinger_variance`.
+    #: Shape (row, 2), if copies made the predictions: the Hellinger variance of the copy's members,
+    #: and its upper bound.
     members: np.ndarray | None = None
 
 
-def source_proba(preprocessing: list[Estimator], source: Source, X: Table) -> np.ndarray:
-    """Return a fitted model's probabilities."""
+class CopyAnswers(NamedTuple):
+    """The predictions of one copy of the model. The fields are as in `HeldOutPredictions`."""
 
-    def batch(rows: Any) -> list[np.ndarray]:
-        features = transform(preprocessing, rows)
-        return [source.proba(features, source.encode(features))]
-
-    return map_blocks(batch, X, values_per_row=source.batch_width, block_values=BATCH_VALUES)[0]
-
-
-def source_answers(preprocessing: list[Estimator], source: Source, X: Table) -> np.ndarray:
-    """Return a fitted model's probabilities, followed by its members' `hellinger_variance`."""
-
-    def batch(rows: Any) -> list[np.ndarray]:
-        features = transform(preprocessing, rows)
-        proba = source.proba(features, codes := source.encode(features))
-        moments = source.moments(codes) if source.has_members else Moments(proba, np.sqrt(proba))
-        return [np.column_stack([proba, *moments.hellinger_variance()])]
-
-    return map_blocks(batch, X, values_per_row=source.batch_width, block_values=BATCH_VALUES)[0]
+    rows: np.ndarray
+    proba: np.ndarray
+    members: np.ndarray
 
 
 def out_of_bag(
-    model: Estimator, source: Any, sample: Sample, rows: np.ndarray
+    model: Estimator, source: Source, sample: Sample, rows: np.ndarray
 ) -> HeldOutPredictions | None:
-    """Judge each row by the members that saw nothing of its cluster; None if that is unsound.
+    """Predict each of the `rows` by the members that drew no row of its cluster.
 
-    `model` must have been fitted on the sample. Its bags say nothing about the sample's rows if
-    a sampler has changed them, or if a step in front has learnt from all of their labels.
+    `model` must have been fitted on the sample. Rows that are in every bag are left out. The result
+    is None if the model has no bags, or if its out-of-bag predictions would be unsound or noisy.
     """
+    # The bags say nothing about the sample's rows if a sampler has changed those, or if a step in
+    # front has learnt from all of their labels. And a row with many votes is in every bag.
     preprocessing, last = unwrap(model)
-    # A row with many votes is in every bag.
     if not hasattr(source, "proba_among") or has_class_bias(model) or sample.votes is not None:
         return None
     if any(map(_learns_from_labels, nested_estimators(preprocessing, fitted=True))):
@@ -88,18 +86,22 @@ def out_of_bag(
         bags = last.resamples(sample.y, sample.weights)
     elif (bags := getattr(last, "estimators_samples_", None)) is None:
         return None
+
+    # Shape (row, member): whether the member drew nothing from the row's cluster.
     clusters = sample.clusters
-    counted = np.array(
+    is_out_of_bag = np.array(
         [np.bincount(clusters[bag], minlength=len(clusters))[clusters[rows]] == 0 for bag in bags]
     ).T
-    n_counted, labels = counted.sum(axis=1), np.unique(sample.y[rows], return_inverse=True)[1]
-    # Weights and top-ups put some classes in nearly every bag.
-    by_class = np.bincount(labels, n_counted) / np.bincount(labels)
-    if n_counted.mean() < FEWEST_OUT_OF_BAG or by_class.min() < FEWEST_OUT_OF_BAG / 2:
+    n_members = is_out_of_bag.sum(axis=1)
+    # Each class is checked too, since weights and top-ups put some classes in nearly every bag.
+    labels = np.unique(sample.y[rows], return_inverse=True)[1]
+    mean_by_class = np.bincount(labels, n_members) / np.bincount(labels)
+    if n_members.mean() < FEWEST_OUT_OF_BAG or mean_by_class.min() < FEWEST_OUT_OF_BAG / 2:
         return None
-    rows, counted = rows[n_counted > 0], counted[n_counted > 0]
+
+    rows, is_out_of_bag = rows[n_members > 0], is_out_of_bag[n_members > 0]
     codes = source.encode(transform(preprocessing, sample.take(rows)))
-    return HeldOutPredictions(rows, source.proba_among(codes, counted), "out of bag")
+    return HeldOutPredictions(rows, source.proba_among(codes, is_out_of_bag), "out of bag")
 
 
 def _learns_from_labels(step: Estimator) -> bool:
@@ -114,47 +116,52 @@ def cross_fitted(
     n_jobs: int | None,
     verbose: int,
 ) -> HeldOutPredictions:
-    """Judge each row by a copy of the unfitted `template` that was fitted on the other folds."""
-    n_folds = N_COPIES if len(sample.y) > FEW_ROWS else N_COPIES_IF_FEW
-    folds = sample.folds(min(n_folds, sample.clusters.max() + 1), shuffle=True)
-    seed, label = sample.rng.randint(2**31 - 1), "Cross-fitting" if verbose else None
+    """Predict each of the `rows` by a copy of the unfitted `template`, fitted on the other folds.
 
-    def run(folds: list[Split]) -> HeldOutPredictions:
+    The folds are stratified and keep clusters whole. Rows that their copy refuses are left out.
+    """
+    n_folds = N_CROSS_FITS if len(sample.y) > FEW_ROWS else N_CROSS_FITS_IF_FEW
+    folds = sample.folds(min(n_folds, sample.clusters.max() + 1), shuffle=True)
+    seed = sample.rng.randint(2**31 - 1)
+    progress_label = "Cross-fitting" if verbose else None
+
+    def cross_fit(folds: list[Split]) -> HeldOutPredictions:
         folds = [(train, np.intersect1d(test, rows)) for train, test in folds]
-        jobs = [(template, classes, sample, sample, seed, *fold) for fold in folds if len(fold[1])]
-        results = map_fits(answers_of_copy, jobs, len(jobs), n_jobs, label)
-        if not any(len(result[0]) for result in results):  # Nothing speaks for the model.
-            even = np.full((len(rows), len(classes)), 1 / len(classes))
-            return HeldOutPredictions(rows, even, "all refused by copies")
-        tested, proba, members = (np.concatenate(pieces) for pieces in zip(*results, strict=True))
-        order, origin = tested.argsort(), f"cross-fitted in {len(folds)} folds"
+        jobs = [
+            (template, classes, sample, sample, seed, train, test)
+            for train, test in folds
+            if len(test)
+        ]
+        answers = map_fits(answers_of_copy, jobs, len(jobs), n_jobs, progress_label)
+        if not any(len(each.rows) for each in answers):  # There is no evidence for the model.
+            even_odds = np.full((len(rows), len(classes)), 1 / len(classes))
+            return HeldOutPredictions(rows, even_odds, "all refused by copies")
+        tested, proba, members = (np.concatenate(field) for field in zip(*answers, strict=True))
+        order = tested.argsort()
         return HeldOutPredictions(
-            tested[order], proba[order], origin, 1 - 1 / len(folds), members[order]
+            tested[order],
+            proba[order],
+            origin=f"cross-fitted in {len(folds)} folds",
+            share=1 - 1 / len(folds),
+            members=members[order],
         )
 
-    _, labels, sizes = np.unique(sample.y, return_inverse=True, return_counts=True)
-    rare = np.flatnonzero(sizes[labels] < RARE)
+    _, labels, class_sizes = np.unique(sample.y, return_inverse=True, return_counts=True)
+    rare = np.flatnonzero(class_sizes[labels] < RARE_CLASS_SIZE)
     try:
         try:
-            return run(folds)
+            return cross_fit(folds)
         except Exception:  # Each library has its own class of error.
             if not len(rare):
                 raise
-            return run([(np.union1d(a, rare), np.setdiff1d(b, rare)) for a, b in folds])
+            return cross_fit(
+                [(np.union1d(train, rare), np.setdiff1d(test, rare)) for train, test in folds]
+            )
     except Exception as error:
         raise ValueError(
             f"The audit refits copies of the model on part of the rows, and that failed: {error} "
             "Fit the model yourself, and give FrozenEstimator(model) rows that are new to it."
         ) from error
-
-
-def _light_copy(template: Estimator) -> Any:
-    copy = unfitted_copy(template)
-    last = last_step(copy)
-    if isinstance(last, RandomForestClassifier | ExtraTreesClassifier | BaggingClassifier):
-        enough = max(round(OUT_OF_BAG_SHARE * last.n_estimators), FEWEST_IN_COPY)
-        last.n_estimators = min(last.n_estimators, enough)
-    return copy
 
 
 def answers_of_copy(
@@ -165,29 +172,72 @@ def answers_of_copy(
     seed: int,
     train: np.ndarray,
     test: np.ndarray,
-) -> tuple[np.ndarray, ...]:
-    """Fit a copy on rows of `training`. Return the rows of `sample` that it answers.
+) -> CopyAnswers:
+    """Fit a copy on the rows `train` of `training`, and predict the rows `test` of `sample`.
 
-    With them come its probabilities, and its members' `hellinger_variance`.
+    A copy may refuse a row, such as one whose category it has not seen. Those rows are found by
+    bisection and left out. `seed` is for drawing the copy's members.
     """
-    model = training.fit(_light_copy(template), train)
+    model = training.fit(_cheaper_copy(template), train)
     preprocessing, last = unwrap(model)
     source = find_source(last, MemberOptions(None, np.random.RandomState(seed), is_audited=True))
 
-    def predict(rows: np.ndarray) -> np.ndarray | None:
-        """Return None if it refuses a row, as it may one with a category of its own."""
+    def answer_or_none(rows: np.ndarray) -> np.ndarray | None:
         try:
             return source_answers(preprocessing, source, sample.take(rows, train))
         except (ValueError, IndexError):
-            if rows is test:  # If it refuses its own rows too, the fault is elsewhere.
+            # If it refuses a training row too, the rows are not at fault, and this call raises.
+            if rows is test:
                 source_proba(preprocessing, source, training.take(train[:1], train))
             return None
 
-    nothing = test[:0], np.empty((0, len(source.classes) + 2))
-    answered = [(rows, own) for rows, own in bisect_failures(predict, test) if own is not None]
-    rows, own = map(np.concatenate, zip(nothing, *answered, strict=True))
-    # A fold may lack a class. A copy of a frozen model may also learn one that the model lacks.
+    pieces = [piece for piece in bisect_failures(answer_or_none, test) if piece[1] is not None]
+    empty_piece = test[:0], np.empty((0, len(source.classes) + 2))  # All rows may be refused.
+    rows, answers = map(np.concatenate, zip(empty_piece, *pieces, strict=True))
+    copy_proba, members = answers[:, :-2], answers[:, -2:]
+
+    # Match the copy's classes to the model's. A fold may lack a class, and a copy of a frozen model
+    # may learn one that the model lacks.
     columns = positions_in(classes, fitted_classes(model, training.y[train]))
     proba = np.full((len(rows), len(classes)), 1e-300)
-    proba[:, columns[columns >= 0]] += own[:, :-2][:, columns >= 0]
-    return rows, proba / proba.sum(axis=1, keepdims=True), own[:, -2:]
+    proba[:, columns[columns >= 0]] += copy_proba[:, columns >= 0]
+    return CopyAnswers(rows, proba / proba.sum(axis=1, keepdims=True), members)
+
+
+def _cheaper_copy(template: Estimator) -> Estimator:
+    """Return an unfitted copy. That of a forest or a bagging ensemble gets fewer members."""
+    copy = unfitted_copy(template)
+    last = last_step(copy)
+    if isinstance(last, RandomForestClassifier | ExtraTreesClassifier | BaggingClassifier):
+        enough = max(round(OUT_OF_BAG_SHARE * last.n_estimators), FEWEST_MEMBERS_IN_COPY)
+        last.n_estimators = min(last.n_estimators, enough)
+    return copy
+
+
+def source_answers(preprocessing: list[Estimator], source: Source, X: Table) -> np.ndarray:
+    """Return a fitted model's probabilities and the disagreement of its members.
+
+    The shape is (row, class + 2). The last two columns are the members' Hellinger variance and its
+    upper bound; see `Moments.hellinger_variance`. A model without members is its own only member.
+    """
+
+    def answer_batch(rows: Table) -> list[np.ndarray]:
+        features = transform(preprocessing, rows)
+        codes = source.encode(features)
+        proba = source.proba(features, codes)
+        moments = source.moments(codes) if source.has_members else Moments(proba, np.sqrt(proba))
+        return [np.column_stack([proba, *moments.hellinger_variance()])]
+
+    width = source.batch_width
+    return map_blocks(answer_batch, X, values_per_row=width, block_values=BATCH_VALUES)[0]
+
+
+def source_proba(preprocessing: list[Estimator], source: Source, X: Table) -> np.ndarray:
+    """Return a fitted model's (row, class) probabilities, computed a batch of rows at a time."""
+
+    def predict_batch(rows: Table) -> list[np.ndarray]:
+        features = transform(preprocessing, rows)
+        return [source.proba(features, source.encode(features))]
+
+    width = source.batch_width
+    return map_blocks(predict_batch, X, values_per_row=width, block_values=BATCH_VALUES)[0]

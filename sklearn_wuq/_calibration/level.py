@@ -1,20 +1,22 @@
-"""The level of the dispersion: the share of the Brier score that more rows would remove.
+"""Power-law extrapolation of the learning curve, shrunk towards a prior from other problems.
 
-If the reducible part of the Brier score falls as n^-b, and a model on r times fewer rows is worse
-by the share `movement` (see `_movement.py`), then the reducible share today is
+It estimates the *level*: the share of each class's Brier score that unlimited rows would remove.
+Suppose that this reducible part falls as n^-b with the training size n, and that a model on r times
+fewer rows is worse by the share `movement` (see `learning_curve.py`). The reducible share is then
 
     movement / (r^b - 1).
 
-The exponent b is 1 for a linear model that the labels bear out. A flexible model learns more
-slowly the more dimensions d the rows have and the less smooth the truth is, as in the rate
-2s / (2s + d) of nonparametric regression. The kernel that suited the labels stands for smoothness.
+Two sizes cannot also give the exponent b. It is 1, the parametric rate, for a linear model that the
+labels bear out. A flexible model learns more slowly the more dimensions d the rows have and the
+lower the smoothness s of the truth is, as in the rate 2s / (2s + d) of nonparametric regression.
+The width of the kernel that suited the labels stands for the smoothness.
 
-On few rows that measurement is noisy. It says little of a model that has hardly begun to learn,
-whose curve is still flat, and a model that cannot be refitted has none. So it is averaged, on the
-log scale, with a prior that was fitted on other problems.
-`python -m benchmarks spread_rule` fits the constants.
+On few rows the measurement is noisy. It says little of a model that has hardly begun to learn,
+whose curve is still flat, and a model that cannot be refitted has no curve. So the measurement is
+averaged, on the log scale, with a prior: a log-linear regression on a few statistics of the
+problem. `python -m benchmarks spread_rule` fits the constants of both.
 
-The learning curve as users read it, in `audit_.curve`, and as a forecast needs it.
+`describe_curve` puts the same measurement into error rates, for `audit_.curve` and for forecasts.
 """
 
 from dataclasses import dataclass
@@ -23,38 +25,44 @@ from typing import NamedTuple
 import numpy as np
 
 from sklearn_wuq._calibration.correction import CorrectionFit
-from sklearn_wuq._calibration.learning_curve import Movement, share_by_class
+from sklearn_wuq._calibration.learning_curve import Movement, pooled_ratios
 from sklearn_wuq._members.base import Source
 from sklearn_wuq._utils.storage import stored
 from sklearn_wuq.measures._quantify import cheapest
 
-# Where there are no columns to tell how complex a problem is, it is taken for a middling one.
+# The `ProblemStatistics` of a middling problem, which stand in where no columns can be read.
 USUAL_FREEDOM, USUAL_DIMENSIONS, USUAL_ROUGHNESS = 40.0, 6.0, 0.25
-# The constants were fitted on problems of up to about so many effective dimensions.
+# A cap on the effective dimensions. The constants were fitted on problems of up to about so many.
 MOST_DIMENSIONS = 25.0
+# A cap on the level, which keeps its odds finite.
 LARGEST_LEVEL = 0.98
 
-# The reducible error rate of a flexible model falls by this power of the rows for two classes, and
-# by a power that grows with the cube root of their number. On real sets, this forecasts better than
-# the slope that each one's own curve shows.
+# In a forecast, the reducible error rate of a flexible model falls by this power of the rows for
+# two classes. The power grows with the cube root of the number of classes. On real data sets, this
+# forecasts better than the slope that each one's own curve shows.
 ERROR_EXPONENT = 0.3
 
 
 class Constants(NamedTuple):
-    """What was fitted on problems with a known truth."""
+    """The coefficients of the level's formulas, fitted on problems whose truth is known.
 
-    #: The prior is exp(offset) * (freedom / rows)^a * dimensions^b * (Brier / chance)^-c.
+    In terms of the `ProblemStatistics`, the logarithm of the prior level is
+
+        offset + per_freedom * log((1 + freedom) / n_labels) + per_dimension * log(dimensions)
+               - per_skill * log(relative_brier) - if_linear * (1 - flexibility).
+    """
+
     offset: float = -2.0
     per_freedom: float = 0.86
     per_dimension: float = 0.87
     per_skill: float = 1.6
-    #: It is lower by this on the log scale for a linear model that needs no correction.
     if_linear: float = 1.0
-    #: The exponent is 1 / (1 + slowing * sqrt(dimensions * roughness)) for a flexible model.
+    #: The exponent b is 1 / (1 + slowing * flexibility * sqrt(dimensions * roughness)).
     slowing: float = 1.2
-    #: The curve counts as much as the prior at this many training rows times the Brier skill score.
+    #: The measurement counts as much as the prior when the number of training rows times the Brier
+    #: skill score is this large.
     even_rows: float = 150.0
-    #: The error that the correction itself brings, as a number of parameters fitted to labels.
+    #: The estimation error that the correction itself adds, as a number of fitted parameters.
     correction: float = 1.0
 
 
@@ -62,112 +70,137 @@ CONSTANTS = Constants()
 
 
 class ProblemStatistics(NamedTuple):
-    """What the held-out rows show of a problem without any refit."""
+    """Measures of how hard a problem is to learn, which need no refit of the model."""
 
-    #: The effective number of labels.
+    #: The effective number of held-out labels.
     n_labels: float
-    #: For each class: the smoother's effective number of parameters, and the Brier score as a
-    #: share of that of the base rates.
+    #: For each class, the smoother's effective degrees of freedom.
     freedom: np.ndarray
-    remaining: np.ndarray
-    #: The effective number of dimensions of the rows.
+    #: For each class, the expected Brier score over that of the base rates: 1 less the skill score.
+    relative_brier: np.ndarray
+    #: The effective number of dimensions of the points.
     dimensions: float
-    #: The precision of the smoother's kernel.
+    #: The precision of the smoother's kernel, which is higher where the truth varies faster.
     roughness: float
-    #: The weight of the correction, and whether the model is linear with fewer coefficients than
-    #: rows. One with more, as on text, still learns like a flexible model.
+    #: The mixing weight of the correction.
     correction_weight: float
+    #: Whether the model is linear, with fewer coefficients than rows. One with more, as on text,
+    #: still learns like a flexible model.
     is_linear: bool
 
     @property
     def flexibility(self) -> float:
-        """0 for a linear model that needs no correction, and 1 for a model of any other kind."""
+        """From 0 for a linear model that needs no correction, to 1 for a model of another kind."""
         return self.correction_weight if self.is_linear else 1.0
-
-
-def describe_problem(
-    fit: CorrectionFit, rows: np.ndarray, weights: np.ndarray, source: Source, n_rows: float
-) -> ProblemStatistics:
-    """Take a fitted correction with its weights, some rows as points, and the model's size."""
-    n_features = getattr(source.model, "n_features_in_", 0)
-    proba, rates = fit.held_out, fit.held_out @ weights / weights.sum()
-    brier, by_chance = (proba * (1 - proba)) @ weights, weights.sum() * rates * (1 - rates)
-    return ProblemStatistics(
-        n_labels=float(weights.sum()),
-        freedom=np.nan_to_num(fit.freedom, nan=USUAL_FREEDOM),
-        remaining=share_by_class(brier, by_chance).clip(1e-4, 1),
-        dimensions=min(_effective_dimensions(rows, n_features), MOST_DIMENSIONS),
-        roughness=USUAL_ROUGHNESS if fit.smoother is None else fit.smoother.prior.precision,
-        correction_weight=fit.correction.weight,
-        is_linear=source.is_linear and n_features * (len(proba) - 1) < n_rows,
-    )
-
-
-def levels(
-    problem: ProblemStatistics, movement: Movement | None, constants: Constants = CONSTANTS
-) -> np.ndarray:
-    """Return each class's mean dispersion."""
-    log_level = np.minimum(_log_prior(problem, constants), 0)
-    if movement is not None:
-        measured = movement.by_class / (movement.ratio ** exponent(problem, constants) - 1)
-        measured += constants.correction * problem.correction_weight / problem.n_labels
-        log_level += curve_weight(problem, movement, constants) * (
-            np.log(measured.clip(1e-9, 2)) - log_level
-        )
-    return np.asarray(np.minimum(np.exp(log_level), LARGEST_LEVEL))
-
-
-def curve_weight(
-    problem: ProblemStatistics, movement: Movement, constants: Constants = CONSTANTS
-) -> float:
-    """Return the weight of the measured level. The prior has the rest."""
-    evidence = movement.copies.n_model * (1 - problem.remaining.mean())
-    return float(evidence / (evidence + constants.even_rows))
-
-
-def exponent(problem: ProblemStatistics, constants: Constants = CONSTANTS) -> float:
-    """Return the power of the number of rows by which the reducible error falls."""
-    hardness = problem.flexibility * np.sqrt(problem.dimensions * problem.roughness)
-    return float(1 / (1 + constants.slowing * hardness))
-
-
-def _log_prior(problem: ProblemStatistics, constants: Constants) -> np.ndarray:
-    return np.asarray(
-        constants.offset
-        + constants.per_freedom * np.log((1 + problem.freedom) / problem.n_labels)
-        + constants.per_dimension * np.log(problem.dimensions)
-        - constants.per_skill * np.log(problem.remaining)
-        - constants.if_linear * (1 - problem.flexibility)
-    )
-
-
-def _effective_dimensions(points: np.ndarray, n_features: int) -> float:
-    """Return the participation ratio of the covariance's eigenvalues, (sum l)^2 / sum l^2."""
-    centred = points - points.mean(axis=0)
-    gram = centred.T @ centred if len(centred) > centred.shape[1] else centred @ centred.T
-    if not gram.any():
-        return max(n_features, USUAL_DIMENSIONS)  # Words and other sparse columns give no points.
-    return float(np.trace(gram) ** 2 / np.vdot(gram, gram))
 
 
 @stored
 @dataclass
 class LearningCurve:
-    """How a model's error falls with its training rows."""
+    """A model's error at two training sizes, and the power law by which it is extrapolated.
 
-    #: The number of the model's training rows.
+    A fitted `UncertaintyClassifier` has one as ``audit_.curve``, if it could be measured.
+
+    Attributes
+    ----------
+    n_rows : int
+        The number of rows that the model was trained on.
+    sizes : tuple of two int
+        The training sizes of the small copies, and of the models behind the held-out predictions.
+    errors : tuple of two float
+        The error rates on held-out rows at those sizes. If there are `costs`, the mean costs.
+    costs : ndarray of shape (n_classes, n_classes) or None
+        The cost of each predicted class (column) for each true class (row), if costs are in use.
+    exponent : float
+        The reducible part of the error falls as ``n_rows ** -exponent``.
+    weight : float
+        The weight of this curve in the split between noise and ignorance, from 0 to 1. A prior
+        that was fitted on other problems has the rest.
+    reducible_share : float
+        If the wrapped model's own labels are kept, the largest share of their errors that more
+        rows could remove. Otherwise 1.
+    """
+
     n_rows: int
-    #: The training rows of the small copies, and of the models behind the held-out predictions.
     sizes: tuple[int, int]
-    #: Their error rates on held-out rows or, under `costs`, their mean costs.
     errors: tuple[float, float]
     costs: np.ndarray | None
-    #: The reducible part of the error falls as the number of rows to the power -exponent.
     exponent: float
-    #: The weight of the curve in the split. A prior has the rest.
     weight: float
-    #: If the model keeps its own labels, the most of their errors that more rows could remove.
     reducible_share: float
+
+
+def levels(
+    problem: ProblemStatistics, movement: Movement | None, constants: Constants = CONSTANTS
+) -> np.ndarray:
+    """Return each class's level: the prior's, averaged with the measured one if there is any."""
+    log_level = np.minimum(_log_prior_level(problem, constants), 0)
+    if movement is not None:
+        exponent = _brier_exponent(problem, constants)
+        measured = movement.by_class / (movement.size_ratio**exponent - 1)
+        measured += constants.correction * problem.correction_weight / problem.n_labels
+        weight = _curve_weight(problem, movement, constants)
+        log_level += weight * (np.log(measured.clip(1e-9, 2)) - log_level)
+    return np.asarray(np.minimum(np.exp(log_level), LARGEST_LEVEL))
+
+
+def _log_prior_level(problem: ProblemStatistics, constants: Constants) -> np.ndarray:
+    """Return the logarithm of each class's prior level."""
+    return np.asarray(
+        constants.offset
+        + constants.per_freedom * np.log((1 + problem.freedom) / problem.n_labels)
+        + constants.per_dimension * np.log(problem.dimensions)
+        - constants.per_skill * np.log(problem.relative_brier)
+        - constants.if_linear * (1 - problem.flexibility)
+    )
+
+
+def _brier_exponent(problem: ProblemStatistics, constants: Constants = CONSTANTS) -> float:
+    """Return the exponent b with which the reducible Brier score falls as n^-b."""
+    hardness = problem.flexibility * np.sqrt(problem.dimensions * problem.roughness)
+    return float(1 / (1 + constants.slowing * hardness))
+
+
+def _curve_weight(
+    problem: ProblemStatistics, movement: Movement, constants: Constants = CONSTANTS
+) -> float:
+    """Return the weight of the measured level. It grows with the model's rows and its skill."""
+    evidence = movement.copies.n_model * (1 - problem.relative_brier.mean())
+    return float(evidence / (evidence + constants.even_rows))
+
+
+def describe_problem(
+    fit: CorrectionFit, points: np.ndarray, weights: np.ndarray, source: Source, n_rows: float
+) -> ProblemStatistics:
+    """Compute the statistics that `levels` needs, from a fitted correction.
+
+    `weights` holds the effective weights of all held-out rows, while `points` may be those of a
+    subsample. `n_rows` is the number of the model's training rows.
+    """
+    n_features = getattr(source.model, "n_features_in_", 0)
+    proba = fit.held_out
+    base_rates = proba @ weights / weights.sum()
+    brier = (proba * (1 - proba)) @ weights
+    base_rate_brier = weights.sum() * base_rates * (1 - base_rates)
+    return ProblemStatistics(
+        n_labels=float(weights.sum()),
+        freedom=np.nan_to_num(fit.freedom, nan=USUAL_FREEDOM),
+        relative_brier=pooled_ratios(brier, base_rate_brier).clip(1e-4, 1),
+        dimensions=min(_effective_dimensions(points, n_features), MOST_DIMENSIONS),
+        roughness=USUAL_ROUGHNESS if fit.smoother is None else fit.smoother.basis.precision,
+        correction_weight=fit.correction.weight,
+        is_linear=source.is_linear and n_features * (len(proba) - 1) < n_rows,
+    )
+
+
+def _effective_dimensions(points: np.ndarray, n_features: int) -> float:
+    """Return the participation ratio (sum e)^2 / sum e^2 of the covariance's eigenvalues e."""
+    centred = points - points.mean(axis=0)
+    # Both Gram matrices have the same non-zero eigenvalues, so the smaller one is taken.
+    gram = centred.T @ centred if len(centred) > centred.shape[1] else centred @ centred.T
+    if not gram.any():
+        return max(n_features, USUAL_DIMENSIONS)  # Words and other sparse columns give no points.
+    return float(np.trace(gram) ** 2 / np.vdot(gram, gram))
 
 
 def describe_curve(
@@ -179,30 +212,39 @@ def describe_curve(
     keeps_labels: bool,
     costs: np.ndarray | None,
 ) -> LearningCurve:
-    """Take the held-out rows' labels and weights, and the (row, class) `proba` that label them.
+    """Return the learning curve in error rates, or in mean costs if there are `costs`.
 
-    A model that keeps its own labels keeps the errors of its form, even if the audit sees through
-    them. So its own probabilities decide how much is left to learn, and how fast.
+    `shares` holds the (row, class) labels of the held-out rows, and `proba` the (row, class)
+    probabilities from which their predicted labels are chosen.
+
+    A model that keeps its own labels keeps the errors of its functional form, even if the audit
+    corrects its probabilities. So its own probabilities decide how much is left to learn, and how
+    fast.
     """
+    n_classes, copies = shares.shape[1], movement.copies
     is_linear = keeps_labels and problem.is_linear
-    power = 1.0 if is_linear else exponent(problem)
-    share = movement.of_model / (movement.ratio**power - 1) if keeps_labels else 1.0
-    losses = shares @ (1 - np.eye(shares.shape[1]) if costs is None else costs)
+    error_exponent = 1.0 if is_linear else min(ERROR_EXPONENT * (n_classes / 2) ** (1 / 3), 1)
+    reducible_share = 1.0
+    if keeps_labels:
+        brier_exponent = 1.0 if is_linear else _brier_exponent(problem)
+        reducible_share = min(movement.of_model / (movement.size_ratio**brier_exponent - 1), 1.0)
 
-    def error(proba: np.ndarray, places: np.ndarray, weights: np.ndarray) -> float:
+    # Shape (row, class): the mean loss of predicting each class for each row.
+    losses = shares @ (1 - np.eye(n_classes) if costs is None else costs)
+
+    def mean_loss(proba: np.ndarray, places: np.ndarray, weights: np.ndarray) -> float:
         return float(np.average(losses[places, cheapest(proba, costs)], weights=weights))
 
-    copies = movement.copies
-    small = copies.proba if keeps_labels else movement.corrected
+    small_proba = copies.proba if keeps_labels else movement.corrected
     return LearningCurve(
         n_rows=copies.n_model,
         sizes=(copies.n_small, copies.n_held_out),
         errors=(
-            error(small, copies.places, movement.weights),
-            error(proba, np.arange(len(proba)), weights),
+            mean_loss(small_proba, copies.places, movement.weights),
+            mean_loss(proba, np.arange(len(proba)), weights),
         ),
         costs=costs,
-        exponent=1.0 if is_linear else min(ERROR_EXPONENT * (shares.shape[1] / 2) ** (1 / 3), 1),
-        weight=curve_weight(problem, movement),
-        reducible_share=min(share, 1.0),
+        exponent=error_exponent,
+        weight=_curve_weight(problem, movement),
+        reducible_share=reducible_share,
     )

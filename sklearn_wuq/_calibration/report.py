@@ -1,4 +1,10 @@
-"""What fitting found and did, in words that a reviewer can read."""
+"""The report of an audit, which users read as `audit_`, and two warnings about the classes.
+
+The report compares the log loss of the held-out predictions before and after the correction, and
+says where each of the audit's decisions came from. One warning is for classes without any label.
+The other is for scores whose columns are in the wrong order, which it detects by solving the linear
+assignment problem on the confusion matrix.
+"""
 
 import warnings
 from collections import defaultdict
@@ -17,9 +23,11 @@ from sklearn_wuq._utils.printing import LongList, Section, printable
 from sklearn_wuq._utils.splitting import Sample
 from sklearn_wuq._utils.storage import stored
 
-# From fewer rows than this, a class's rate is not known to within a third.
-SCARCE = 10
-ORIGINS = {
+# A class with fewer held-out rows than this is reported as scarce: the standard error of its rate
+# is then a third of the rate or more.
+SCARCE_CLASS_SIZE = 10
+# The printed text for each value of `AuditReport.spread`.
+SPLIT_ORIGINS = {
     "votes": "the votes",
     "posterior": "the model's posterior, which the data do not contradict",
     "members": "the model's own members, which the data do not contradict",
@@ -32,59 +40,80 @@ ORIGINS = {
 @printable()
 @dataclass
 class AuditReport:
-    """What an `UncertaintyClassifier` learnt about its model. It prints as a table."""
+    """A summary of how an `UncertaintyClassifier` calibrated its model. It prints as a table.
 
-    #: Where the held-out predictions came from.
+    Attributes
+    ----------
+    held_out : str
+        Where the held-out predictions came from, such as "out of bag".
+    n_rows : int
+        The number of distinct rows that had a held-out prediction.
+    log_loss_before : float
+        The log loss of the model's own probabilities on those rows.
+    log_loss_after : float
+        The log loss of the corrected probabilities on those rows, in cross-validation.
+    weight : float
+        The mixing weight of the correction, from 0 to 1. At 0 the model's probabilities are kept.
+    spread : {"votes", "posterior", "members", "learning curve", "assumption"}
+        Where the split between aleatoric and epistemic uncertainty came from.
+    columns : dict
+        How each column was read, such as "numbers" or "categories", by its name or position.
+    n_repeated : int
+        The number of distinct rows that occurred more than once. With `groups` or `votes` it is 0.
+    scarce_classes : dict
+        The classes with too few held-out rows to check the model on, and how many each had.
+    n_out_of_scope : int
+        The number of rows with a label that is not among the model's classes.
+    curve : LearningCurve or None
+        The model's learning curve, if it could be measured.
+    remedy : str
+        If it could not, what it would take to measure one.
+    """
+
     held_out: str
-    #: The number of distinct rows that had one.
     n_rows: int
-    #: The log loss on them: the model's own, and the audit's in cross-validation.
     log_loss_before: float
     log_loss_after: float
-    #: From 0, where the model's probabilities are kept, to 1.
     weight: float
-    #: Where the split between noise and ignorance came from: "votes", "posterior", "members",
-    #: "learning curve" or "assumption".
     spread: str
-    #: How each column was read, by name or position.
     columns: dict[Any, str]
-    #: The number of distinct rows that occurred more than once. With `groups` it is 0.
     n_repeated: int
-    #: The classes with too few held-out rows to check the model on, and how many they had.
     scarce_classes: dict[Any, int]
-    #: The number of rows under a label that the model does not know.
     n_out_of_scope: int
-    #: The model's measured learning curve, or else what it would take to measure one.
     curve: LearningCurve | None = None
     remedy: str = ""
 
     def _page(self) -> list[Section]:
-        by_kind = defaultdict(list)
+        """Return the table that `printable` shows."""
+        names_by_kind = defaultdict(list)
         for name, kind in self.columns.items():
-            by_kind[kind].append(name)
+            names_by_kind[kind].append(name)
         scarce = [f"{label} ({count})" for label, count in self.scarce_classes.items()]
-        rows: list[list[Any]] = [
+        lines: list[list[Any]] = [
             ["held-out predictions", f"{self.n_rows:,} rows, {self.held_out}"],
             ["log loss", f"{self.log_loss_before:.4f} before, {self.log_loss_after:.4f} after"],
             ["weight of the audit", f"{self.weight:.2f}"],
             *self._split_lines(),
-            *([f"read as {kind}", LongList(names)] for kind, names in by_kind.items()),
+            *([f"read as {kind}", LongList(names)] for kind, names in names_by_kind.items()),
             ["repeated rows", f"{self.n_repeated:,}"],
             ["classes with few rows", LongList(scarce) if scarce else "none"],
             ["out-of-scope rows", f"{self.n_out_of_scope:,}"],
         ]
-        return [("", rows)]
+        return [("", lines)]
 
     def _split_lines(self) -> list[list[str]]:
-        origin = ORIGINS.get(self.spread, ORIGINS["assumption"])
+        """Return the table's lines on the split between noise and ignorance."""
+        origin = SPLIT_ORIGINS.get(self.spread, SPLIT_ORIGINS["assumption"])
         if self.spread == "learning curve" and self.curve is not None:
             origin += f", with the weight {self.curve.weight:.2f} beside a prior"
         lines = [["split taken from", origin]]
         if self.curve is not None:
-            points = zip(self.curve.errors, self.curve.sizes, strict=True)
-            cells = (f"{error:.3g} with {size:,} rows" for error, size in points)
+            measured = zip(self.curve.errors, self.curve.sizes, strict=True)
+            cells = (f"{error:.3g} with {size:,} rows" for error, size in measured)
             lines.append(["error" if self.curve.costs is None else "mean cost", ", ".join(cells)])
-        return lines + [["to measure it", self.remedy]] * (self.spread == "assumption")
+        if self.spread == "assumption":
+            lines.append(["to measure it", self.remedy])
+        return lines
 
 
 def report_audit(
@@ -97,27 +126,33 @@ def report_audit(
     findings: AuditFindings,
     remedy: str,
 ) -> AuditReport:
-    """Describe an audit. `proba` is its own for the held-out rows, in cross-validation."""
+    """Return the report of a fitted audit.
+
+    `labels` and `proba` cover all the rows of `held_out`, also those of classes that the model
+    lacks. `proba` holds their corrected (row, class) probabilities, in cross-validation.
+    """
     rows, known = labels.known()
     weights = known.effective_weights(held_out.proba[rows])
-    before, after = (
-        np.average((known.shares * -np.log(each[rows] + LEAST_PROBABILITY)).sum(1), 0, weights)
-        for each in (held_out.proba, proba)
-    )
-    sizes, has_votes = np.count_nonzero(known.shares, axis=0).tolist(), sample.votes is not None
+
+    def log_loss(predicted: np.ndarray) -> float:
+        losses = (known.shares * -np.log(predicted[rows] + LEAST_PROBABILITY)).sum(axis=1)
+        return float(np.average(losses, axis=0, weights=weights))
+
+    class_sizes = np.count_nonzero(known.shares, axis=0).tolist()
+    has_votes = sample.votes is not None
     return AuditReport(
         held_out=held_out.origin,
         n_rows=len(labels.rows),
-        log_loss_before=float(before),
-        log_loss_after=float(after),
+        log_loss_before=log_loss(held_out.proba),
+        log_loss_after=log_loss(proba),
         weight=audit.correction.weight,
         spread=findings.origin,
         columns=columns,
         n_repeated=0 if has_votes else int(np.count_nonzero(np.bincount(sample.units) > 1)),
         scarce_classes={
             label: size
-            for label, size in zip(audit.classes.tolist(), sizes, strict=True)
-            if size < SCARCE
+            for label, size in zip(audit.classes.tolist(), class_sizes, strict=True)
+            if size < SCARCE_CLASS_SIZE
         },
         n_out_of_scope=int(np.count_nonzero(labels.shares[:, -1])),
         curve=findings.curve,
@@ -126,8 +161,9 @@ def report_audit(
 
 
 def warn_of_absent_classes(classes: np.ndarray, labels: RowLabels) -> None:
-    """Say so if the audit could not check some classes at all."""
-    if len(absent := classes[~labels.shares[:, :-1].any(axis=0)]):
+    """Warn if some of the model's classes have no label, so that the audit cannot check them."""
+    absent = classes[~labels.shares[:, :-1].any(axis=0)]
+    if len(absent):
         warnings.warn(
             f"No row has the label {', '.join(map(repr, absent[:5].tolist()))}"
             f"{f' or {len(absent) - 5} others' if len(absent) > 5 else ''}, so the model's "
@@ -138,14 +174,17 @@ def warn_of_absent_classes(classes: np.ndarray, labels: RowLabels) -> None:
 
 
 def warn_of_swapped_classes(classes: np.ndarray, labels: RowLabels, proba: np.ndarray) -> None:
-    """Say so if the model's columns, in another order, would be right far more often."""
+    """Warn if reordering the columns of `proba` would raise the mean recall by over a quarter."""
+    # Shape (predicted class, true class). The recall is shrunk towards 0, so that a class of few
+    # rows cannot cause the warning.
     confusion = np.zeros((len(classes),) * 2)
     np.add.at(confusion, proba.argmax(axis=1), labels.shares)
-    recall = confusion / (confusion.sum(axis=0) + SCARCE)
-    said, meant = linear_sum_assignment(recall, maximize=True)
-    gains = recall[said, meant] - recall[meant, meant]
+    recall = confusion / (confusion.sum(axis=0) + SCARCE_CLASS_SIZE)
+    predicted, true = linear_sum_assignment(recall, maximize=True)
+    gains = recall[predicted, true] - recall[true, true]
     if gains.mean() > 1 / 4:
-        wrong, right = classes[[said[gains.argmax()], meant[gains.argmax()]]].tolist()
+        worst = gains.argmax()
+        wrong, right = classes[[predicted[worst], true[worst]]].tolist()
         warnings.warn(
             f"The model's classes seem to be in another order: it mostly says {wrong!r} where the "
             f"label is {right!r}. List them in the order of its scores, or recode the labels.",
