@@ -1,10 +1,17 @@
-"""How rare a score is among ordinary rows.
+"""Class-conditional Mahalanobis distance to the nearest prototype, and its tail probability.
 
-Distance to the known rows of the predicted class.
+Each class is summarised by centroids of a few neighbouring rows, so that no single row is stored.
+A row's squared distance d^2 is to the nearest centroid of the class that the model predicts, in the
+metric of the pooled within-class covariance with a ridge. Its remoteness is
 
-A user's own outlier detector, in the place of our distance.
+    log(d^2 + 1) - the median of that on ordinary rows - sum over its texts of log(known + 0.1),
 
-How far a row is from the known ones: its distance, plus its unknown words.
+where `known` is the share of a text's words that are known. If the user gives an outlier detector,
+its standardised score takes the place of log(d^2 + 1).
+
+Remoteness has no natural scale, so it is ranked among that of ordinary rows, whose distances are
+cross-fitted. `TailProbability` gives the result as a surprise: minus the log of the empirical
+p-value, with an exponential tail beyond the largest ordinary value.
 """
 
 import math
@@ -28,165 +35,297 @@ from sklearn_wuq._utils.points import (
 )
 from sklearn_wuq._utils.splitting import N_FOLDS, random_folds
 from sklearn_wuq._utils.storage import stored
-from sklearn_wuq._utils.typing import Estimator
+from sklearn_wuq._utils.typing import Estimator, Table
 
-#: The surprise from which a row is among the remotest twentieth.
-REMOTE = np.log(20)
-# Beyond the largest ordinary score, it takes at least this much more to be e times as rare. For a
-# log squared distance, that is the tail of Student's distribution with eight degrees of freedom.
-LEAST_TAIL_LENGTH = 0.25
+# The surprise from which a row counts as remote: it is then among the remotest twentieth.
+REMOTE_SURPRISE = np.log(20)
+# The least scale of the exponential tail: the rise in a score that makes it e times as rare. For a
+# log squared distance, this is the tail of Student's distribution with eight degrees of freedom.
+LEAST_TAIL_SCALE = 0.25
 
-# These bound the time of a prediction, and the stored size at about 4 MB.
-CENTROIDS_EACH, MOST_CENTROIDS, MOST_AXES = 96, 4096, 128
-# More rows than so many for each centroid would hardly move it.
+# The most centroids for one class and for all classes, and the most dimensions that a point keeps.
+# They bound the time of a prediction, and the stored size at about 4 MB.
+CENTROIDS_PER_CLASS, MOST_CENTROIDS, MOST_AXES = 96, 4096, 128
+# The most rows that are used for each centroid. More would hardly move it.
 ROWS_PER_CENTROID = 10
-# This share of the mean variance within a class is added in every direction.
+# The least ridge on the covariance, as a share of its mean variance. It keeps a direction without
+# any spread from deciding the distance.
 VARIANCE_FLOOR = 0.05
-# Squared distances well below this, one standard deviation, are all alike.
-NEAR = 1.0
+# This is added to a squared distance before its logarithm is taken, so that all distances well
+# below one standard deviation count alike.
+DISTANCE_FLOOR = 1.0
 
 
 @stored
 @dataclass
 class TailProbability:
-    """Gives the surprise of a score: minus the log of the share of ordinary rows that reach it."""
+    """A piecewise linear map from a score to its surprise among ordinary rows."""
 
+    #: The knots: rising scores, and minus the log of the share of ordinary rows that reach each.
     scores: np.ndarray
     surprises: np.ndarray
 
     def __call__(self, scores: np.ndarray) -> np.ndarray:
+        """Return the surprise of each score."""
         return np.asarray(np.interp(scores, self.scores, self.surprises))
-
-
-def fit_tail(scores: np.ndarray) -> TailProbability:
-    """Tabulate some ordinary scores, and go on beyond them with an exponential tail."""
-    ordered, n_rows = np.sort(scores), len(scores)
-    ranks = np.r_[np.geomspace(1, n_rows, 40), np.linspace(1, n_rows, 40)].round().astype(int)
-    knots = np.unique(ordered[-ranks])
-    surprises = -np.log((n_rows - ordered.searchsorted(knots) + 1) / (n_rows + 1))
-    top = ordered[-int(np.sqrt(n_rows)) :]
-    length = max((top - top[0]).mean(), LEAST_TAIL_LENGTH)
-    beyond = np.array([1e-6, 100])
-    return TailProbability(
-        np.r_[knots, knots[-1] + beyond * length], np.r_[surprises, np.log(n_rows + 1) + beyond]
-    )
 
 
 @stored
 @dataclass
 class Centroids:
-    """Those of each class, in units of the spread within the classes."""
+    """The prototypes of each class, in a space where the within-class covariance is white."""
 
-    #: Takes points into these units.
+    #: Shape (dimension, axis): the linear map that takes points into that space.
     whitening: np.ndarray
-    #: The `distance_terms` of the centroids, class by class, and where each class starts.
+    #: The `distance_terms` of the centroids, class after class.
     terms: np.ndarray
+    #: Where each class starts in `terms`, followed by where the last one ends.
     starts: np.ndarray
 
     def __call__(self, encoded: EncodedRows, guesses: np.ndarray) -> np.ndarray:
+        """Return the `distances` of encoded rows."""
         return self.distances(encoded.points, guesses)
 
     def distances(self, points: np.ndarray, guesses: np.ndarray) -> np.ndarray:
-        """Return the log squared distance to the nearest; NaN if the guessed class has none."""
-        points, squares = points @ self.whitening, np.full(len(points), np.nan)
+        """Return each point's log squared distance to the nearest centroid of its guessed class.
+
+        It is NaN if that class has no centroid.
+        """
+        points = points @ self.whitening
+        squares = np.full(len(points), np.nan)
         for label in np.flatnonzero(np.bincount(guesses)):
-            if len(terms := self.terms[self.starts[label] : self.starts[label + 1]]):
+            terms = self.terms[self.starts[label] : self.starts[label + 1]]
+            if len(terms):
                 rows = np.flatnonzero(guesses == label)
-                squares[rows] = _nearest(terms, points.take(rows, axis=0))
-        return np.log(squares + NEAR)
-
-
-def fit_centroids(
-    points: np.ndarray,
-    labels: np.ndarray,
-    n_classes: int,
-    is_level: np.ndarray,
-    rng: np.random.RandomState,
-) -> Centroids:
-    """Summarise the known rows. `is_level` marks the dimensions that take only two values."""
-    most_each = most_rows_each(n_classes) // ROWS_PER_CENTROID
-    by_class = (np.flatnonzero(labels == label) for label in range(n_classes))
-    parts = [
-        rows[subsample_rows(len(rows), ROWS_PER_CENTROID * most_each, rng)] for rows in by_class
-    ]
-    rows = np.concatenate(parts)
-    points, labels = points[rows], labels[rows]
-    # However rare a level is, having it is no more than one standard deviation from lacking it.
-    floors = np.ptp(points, axis=0) ** 2 * is_level
-    axes = principal_axes(points, MOST_AXES, rng)
-    points = points if axes is None else points @ axes
-    covariance = np.diag(floors) if axes is None else (axes.T * floors) @ axes
-    for own in np.split(points, np.cumsum([len(part) for part in parts])[:-1]):
-        if len(own):
-            centred = own - own.mean(axis=0)
-            covariance += centred.T @ centred / len(points)
-    # Few rows for their dimensions underrate the narrow directions, and get a higher floor. The
-    # points have a total variance of 1, so classes without any spread keep a sensible unit.
-    share, size = VARIANCE_FLOOR + len(covariance) / len(points), len(covariance)
-    covariance += share * max(np.trace(covariance), VARIANCE_FLOOR) / size * np.eye(size)
-    whitening = np.linalg.inv(np.linalg.cholesky(covariance)).T
-    centroids, owners = find_centroids(points := points @ whitening, labels, most_each)
-    # A class that is more spread out than the others is measured in its own units.
-    spreads = np.array([_variance(points[labels == label]) for label in range(n_classes)])
-    scales = np.maximum(spreads / (spreads[labels].mean() + NEAR), 1)
-    terms = distance_terms(centroids) / scales[owners, None]
-    starts = owners.searchsorted(np.arange(n_classes + 1))
-    return Centroids(whitening if axes is None else axes @ whitening, terms, starts)
-
-
-def most_rows_each(n_classes: int) -> int:
-    """Return the most rows of one class that `fit_centroids` uses."""
-    return ROWS_PER_CENTROID * max(min(CENTROIDS_EACH, MOST_CENTROIDS // n_classes), 1)
-
-
-def _variance(points: np.ndarray) -> float:
-    return float(points.var(axis=0, ddof=1).sum()) if len(points) > 1 else 0.0
-
-
-def _nearest(terms: np.ndarray, points: np.ndarray) -> np.ndarray:
-    return map_blocks(
-        lambda part: [squared_distances(terms, part).min(axis=0)], points, values_per_row=len(terms)
-    )[0]
+                squares[rows] = _least_squared_distances(terms, points.take(rows, axis=0))
+        return np.log(squares + DISTANCE_FLOOR)
 
 
 @stored
 @dataclass
 class OwnDetector:
-    """It gets points and shares of known words. A pipeline gets the last step's features."""
+    """A fitted copy of the user's own outlier detector, which takes the place of `Centroids`."""
 
     detector: Estimator
     #: The standard deviation of its scores on the known rows.
     scale: float = 1.0
 
     def __call__(self, encoded: EncodedRows, guesses: np.ndarray) -> np.ndarray:
-        """Return its scores in standard deviations. Higher is stranger."""
+        """Return its scores in standard deviations, with the sign by which higher is stranger."""
         return np.asarray(-self.detector.decision_function(self.input(encoded)) / self.scale)
 
-    def input(self, encoded: EncodedRows) -> Any:
+    def input(self, encoded: EncodedRows) -> Table:
+        """Return the table that the detector reads: the points and the shares of known words.
+
+        A pipeline can prepare its own input, so it gets the features of the model's last step.
+        """
         if isinstance(self.detector, Pipeline):
             return encoded.features
         return np.hstack([encoded.points, np.nan_to_num(encoded.known.T)])
 
 
-def fit_detector(
-    detector: Estimator, encoded: EncodedRows, rows: np.ndarray, rng: np.random.RandomState
-) -> OwnDetector:
-    """Fit a copy on some of the rows."""
-    if not (isinstance(detector, Pipeline) or encoded.points.shape[1] or len(encoded.known)):
-        raise ValueError(
-            f"{type(detector).__name__} needs numeric features, and this model has none. Put "
-            "it in a pipeline behind a step that makes some, or set novelty='auto'."
+@stored
+@dataclass
+class Remoteness:
+    """A fitted measure of how far a row is from the known ones: distance plus unknown words."""
+
+    #: None if rows have no points, as plain texts have none.
+    distance: Centroids | OwnDetector | None
+    #: The median distance of the held-out rows. It also stands in for a distance that is NaN.
+    usual: float
+    #: Turns a remoteness into its surprise among the held-out rows.
+    tail: TailProbability
+
+    def __call__(self, encoded: EncodedRows, guesses: np.ndarray) -> np.ndarray:
+        """Return the remoteness of each row."""
+        distances = (
+            np.zeros(len(guesses)) if self.distance is None else self.distance(encoded, guesses)
         )
-    # LocalOutlierFactor scores new rows only with this switch.
-    switches = {name: True for name in detector.get_params() if name.split("__")[-1] == "novelty"}
-    fitted = OwnDetector(set_seeds(unfitted_copy(detector), rng).set_params(**switches))
-    given = take_rows(fitted.input(encoded), rows)
-    fitted.scale = float(fitted.detector.fit(given, None).decision_function(given).std()) or 1.0
-    return fitted
+        return _add_unknown_words(distances - self.usual, encoded.known)
+
+
+def fit_remoteness(
+    encoded: EncodedRows,
+    known: np.ndarray,
+    guesses: np.ndarray,
+    labels: RowLabels,
+    detector: Estimator | None,
+    rng: np.random.RandomState,
+) -> tuple[Remoteness, np.ndarray]:
+    """Fit the measure of remoteness. Return it with that of the held-out rows, as if they were new.
+
+    `known` holds the position of each encoded row's class, or -1 if it is out of scope. The
+    held-out rows come first, and only they have `guesses` and `labels`. The user's `detector`, if
+    any, is fitted once and not cross-fitted.
+    """
+    n_held_out, n_classes = len(guesses), labels.shares.shape[1] - 1
+    distance: Centroids | OwnDetector | None = None
+    distances = np.zeros(n_held_out)
+    if detector is not None:
+        distance = _fit_detector(detector, encoded, np.flatnonzero(known >= 0), rng)
+        distances = distance(encoded, guesses)[:n_held_out]
+    elif encoded.points.shape[1]:
+        distance, distances = _cross_fit_centroids(
+            encoded.points, known, guesses, labels, n_classes, rng
+        )
+
+    ordinary = np.flatnonzero(known[:n_held_out] >= 0)
+    measured = ordinary[~np.isnan(distances[ordinary])]
+    usual = float(np.median(distances[measured])) if len(measured) else np.nan
+    remoteness = _add_unknown_words(distances - usual, encoded.known[:, :n_held_out])
+    return Remoteness(distance, usual, fit_tail(remoteness[ordinary])), remoteness
+
+
+def _cross_fit_centroids(
+    points: np.ndarray,
+    classes: np.ndarray,
+    guesses: np.ndarray,
+    labels: RowLabels,
+    n_classes: int,
+    rng: np.random.RandomState,
+) -> tuple[Centroids, np.ndarray]:
+    """Return the centroids for new rows, and each held-out row's distance to those of other folds.
+
+    `classes` holds the class of each point, or -1. Points beyond the held-out rows are in no fold,
+    so they are used in every fit.
+
+    Centroids use only so many rows of each class. Where a fold can be spared without going short
+    of those, the folds may be few and large, and the last fit is as good as one on all rows.
+    """
+    n_held_out = len(guesses)
+    n_folds = _fewest_lossless_folds(classes, labels.clusters, n_classes)
+    folds = np.full(len(points), -1)
+    folds[:n_held_out] = random_folds(labels.clusters, rng, n_folds or N_FOLDS)
+    is_binary = ((points == points.min(axis=0)) | (points == points.max(axis=0))).all(axis=0)
+
+    distances = np.full(n_held_out, np.nan)
+    for fold in np.unique(folds[:n_held_out]):
+        rows = np.flatnonzero(folds == fold)
+        classes_outside = np.where(folds == fold, -1, classes)
+        if classes_outside.max() >= 0:
+            centroids = _fit_centroids(points, classes_outside, n_classes, is_binary, rng)
+            distances[rows] = centroids.distances(points[rows], guesses[rows])
+    if n_folds is None:
+        centroids = _fit_centroids(points, classes, n_classes, is_binary, rng)
+    return centroids, distances
+
+
+def _fewest_lossless_folds(classes: np.ndarray, clusters: np.ndarray, n_classes: int) -> int | None:
+    """Return the fewest folds that leave every class all the rows that its centroids can use.
+
+    The result is None if that would take more than `N_FOLDS`, or if rows come in clusters.
+    """
+    if np.bincount(clusters).max() > 1:  # Fewer groups would cover less, however many their rows.
+        return None
+    sizes = np.bincount(classes[classes >= 0], minlength=n_classes)
+    spare_share = 1 - ROWS_PER_CENTROID * _centroids_per_class(n_classes) / max(sizes.min(), 1)
+    return math.ceil(1 / spare_share) if spare_share >= 1 / N_FOLDS else None
+
+
+def _centroids_per_class(n_classes: int) -> int:
+    """Return the most centroids that one class may have."""
+    return max(min(CENTROIDS_PER_CLASS, MOST_CENTROIDS // n_classes), 1)
+
+
+def _fit_centroids(
+    points: np.ndarray,
+    classes: np.ndarray,
+    n_classes: int,
+    is_binary: np.ndarray,
+    rng: np.random.RandomState,
+) -> Centroids:
+    """Estimate the metric and the centroids from (row, dimension) points.
+
+    Points of the class -1 are ignored. `is_binary` marks the dimensions that take only two values,
+    such as those of a category's levels.
+    """
+    # 1. Sample each class's rows, and put them in order of class.
+    n_centroids = _centroids_per_class(n_classes)
+    by_class = (np.flatnonzero(classes == label) for label in range(n_classes))
+    samples = [
+        rows[subsample_rows(len(rows), ROWS_PER_CENTROID * n_centroids, rng)] for rows in by_class
+    ]
+    rows = np.concatenate(samples)
+    points, classes = points[rows], classes[rows]
+
+    # 2. Pool the covariance within the classes. A binary dimension gets its squared range added, so
+    # that having a level, however rare, is at most one standard deviation from lacking it.
+    floors = np.ptp(points, axis=0) ** 2 * is_binary
+    axes = principal_axes(points, MOST_AXES, rng)
+    points = points if axes is None else points @ axes
+    covariance = np.diag(floors) if axes is None else (axes.T * floors) @ axes
+    for class_points in np.split(points, np.cumsum([len(sample) for sample in samples])[:-1]):
+        if len(class_points):
+            centred = class_points - class_points.mean(axis=0)
+            covariance += centred.T @ centred / len(points)
+
+    # 3. Add a ridge. Few rows for their dimensions underrate the narrow directions, so they get a
+    # larger one. The trace has a floor too: the points have a total variance of 1, so classes
+    # without any spread keep a sensible unit.
+    n_axes = len(covariance)
+    ridge_share = VARIANCE_FLOOR + n_axes / len(points)
+    covariance += ridge_share * max(np.trace(covariance), VARIANCE_FLOOR) / n_axes * np.eye(n_axes)
+    whitening = np.linalg.inv(np.linalg.cholesky(covariance)).T
+
+    # 4. Find the centroids. A class that is more spread out than average gets units of its own.
+    points = points @ whitening
+    centroids, centroid_classes = find_centroids(points, classes, n_centroids)
+    variances = np.array([_total_variance(points[classes == label]) for label in range(n_classes)])
+    scales = np.maximum(variances / (variances[classes].mean() + DISTANCE_FLOOR), 1)
+    terms = distance_terms(centroids) / scales[centroid_classes, None]
+    starts = centroid_classes.searchsorted(np.arange(n_classes + 1))
+    return Centroids(whitening if axes is None else axes @ whitening, terms, starts)
+
+
+def _total_variance(points: np.ndarray) -> float:
+    return float(points.var(axis=0, ddof=1).sum()) if len(points) > 1 else 0.0
+
+
+def _least_squared_distances(terms: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Return each point's squared distance to the nearest of the centroids with these terms."""
+    return map_blocks(
+        lambda part: [squared_distances(terms, part).min(axis=0)], points, values_per_row=len(terms)
+    )[0]
+
+
+def _add_unknown_words(distances: np.ndarray, known_shares: np.ndarray) -> np.ndarray:
+    """Return the remoteness, from centred distances and (vocabulary, row) shares of known words.
+
+    A NaN is no evidence: such a distance is set to 0, in place, and such a share counts as 1. The
+    0.1 bounds what a text without any known word adds.
+    """
+    distances[np.isnan(distances)] = 0
+    if not len(known_shares):
+        return distances
+    return distances - np.log(np.fmin(known_shares, 1) + 0.1).sum(axis=0)
+
+
+def fit_tail(scores: np.ndarray) -> TailProbability:
+    """Tabulate the tail probability of some ordinary scores, and extend it exponentially.
+
+    Among n scores, the probability for a value that m of them reach is (m + 1) / (n + 1), as in a
+    conformal p-value. The scale of the extension is the mean excess of the largest sqrt(n) scores.
+    """
+    ordered, n_rows = np.sort(scores), len(scores)
+    # The knots are spaced both evenly and geometrically in rank, so the upper tail has many.
+    ranks = np.r_[np.geomspace(1, n_rows, 40), np.linspace(1, n_rows, 40)].round().astype(int)
+    knots = np.unique(ordered[-ranks])
+    surprises = -np.log((n_rows - ordered.searchsorted(knots) + 1) / (n_rows + 1))
+
+    # Two more knots make the extension: one just past the largest score, and one far beyond it.
+    largest = ordered[-int(np.sqrt(n_rows)) :]
+    scale = max((largest - largest[0]).mean(), LEAST_TAIL_SCALE)
+    beyond = np.array([1e-6, 100])
+    return TailProbability(
+        np.r_[knots, knots[-1] + beyond * scale], np.r_[surprises, np.log(n_rows + 1) + beyond]
+    )
+
+
+# The user's own detector.
 
 
 def check_novelty(novelty: Any) -> None:
-    """Refuse anything but "auto", None and a detector that can score new rows."""
+    """Raise a ValueError unless `novelty` is "auto", None or a detector that can score new rows."""
     # LocalOutlierFactor has its decision_function only once it is switched to novelty.
     last = last_step(novelty) if hasattr(novelty, "fit") else None
     can_score = hasattr(novelty, "decision_function") or hasattr(last, "novelty")
@@ -197,88 +336,19 @@ def check_novelty(novelty: Any) -> None:
         )
 
 
-@stored
-@dataclass
-class Remoteness:
-    """Adds up the distance and the unknown words, each as the logarithm of a ratio."""
-
-    distance: Centroids | OwnDetector | None
-    #: The median distance of the held-out rows, which stands in where a row has none.
-    usual: float
-    #: The remoteness of the held-out rows.
-    tail: TailProbability
-
-    def __call__(self, encoded: EncodedRows, guesses: np.ndarray) -> np.ndarray:
-        distances = (
-            np.zeros(len(guesses)) if self.distance is None else self.distance(encoded, guesses)
+def _fit_detector(
+    detector: Estimator, encoded: EncodedRows, rows: np.ndarray, rng: np.random.RandomState
+) -> OwnDetector:
+    """Fit a copy of the user's detector on some of the encoded rows, and find its scale."""
+    if not (isinstance(detector, Pipeline) or encoded.points.shape[1] or len(encoded.known)):
+        raise ValueError(
+            f"{type(detector).__name__} needs numeric features, and this model has none. Put "
+            "it in a pipeline behind a step that makes some, or set novelty='auto'."
         )
-        return _add_up(distances - self.usual, encoded.known)
-
-
-def fit_remoteness(
-    encoded: EncodedRows,
-    known: np.ndarray,
-    guesses: np.ndarray,
-    labels: RowLabels,
-    detector: Estimator,
-    rng: np.random.RandomState,
-) -> tuple[Remoteness, np.ndarray]:
-    """Return the remoteness of new rows, and that which the first of these would have if new.
-
-    `known` holds the class of each row, or -1. Only the first rows have guesses and labels.
-    """
-    n_rows, n_classes = len(guesses), labels.shares.shape[1] - 1
-    distance: Centroids | OwnDetector | None = None
-    distances = np.zeros(n_rows)
-    if detector is not None:
-        distance = fit_detector(detector, encoded, np.flatnonzero(known >= 0), rng)
-        distances = distance(encoded, guesses)[:n_rows]
-    elif encoded.points.shape[1]:
-        distance, distances = _cross_fit(encoded.points, known, guesses, labels, n_classes, rng)
-    ordinary = np.flatnonzero(known[:n_rows] >= 0)
-    scored = ordinary[~np.isnan(distances[ordinary])]
-    usual = float(np.median(distances[scored])) if len(scored) else np.nan
-    found = _add_up(distances - usual, encoded.known[:, :n_rows])
-    return Remoteness(distance, usual, fit_tail(found[ordinary])), found
-
-
-def _cross_fit(
-    points: np.ndarray,
-    known: np.ndarray,
-    guesses: np.ndarray,
-    labels: RowLabels,
-    n_classes: int,
-    rng: np.random.RandomState,
-) -> tuple[Centroids, np.ndarray]:
-    """Return the centroids of all rows, and each fold's distances to those of the other folds.
-
-    Centroids use only so many rows. Where a fold can be spared without going short of those, it
-    may be a large one, and the centroids of the other folds are as good as those of all rows.
-    """
-    n_folds = _ample_folds(known, labels.clusters, n_classes)
-    folds, distances = np.full(len(points), -1), np.full(len(guesses), np.nan)
-    folds[: len(guesses)] = random_folds(labels.clusters, rng, n_folds or N_FOLDS)
-    is_level = ((points == points.min(axis=0)) | (points == points.max(axis=0))).all(axis=0)
-    for fold in np.unique(folds[: len(guesses)]):
-        rows, others = np.flatnonzero(folds == fold), np.where(folds == fold, -1, known)
-        if others.max() >= 0:
-            centroids = fit_centroids(points, others, n_classes, is_level, rng)
-            distances[rows] = centroids.distances(points[rows], guesses[rows])
-    if n_folds is None:
-        centroids = fit_centroids(points, known, n_classes, is_level, rng)
-    return centroids, distances
-
-
-def _ample_folds(known: np.ndarray, clusters: np.ndarray, n_classes: int) -> int | None:
-    """Return the fewest folds that leave every class all the rows that its centroids use."""
-    if np.bincount(clusters).max() > 1:  # Fewer groups would cover less, however many their rows.
-        return None
-    sizes = np.bincount(known[known >= 0], minlength=n_classes)
-    spare = 1 - most_rows_each(n_classes) / max(sizes.min(), 1)
-    return math.ceil(1 / spare) if spare >= 1 / N_FOLDS else None
-
-
-def _add_up(distances: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """A term that is NaN says nothing. The 0.1 bounds what a text without a known word adds."""
-    distances[np.isnan(distances)] = 0
-    return distances - np.log(np.fmin(known, 1) + 0.1).sum(axis=0) if len(known) else distances
+    # LocalOutlierFactor scores new rows only with this switch.
+    switches = {name: True for name in detector.get_params() if name.split("__")[-1] == "novelty"}
+    fitted = OwnDetector(set_seeds(unfitted_copy(detector), rng).set_params(**switches))
+    table = take_rows(fitted.input(encoded), rows)
+    scores = fitted.detector.fit(table, None).decision_function(table)
+    fitted.scale = float(scores.std()) or 1.0
+    return fitted

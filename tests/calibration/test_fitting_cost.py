@@ -1,4 +1,4 @@
-"""Fitting spares the copies and the folds that plentiful rows make needless."""
+"""Where rows are plentiful, `fit` makes fewer learning-curve copies and fewer distance folds."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 
 from sklearn_wuq import UncertaintyClassifier
 from sklearn_wuq._calibration.labels import RowLabels
-from sklearn_wuq._novelty.remoteness import _ample_folds, _cross_fit
+from sklearn_wuq._novelty.remoteness import _cross_fit_centroids, _fewest_lossless_folds
 from sklearn_wuq._utils.points import _order_within
 
 BOOSTER = HistGradientBoostingClassifier(max_iter=3)
@@ -52,7 +52,7 @@ def test_only_a_booster_with_many_rows_of_each_class_gets_fewer_copies(
 )
 def test_folds_are_fewer_only_if_each_class_keeps_960_independent_rows(sizes, per_group, n_folds):
     known = np.repeat([0, 1], sizes)
-    assert _ample_folds(known, np.arange(len(known)) // per_group, 2) == n_folds
+    assert _fewest_lossless_folds(known, np.arange(len(known)) // per_group, 2) == n_folds
 
 
 def test_held_out_distances_from_two_folds_are_like_those_of_new_rows():
@@ -60,7 +60,7 @@ def test_held_out_distances_from_two_folds_are_like_those_of_new_rows():
     points, new = rng.normal(size=(2, 4000, 20)) / np.sqrt(20)
     known, ones = np.arange(4000) % 2, np.ones(4000)
     labels = RowLabels(np.arange(4000), np.eye(3)[known], ones, ones, np.arange(4000))
-    centroids, held_out = _cross_fit(points, known, known, labels, 2, rng)
+    centroids, held_out = _cross_fit_centroids(points, known, known, labels, 2, rng)
     assert held_out.mean() == pytest.approx(centroids.distances(new, known).mean(), abs=0.02)
 
 

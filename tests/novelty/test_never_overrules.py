@@ -1,4 +1,4 @@
-"""A guess about an odd cell may add doubt, but never makes us sure that a right label is wrong."""
+"""Imputing an odd cell may add uncertainty, but never makes us sure that a right label is wrong."""
 
 import numpy as np
 import pandas as pd
