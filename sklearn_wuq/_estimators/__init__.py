@@ -1,1 +1,16 @@
-"""The classifier, the transformer, and the models that this package brings."""
+"""The estimators: `UncertaintyClassifier`, the transformer, and the package's own models.
+
+To follow a fit, start in `classifier.py`, which calls these in turn:
+
+    options.py      checks the parameters
+    samples.py      checks the rows, labels, weights and groups
+    fit_model.py    fits the wrapped model and finds its members
+    fit_stages.py   calibrates it on held-out predictions, and learns which rows are unfamiliar
+
+To follow a prediction, start in `base.py`, which has the public methods. They hand batches of rows
+to `predictor.py`, which turns them into second-order distributions.
+
+`functions.py` and `transformer.py` build on the classifier. The package's own models are a random
+forest for any table (`default_*.py`), Bayesian logistic regression (`bayesian_logistic.py` and
+`logistic_*.py`), and adapters for functions and stored scores (`trained_elsewhere.py`).
+"""

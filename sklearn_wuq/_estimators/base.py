@@ -1,7 +1,20 @@
-"""The prediction methods, for any classifier that holds a predictor."""
+"""The public prediction methods, as reductions of each row's second-order distribution.
+
+The probabilities are the distribution's mean, the label is the class of least expected cost under
+them, and the uncertainty is a measure from `measures/`. `DistributionClassifier` computes them at
+two sizes, so that the members of all rows never have to exist at once:
+
+1. `_in_batches` cuts X into *batches* of thousands of rows, which hides the fixed cost of a call to
+   the model.
+2. `Predictor.batch`, in `predictor.py`, calls the model on one batch and keeps compact *codes*,
+   such as the leaves of trees, or a mean and a spread for each row.
+3. `_reduce_batch` expands the codes into members one *block* at a time, and reduces each block to a
+   few numbers a row while it is still in the processor's cache.
+
+To follow one prediction, read `predict_uncertainty` and then `_assess_batch`.
+"""
 
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -23,11 +36,16 @@ from sklearn_wuq.measures._quantify import (
     label_costs,
 )
 
+#: A function from the distribution of a block of rows to arrays whose first axis is those rows.
 Reduction = Callable[[Distribution], Sequence[np.ndarray]]
 
 
 class DistributionClassifier(ClassifierMixin, BaseEstimator):
-    """Turns a predictor's batches into labels, probabilities and uncertainty."""
+    """Base class of the classifiers that predict a second-order distribution for each row.
+
+    A subclass has the parameters `measure`, `n_jobs` and `verbose`, and its `fit` sets `classes_`
+    and `_predictor`. All the prediction methods follow from those.
+    """
 
     measure: MeasureLike
     n_jobs: int | None
@@ -36,10 +54,12 @@ class DistributionClassifier(ClassifierMixin, BaseEstimator):
     _predictor: Predictor
 
     def predict(self, X: Table) -> np.ndarray:
-        """Return the likeliest label or, under a cost or an order, the cheapest.
+        """Return a class label for each row.
 
-        Without costs, a wrapped model keeps its own label. The exceptions are ensembles and
-        Bayesian models that are not frozen, and carry no rule such as class weights.
+        If `measure` has a cost or an order, it is the label of least expected cost. Otherwise it is
+        the likeliest class under :meth:`predict_proba` for an ensemble or a Bayesian model that is
+        not frozen and has no rule of its own, such as class weights. Any other wrapped model keeps
+        its own label, even where :meth:`predict_proba` finds another class likelier.
 
         Parameters
         ----------
@@ -53,15 +73,14 @@ class DistributionClassifier(ClassifierMixin, BaseEstimator):
         """
         self._check_fitted()
         if self._keeps_labels():
-            return self.classes_[
-                self._in_batches(lambda rows: [self._predictor.labels(rows)], X)[0]
-            ]
-        costs = label_costs(self.measure, self.classes_)
-        [chosen] = self._reduce(X, lambda block: [cheapest(block._summary().mean(), costs)])
+            [chosen] = self._in_batches(lambda rows: [self._predictor.labels(rows)], X)
+        else:
+            costs = label_costs(self.measure, self.classes_)
+            [chosen] = self._reduce(X, lambda block: [cheapest(block._summary().mean(), costs)])
         return self.classes_[chosen]
 
     def predict_proba(self, X: Table) -> np.ndarray:
-        """Return the mean of :meth:`predict_distribution`.
+        """Return the class probabilities, which are the mean of :meth:`predict_distribution`.
 
         Parameters
         ----------
@@ -79,6 +98,10 @@ class DistributionClassifier(ClassifierMixin, BaseEstimator):
     def predict_uncertainty(self, X: Table) -> Uncertainty:
         """Return each row's total, aleatoric and epistemic uncertainty.
 
+        They are what `measure` makes of :meth:`predict_distribution`. Under the default measure,
+        the total is the chance that the label from :meth:`predict` is wrong, and the other two need
+        not add up to it.
+
         Parameters
         ----------
         X : array-like, frame or sparse matrix of shape (n_samples, n_features)
@@ -87,18 +110,22 @@ class DistributionClassifier(ClassifierMixin, BaseEstimator):
         Returns
         -------
         Uncertainty
-            Three arrays of shape (n_samples,), in the units of `measure`.
+            A named tuple of three arrays of shape (n_samples,), in the units of `measure`:
+            `total`, `aleatoric` and `epistemic`.
         """
         self._check_fitted()
         measure = bind_measure(self.measure, self.classes_)
 
-        def batch(rows: Any) -> Uncertainty:
-            return self._assess(rows, measure).uncertainty
+        def uncertainty_of(rows: Table) -> Uncertainty:
+            return self._assess_batch(rows, measure).uncertainty
 
-        return Uncertainty(*self._in_batches(batch, X))
+        return Uncertainty(*self._in_batches(uncertainty_of, X))
 
     def predict_distribution(self, X: Table) -> Distribution:
-        """Return the belief about each row's class probabilities.
+        """Return the second-order distribution over each row's class probabilities.
+
+        This holds the members of all rows at once. The other prediction methods do not, and need
+        far less memory on many rows.
 
         Parameters
         ----------
@@ -108,8 +135,10 @@ class DistributionClassifier(ClassifierMixin, BaseEstimator):
         Returns
         -------
         Empirical or Dirichlet
-            One row per row of X. With novelty on, the last `n_classes` members are the
-            vertices of the simplex, which have no weight in familiar rows.
+            One distribution for each row of X. With the audit or novelty detection, the last
+            `n_classes` members of an Empirical are the vertices of the simplex, each of which says
+            that one class is certain. They have weight only where a row is unfamiliar or its
+            distribution is very wide.
         """
         self._check_fitted()
         return self._distribution(X, self._predictor)
@@ -133,39 +162,25 @@ class DistributionClassifier(ClassifierMixin, BaseEstimator):
         self._check_fitted()
         measure = bind_measure(self.measure, self.classes_, kinds)
 
-        def batch(rows: Any) -> list[np.ndarray]:
-            labels, proba, uncertainty, doubt = self._assess(rows, measure)
+        def arrays_of(rows: Table) -> list[np.ndarray]:
+            labels, proba, uncertainty, doubt = self._assess_batch(rows, measure)
             return [labels, proba, doubt, *uncertainty]
 
-        labels, proba, doubt, *parts = self._in_batches(batch, X)
-        return Assessment(labels, proba, Uncertainty(*parts), doubt)
+        labels, proba, doubt, *uncertainty = self._in_batches(arrays_of, X)
+        return Assessment(labels, proba, Uncertainty(*uncertainty), doubt)
 
     def _check_fitted(self) -> None:
         check_is_fitted(self)
 
     def _keeps_labels(self) -> bool:
-        has_own = self._predictor.label_model is not None
-        return has_own and label_costs(self.measure, self.classes_) is None
+        """Tell whether `predict` returns the wrapped model's own labels."""
+        has_own_labels = self._predictor.label_model is not None
+        return has_own_labels and label_costs(self.measure, self.classes_) is None
 
-    def _assess(self, rows: Any, measure: Reduction) -> Assessment:
-        batch = self._predictor.batch(rows, with_labels=self._keeps_labels())
-        proba, *parts = _apply(lambda block: [block._summary().mean(), *measure(block)], batch)
-        return assessment(self.measure, self.classes_, proba, Uncertainty(*parts), batch.chosen)
-
-    def _distribution(self, X: Table, predictor: Predictor) -> Distribution:
-        arrays = self._in_batches(
-            lambda rows: _apply(_parameters, predictor.batch(rows, same_members=True)), X
-        )
-        if arrays[0].ndim == 2:
-            return Dirichlet(arrays[0], classes=self.classes_)
-        weights = arrays[1] if len(arrays) > 1 else None
-        kind = Discretised if predictor.is_continuous else Empirical
-        return kind._trusted(arrays[0], weights, self.classes_.copy())
-
-    def _reduce(self, X: Table, reduce: Reduction) -> Sequence[np.ndarray]:
-        return self._in_batches(lambda rows: _apply(reduce, self._predictor.batch(rows)), X)
-
-    def _in_batches(self, function: Callable[[Any], Any], X: Table) -> Sequence[np.ndarray]:
+    def _in_batches(
+        self, function: Callable[[Table], Sequence[np.ndarray]], X: Table
+    ) -> Sequence[np.ndarray]:
+        """Apply `function` to each batch of rows, and join the arrays that it returns."""
         return map_blocks(
             function,
             X,
@@ -175,26 +190,65 @@ class DistributionClassifier(ClassifierMixin, BaseEstimator):
             progress="Predicting" if self.verbose else None,
         )
 
+    def _assess_batch(self, rows: Table, measure: Reduction) -> Assessment:
+        """Return the labels, probabilities and uncertainty of one batch of rows."""
+        # 1. Run the model and its stages, which gives each row's distribution in compact form.
+        batch = self._predictor.batch(rows, with_labels=self._keeps_labels())
 
-def _apply(reduce: Reduction, batch: Batch) -> Sequence[np.ndarray]:
-    """Apply `reduce` to the distribution of a batch, block by block."""
+        # 2. Make the members block by block, and take their mean and their three uncertainties.
+        proba, *uncertainty = _reduce_batch(
+            lambda block: [block._summary().mean(), *measure(block)], batch
+        )
 
-    def run(part: LazyDistribution) -> Sequence[np.ndarray]:
+        # 3. Choose the labels. Where the model keeps a label that is not the likeliest class, this
+        # also accounts for its higher chance of being wrong.
+        return assessment(
+            self.measure, self.classes_, proba, Uncertainty(*uncertainty), batch.chosen
+        )
+
+    def _reduce(self, X: Table, reduce: Reduction) -> Sequence[np.ndarray]:
+        """Apply `reduce` to the distributions of all rows of `X`, by batch and by block."""
+        return self._in_batches(lambda rows: _reduce_batch(reduce, self._predictor.batch(rows)), X)
+
+    def _distribution(self, X: Table, predictor: Predictor) -> Distribution:
+        """Return the distributions that `predictor` gives for all rows of `X`, as one object."""
+
+        def parameters_of(rows: Table) -> Sequence[np.ndarray]:
+            return _reduce_batch(_parameters, predictor.batch(rows, same_members=True))
+
+        arrays = self._in_batches(parameters_of, X)
+        if arrays[0].ndim == 2:  # Concentrations have two axes, and members have three.
+            return Dirichlet(arrays[0], classes=self.classes_)
+        weights = arrays[1] if len(arrays) > 1 else None
+        family = Discretised if predictor.is_continuous else Empirical
+        return family._trusted(arrays[0], weights, self.classes_.copy())
+
+
+def _reduce_batch(reduce: Reduction, batch: Batch) -> Sequence[np.ndarray]:
+    """Apply `reduce` to the distributions of a batch, expanding one block of rows at a time."""
+
+    def reduce_part(part: LazyDistribution) -> Sequence[np.ndarray]:
         return map_blocks(
             lambda codes: reduce(part.expand(codes)), part.codes, values_per_row=part.width
         )
 
-    results = run(batch.parts[0])
+    # The first part covers all rows. Each later one overwrites the results of its own rows.
+    results = reduce_part(batch.parts[0])
     for part in batch.parts[1:]:
-        results = [np.array(whole) for whole in results]  # They may be views of the codes.
-        for whole, values in zip(results, run(part), strict=True):
-            whole[part.rows] = values
+        results = [np.array(result) for result in results]  # Copy: they may be views of the codes.
+        for result, values in zip(results, reduce_part(part), strict=True):
+            result[part.rows] = values
     return results
 
 
 def _parameters(block: Distribution) -> list[np.ndarray]:
-    rows = block._summary()
+    """Return the arrays that define a block's distributions.
+
+    For a Dirichlet they are the (row, class) concentrations. For an Empirical they are the
+    (row, member, class) probabilities, followed by the (row, member) weights if it has any.
+    """
+    summary = block._summary()
     if not isinstance(block, Empirical):
-        return [rows.alpha]
-    members = rows.values.transpose(1, 2, 0)
+        return [summary.alpha]
+    members = summary.values.transpose(1, 2, 0)
     return [members] if block.weights is None else [members, block._row_weights().copy()]

@@ -1,4 +1,8 @@
-"""The parameters of `UncertaintyClassifier`, checked once and resolved into what they ask for."""
+"""The parameters of `UncertaintyClassifier`, checked once and resolved into a typed record.
+
+`smoothing` and `novelty` each combine a switch with a setting. `FitOptions` holds these apart, so
+that no later step of `fit` has to interpret the user's values again.
+"""
 
 import numbers
 from dataclasses import dataclass
@@ -17,16 +21,17 @@ from sklearn_wuq.measures._quantify import MeasureLike, resolve_measure
 class FitOptions:
     """What the steps of `fit` need to know of the user's parameters."""
 
-    #: Whether to calibrate the model and measure its split, as ``smoothing="auto"`` asks.
+    #: Whether to calibrate the model and estimate its dispersion, as ``smoothing="auto"`` asks.
     is_audited: bool
     #: The strength of hierarchical shrinkage for trees, if `smoothing` is a number.
     shrinkage: float | None
     #: Whether the members are bootstrap refits even if the model has members of its own.
     forces_bootstrap: bool
-    #: Whether to detect unfamiliar rows, and the user's outlier detector if they gave one.
+    #: Whether to detect unfamiliar rows.
     has_novelty: bool
+    #: The user's outlier detector, if `novelty` is one.
     detector: Estimator | None
-    #: These are as the user gave them.
+    #: The remaining fields are the parameters of the same names, as the user gave them.
     measure: MeasureLike
     n_members: int | None
     seen: bool | str
@@ -35,18 +40,19 @@ class FitOptions:
 
     @property
     def has_stages(self) -> bool:
-        """Whether anything is fitted behind the model. If not, its members are used as they are."""
+        """Whether the audit or novelty is on. If neither is, the members are used as they are."""
         return self.is_audited or self.has_novelty
 
 
 def resolve_options(params: dict[str, Any]) -> FitOptions:
-    """Check the estimator's parameters, given by name, and return what they ask for."""
+    """Check the parameters, as `get_params` gives them, and return what they ask for."""
     resolve_measure(params["measure"])
     check_choice(params["method"], "method", ("auto", "bootstrap"))
     if params["n_members"] is not None:
         check_count(params["n_members"], "n_members", 2)
     shrinkage = _read_shrinkage(params["smoothing"])
-    check_novelty(novelty := params["novelty"])
+    novelty = params["novelty"]
+    check_novelty(novelty)
     check_seen(params["seen"])
     if params["estimator"] is not None:
         check_classifier(params["estimator"])
@@ -65,7 +71,9 @@ def resolve_options(params: dict[str, Any]) -> FitOptions:
 
 
 def _read_shrinkage(smoothing: Any) -> float | None:
+    """Check `smoothing`, and return it as a float if it is a number, or else None."""
     is_number = isinstance(smoothing, numbers.Real) and not isinstance(smoothing, bool)
-    if not (0 <= smoothing < np.inf if is_number else smoothing in ("auto", None)):
+    is_valid = 0 <= smoothing < np.inf if is_number else smoothing in ("auto", None)
+    if not is_valid:
         raise ValueError(f"smoothing must be 'auto', None or a number >= 0, got {smoothing!r}.")
     return float(smoothing) if is_number else None

@@ -1,6 +1,18 @@
-"""Asking a fitted model for its members and its labels.
+"""The fitted state of a classifier, which turns a batch of rows into second-order distributions.
 
-From a user's rows to their distribution: model, audit, odd cells and ignorance.
+`Predictor` gives a model's members as they are. `StagedPredictor` puts the audit, novelty detection
+or both behind the model:
+
+    rows -> preprocessing -> model -> remoteness -> audit -> vertices and odd cells
+
+After the audit, a row's distribution is a mixture. Its members are quantiles of a logit-normal
+distribution around the calibrated probabilities. The rest of its weight lies on the vertices of the
+simplex, each of which says that one class is certain, so that weight spread over them is pure
+ignorance. A cell that is unlike any in its column is treated as missing, by multiple imputation:
+the model is asked again with several ordinary values in its place, and its answers are pooled.
+
+Nothing here fits or draws random numbers. `fit_model.py` and `fit_stages.py` build the predictors,
+and `base.py` reduces their batches to probabilities and uncertainty.
 """
 
 from dataclasses import dataclass
@@ -28,11 +40,11 @@ from sklearn_wuq._utils.typing import Estimator, Table
 
 
 class Batch(NamedTuple):
-    """Some thousands of rows after the model has been called, and before members are made."""
+    """The distributions of a batch of rows, after the model's call and before members are made."""
 
-    #: The first holds all rows, and later ones take the place of some.
+    #: The first part covers all rows. Each later one replaces the distributions of some of them.
     parts: list[LazyDistribution]
-    #: The positions of the wrapped model's own labels, if they are kept and were asked for.
+    #: The wrapped model's own labels, as positions among the classes, if they were asked for.
     chosen: np.ndarray | None = None
 
 
@@ -41,54 +53,73 @@ class Batch(NamedTuple):
 class Predictor:
     """A fitted model, whose members are taken as they are."""
 
+    #: The fitted steps in front of the model's last step.
     preprocessing: list[Estimator]
+    #: The adapter that reads the members from the last step.
     source: Source
-    #: The fitted model whose own labels are kept, if they are.
-    label_model: Any = None
-    #: Whether those labels are the likeliest classes in the source's mean.
+    #: The fitted model whose own labels `predict` returns, or None if it returns the likeliest.
+    label_model: Estimator | None = None
+    #: Whether those labels are the likeliest classes in the source's mean, which saves a call.
     labels_are_likeliest: bool = False
     #: The names of the columns during `fit`, if X was a frame.
     names: list[Any] | None = None
 
     @property
     def batch_width(self) -> int:
+        """The number of values that one row takes up in a batch, which sets the batches' size."""
         return self.source.batch_width
 
     @property
     def is_continuous(self) -> bool:
-        """Whether the members stand for a continuous distribution, as those of an audit do."""
-        inner = (each for each in wrappers(self.source.model) if hasattr(each, "_predictor"))
-        return next((bool(each._predictor.is_continuous) for each in inner), False)
+        """Whether the members are quantiles of a continuous distribution, as an audit's are.
 
-    def batch(self, rows: Any, *, with_labels: bool = False, same_members: bool = False) -> Batch:
-        """Call the model. With `same_members`, the distributions of all rows have one shape."""
+        With no audit here, they still are if the model is itself an audited classifier.
+        """
+        for wrapper in wrappers(self.source.model):
+            if hasattr(wrapper, "_predictor"):
+                return bool(wrapper._predictor.is_continuous)
+        return False
+
+    def batch(self, rows: Table, *, with_labels: bool = False, same_members: bool = False) -> Batch:
+        """Call the model on a batch of rows, and return their distributions in compact form.
+
+        `with_labels` asks for the model's own labels too. `same_members` asks for the same number
+        of members in every part, so that they fit into one array. Here there is only one part.
+        """
         rows, features = self.read(rows)
-        parts = [LazyDistribution.of(self.source, codes := self.source.encode(features))]
+        codes = self.source.encode(features)
+        parts = [LazyDistribution.of(self.source, codes)]
         if not with_labels:
             return Batch(parts)
-        own = self.source.proba(features, codes) if self.labels_are_likeliest else None
-        return Batch(parts, self.labels(rows, features, own))
+        proba = self.source.proba(features, codes) if self.labels_are_likeliest else None
+        return Batch(parts, self.labels(rows, features, proba))
 
-    def novelty_score(self, rows: Any) -> np.ndarray:
-        """Return the score of the model itself, if it has one."""
+    def novelty_score(self, rows: Table) -> np.ndarray:
+        """Return the wrapped model's own novelty score, or refuse if it has none."""
         if hasattr(self.source.model, "novelty_score"):
-            return np.asarray(self.source.model.novelty_score(self.read(rows)[1]))
+            _, features = self.read(rows)
+            return np.asarray(self.source.model.novelty_score(features))
         raise ValueError(
             "This model has no novelty score. Fit it with novelty='auto', or with a detector."
         )
 
-    def read(self, rows: Any) -> tuple[Any, Any]:
+    def read(self, rows: Table) -> tuple[Table, Table]:
         """Return the rows with their columns in the fitted order, and the last step's features."""
         rows = self._in_fitted_order(rows)
         return rows, transform(self.preprocessing, rows)
 
     def labels(
-        self, rows: Any, features: Table = None, proba: np.ndarray | None = None
+        self, rows: Table, features: Table = None, proba: np.ndarray | None = None
     ) -> np.ndarray:
-        """Return the positions of the model's own labels. What is known already spares calls."""
+        """Return the model's own label for each row, as a position among the classes.
+
+        A caller that has the rows' `features` or the model's (row, class) `proba` passes them on,
+        which spares the preprocessing or the call to the model.
+        """
         if proba is not None and self.labels_are_likeliest:
             return own_labels(self.source.model, features, proba)
         preprocessing, last = unwrap(self.label_model)
+        # Bootstrap refits have preprocessing of their own, whose features may not suit this model.
         if features is None or last is not self.source.model:
             features = transform(preprocessing, self._in_fitted_order(rows))
         chosen = own_labels(last, features)
@@ -99,45 +130,55 @@ class Predictor:
             )
         return chosen
 
-    def _in_fitted_order(self, rows: Any) -> Any:
+    def _in_fitted_order(self, rows: Table) -> Table:
         """Put a frame's columns back in order: LightGBM would silently read them by position."""
         names = None if self.names is None else column_names(rows)
         if names is None or names == self.names or set(names) != set(self.names or ()):
             return rows
-        # A model that checks the order itself still gets to refuse.
+        # Show the model one row as it came, so that a model that checks the order still refuses it.
         self.source.encode(transform(self.preprocessing, take_rows(rows, slice(1))))
         return select_columns(rows, self.names or ())
 
 
 class StageOutputs(NamedTuple):
-    """What the model and the audit make of some rows, as those are."""
+    """What the model and the audit make of some rows, before vertices are added or cells imputed.
 
-    part: LazyDistribution
-    #: The model's own probabilities, and those after the audit.
-    own: np.ndarray
+    Without an audit, the fields that it would set hold the model's own values.
+    """
+
+    #: The rows' members, in compact form.
+    members: LazyDistribution
+    #: The model's own (row, class) probabilities, and those after calibration.
+    model_proba: np.ndarray
     proba: np.ndarray
-    #: The position of the model's own likeliest class.
-    guesses: np.ndarray
-    #: The weight that the audit leaves its members. The rest lies on the vertices.
-    kept: np.ndarray
+    #: The position of each row's likeliest class under `model_proba`.
+    likeliest: np.ndarray
+    #: The weight that the audit leaves to each row's members. The rest goes to the vertices.
+    member_weight: np.ndarray
+    #: How far each row is from the known ones, and minus the log of the share of held-out rows that
+    #: are at least as far. Both are 0 without novelty detection.
     remoteness: np.ndarray
     surprise: np.ndarray
+    #: The rows as points, with a mask of their odd cells.
     encoded: EncodedRows
 
 
 @stored
 @dataclass(kw_only=True)
 class StagedPredictor(Predictor):
-    """A fitted model with an audit, with novelty, or with both."""
+    """A fitted model with an audit, with novelty detection, or with both."""
 
+    #: It turns the user's rows into the points and odd cells that both stages read.
     encoder: RowEncoder
     audit: Audit | None
     novelty: Novelty | None
-    #: Whether the model keeps its answer where the audit disputes it for a cell that it never met.
+    #: Whether the model keeps its probabilities where the audit would change its likeliest class,
+    #: if the row has a cell that the model may know and that none of the audit's rows had.
     yields_to_model: bool = False
 
     @property
     def batch_width(self) -> int:
+        """The values that one row takes up in a batch, with room for its point in the stages."""
         n_values = len(self.encoder.points.weights) + len(self.source.classes)
         return max(self.source.batch_width, 4 * n_values)
 
@@ -145,54 +186,87 @@ class StagedPredictor(Predictor):
     def is_continuous(self) -> bool:
         return super().is_continuous if self.audit is None else self.audit.is_continuous
 
-    def batch(self, rows: Any, *, with_labels: bool = False, same_members: bool = False) -> Batch:
-        """Call the model once, and again for the rows that have an odd cell."""
-        rows = self._in_fitted_order(rows)
-        features, known = self.encoder.preprocess(self.preprocessing, rows)
-        found = self.outputs(rows, features, known)
-        parts = [found.part]
-        if self.novelty is not None:
-            parts = self._parts(self.novelty, rows, found, same_members)
-        elif self.audit is not None and self.audit.is_continuous:
-            parts = Ignorance(np.zeros(len(found.kept)), found.kept).parts(found.part, same_members)
-        return Batch(parts, self.labels(rows, features, found.own) if with_labels else None)
+    def batch(self, rows: Table, *, with_labels: bool = False, same_members: bool = False) -> Batch:
+        """Run the model and its stages on a batch of rows, and return their distributions.
 
-    def novelty_score(self, rows: Any) -> np.ndarray:
+        `with_labels` asks for the model's own labels too. `same_members` gives every row the
+        vertices as members, even with no weight, so that all rows fit into one array.
+        """
+        # 1. Preprocess the rows. For texts, the same pass finds their shares of known words.
+        rows = self._in_fitted_order(rows)
+        features, known_words = self.encoder.preprocess(self.preprocessing, rows)
+
+        # 2. Call the model, measure how remote each row is, and apply the audit.
+        outputs = self.outputs(rows, features, known_words)
+
+        # 3. Move weight to the vertices where a row is remote or its distribution is very wide. If
+        # there are odd cells, also call the model again with ordinary values in their place.
+        if self.novelty is None:
+            parts = self._parts_without_novelty(outputs, same_members)
+        elif outputs.encoded.is_odd.any():
+            parts = self._parts_with_odd_cells(self.novelty, rows, outputs, same_members)
+        else:
+            parts = _vertex_weights(self.novelty, outputs).parts(outputs.members, same_members)
+
+        # 4. Add the model's own labels, which no stage changes.
+        chosen = self.labels(rows, features, outputs.model_proba) if with_labels else None
+        return Batch(parts, chosen)
+
+    def novelty_score(self, rows: Table) -> np.ndarray:
+        """Return, for each row, the share of ordinary rows that look more familiar."""
         if self.novelty is None:
             return super().novelty_score(rows)
-        found = self.outputs(*self.read(rows))
-        return self.novelty.score(found.remoteness, found.proba, found.encoded)
+        outputs = self.outputs(*self.read(rows))
+        return self.novelty.score(outputs.remoteness, outputs.proba, outputs.encoded)
 
-    def outputs(self, rows: Any, features: Table, known: np.ndarray | None = None) -> StageOutputs:
-        """Ask the model, measure how remote the rows are, and audit the answers."""
-        codes = self.source.encode(features)
-        part, (own, moments) = (
-            LazyDistribution.of(self.source, codes),
-            self._answers(features, codes),
-        )
-        encoded = self.encoder.encode(rows, features, guesses := own.argmax(axis=1), known)
-        proba, kept = own, np.ones(len(own))
-        remoteness = surprise = np.zeros(len(own))
+    def outputs(
+        self, rows: Table, features: Table, known_words: np.ndarray | None = None
+    ) -> StageOutputs:
+        """Call the model, measure how remote the rows are, and apply the audit.
+
+        `features` are the rows after preprocessing. `known_words` are their (vocabulary, row)
+        shares of known words, if the preprocessing has found those already.
+        """
+        # 2a. Call the model, for its members in compact form and its probabilities.
+        model_codes = self.source.encode(features)
+        members = LazyDistribution.of(self.source, model_codes)
+        model_proba, moments = self._proba_and_moments(features, model_codes)
+        likeliest = model_proba.argmax(axis=1)
+
+        # 2b. Encode the user's own columns as points, and mark their odd cells.
+        encoded = self.encoder.encode(rows, features, likeliest, known_words)
+
+        # 2c. Measure each row's distance to the known rows of its class, and rank that distance.
+        remoteness = surprise = np.zeros(len(model_proba))
         if self.novelty is not None:
-            remoteness = self.novelty.remoteness(encoded, guesses)
+            remoteness = self.novelty.remoteness(encoded, likeliest)
             surprise = self.novelty.remoteness.tail(remoteness)
-        if self.audit is not None:
-            codes = self.audit.encode(own, moments, encoded.points, surprise)
-            if self.yields_to_model:
-                disputed = np.flatnonzero(codes[:, :-1].argmax(axis=1) != guesses)
-                unmet = disputed[self.encoder.is_unaudited(encoded, disputed)]
-                codes[unmet, :-1] = own[unmet]
-            if self.audit.repeats is not None:
-                is_known = self.audit.repeats.update(rows, codes)
-                surprise[is_known], encoded.is_odd[is_known] = 0, False
-            part, proba, kept = (
-                LazyDistribution.of(self.audit, codes),
-                codes[:, :-1],
-                self.audit.kept(codes),
-            )
-        return StageOutputs(part, own, proba, guesses, kept, remoteness, surprise, encoded)
 
-    def _answers(self, features: Table, codes: Any) -> tuple[np.ndarray, Moments | None]:
+        # 2d. Apply the audit, whose logit-normal members replace the model's own. Its codes have a
+        # column for each class's calibrated probability, and a last one for the spread.
+        proba, member_weight = model_proba, np.ones(len(model_proba))
+        if self.audit is not None:
+            codes = self.audit.encode(model_proba, moments, encoded.points, surprise)
+            if self.yields_to_model:
+                # No label supports another class for a cell that the audit never met.
+                disputed = np.flatnonzero(codes[:, :-1].argmax(axis=1) != likeliest)
+                unsupported = disputed[self.encoder.is_unaudited(encoded, disputed)]
+                codes[unsupported, :-1] = model_proba[unsupported]
+            if self.audit.repeats is not None:
+                # A row that occurred several times in `fit` has its own labels as evidence, which
+                # `update` writes into the codes. Such a row is familiar, whatever its cells are.
+                is_repeat = self.audit.repeats.update(rows, codes)
+                surprise[is_repeat] = 0
+                encoded.is_odd[is_repeat] = False
+            members = LazyDistribution.of(self.audit, codes)
+            proba = codes[:, :-1]
+            member_weight = self.audit.kept(codes)
+
+        return StageOutputs(
+            members, model_proba, proba, likeliest, member_weight, remoteness, surprise, encoded
+        )
+
+    def _proba_and_moments(self, features: Table, codes: Any) -> tuple[np.ndarray, Moments | None]:
         """Return the model's probabilities, and its members' moments if the audit reads them."""
         if self.audit is None or not self.audit.spread.reads_members:
             return self.source.proba(features, codes), None
@@ -201,43 +275,66 @@ class StagedPredictor(Predictor):
             return moments.mean, moments
         return self.source.proba(features, codes), moments
 
-    def _parts(
-        self, novelty: Novelty, X: Table, found: StageOutputs, same_members: bool
+    def _parts_without_novelty(
+        self, outputs: StageOutputs, same_members: bool
     ) -> list[LazyDistribution]:
-        """Add ignorance, and ask about rows with odd cells again, with those taken as unknown."""
-        if not (is_odd := found.encoded.is_odd).any():
-            return _ignorance(novelty, found).parts(found.part, same_members)
-        profile, positions = self.encoder.profile, self.encoder.positions()
+        """Return the members, with only the weight that the audit itself puts on the vertices."""
+        if self.audit is None or not self.audit.is_continuous:
+            return [outputs.members]
+        to_even_odds = np.zeros(len(outputs.member_weight))
+        return Ignorance(to_even_odds, outputs.member_weight).parts(outputs.members, same_members)
+
+    def _parts_with_odd_cells(
+        self, novelty: Novelty, rows: Table, outputs: StageOutputs, same_members: bool
+    ) -> list[LazyDistribution]:
+        """Return the distributions of a batch in which some rows have odd cells.
+
+        A row that is mostly odd cells is blank, and moves to even odds. Any other such row is
+        copied `N_SWAPS` times with ordinary values in its odd cells, and the copies' members are
+        pooled into a part that replaces the row's first answer.
+        """
+        is_odd, profile = outputs.encoded.is_odd, self.encoder.profile
+        positions = self.encoder.positions()
         odd = sort_odd_cells(is_odd, positions, novelty.swaps, novelty.are_mostly_odd)
 
-        def swapped(rows: np.ndarray) -> list[LazyDistribution] | None:
-            may_be_known = profile.may_be_known(found.encoded.cells.take(rows), is_odd[rows])
-            with_own = bool(may_be_known.any())
-            copies = swapped_copies(X, rows, odd, profile.schema, novelty.swaps, with_own)
+        def impute(places: np.ndarray) -> list[LazyDistribution] | None:
+            """Return the parts for the rows at these places, or None if the model refuses one."""
+            # If the model may have met such a cell in training, the row as it is joins its copies.
+            may_be_known = profile.may_be_known(outputs.encoded.cells.take(places), is_odd[places])
+            with_original = bool(may_be_known.any())
+            copies = swapped_copies(rows, places, odd, profile.schema, novelty.swaps, with_original)
             try:
-                again = self.outputs(*self.read(copies))
-            except Exception:  # The model refuses some made-up row.
+                of_copies = self.outputs(*self.read(copies))
+            except Exception:  # Each library refuses a made-up row with its own class of error.
                 return None
-            # A swap can make a row strange that is not, so the likeliest copy speaks for it.
-            by_copy = _ignorance(novelty, again)
-            shares, kept = (each.reshape(len(rows), -1)[:, :N_SWAPS] for each in by_copy)
-            ignorance = Ignorance(shares.min(axis=1), kept.max(axis=1))
-            weights = weigh_copies(again.surprise, again.proba, may_be_known)
-            return ignorance.parts(pooled(again.part, weights, rows), same_members)
+            # An imputed value may not go with a row's other cells, and so make a familiar row look
+            # remote. The most familiar copy therefore sets the weight of the vertices.
+            to_even_odds, member_weight = (
+                values.reshape(len(places), -1)[:, :N_SWAPS]
+                for values in _vertex_weights(novelty, of_copies)
+            )
+            ignorance = Ignorance(to_even_odds.min(axis=1), member_weight.max(axis=1))
+            copy_weights = weigh_copies(of_copies.surprise, of_copies.proba, may_be_known)
+            return ignorance.parts(pooled(of_copies.members, copy_weights, places), same_members)
 
-        ignorance = _ignorance(novelty, found, odd.blank)
-        parts = ignorance.parts(found.part, same_members)
-        # The copies of a block are about as many rows as the batch has.
-        size = max(len(found.proba) // N_SWAPS, 128)
-        for start in range(0, len(odd.rows), size):
-            for _, more in bisect_failures(swapped, odd.rows[start : start + size]):
-                parts += more or []  # A row whose copies are refused keeps its first answer.
+        parts = _vertex_weights(novelty, outputs, odd.blank).parts(outputs.members, same_members)
+        # Impute so many rows at once that their copies are about as many as the batch has rows.
+        n_at_once = max(len(outputs.proba) // N_SWAPS, 128)
+        for start in range(0, len(odd.rows), n_at_once):
+            for _, imputed in bisect_failures(impute, odd.rows[start : start + n_at_once]):
+                parts += imputed or []  # A row whose copies are refused keeps its first answer.
         return parts
 
 
-def _ignorance(novelty: Novelty, found: StageOutputs, blank: Any = slice(0)) -> Ignorance:
-    """Return what novelty and the audit put on the vertices. Of `blank` rows, nothing is known."""
-    shares = novelty.guessed_shares(found.surprise, found.encoded, found.guesses)
-    shares[blank] = LARGEST_SHARE
-    shares, kept = novelty.ignorance(shares, found.surprise, found.proba)
-    return Ignorance(shares, kept * found.kept)
+def _vertex_weights(
+    novelty: Novelty, outputs: StageOutputs, blank: np.ndarray | slice = slice(0)
+) -> Ignorance:
+    """Return each row's share of belief that goes to even odds, and the weight left to its members.
+
+    That weight allows for what both novelty detection and the audit move to the vertices. `blank`
+    holds the places of rows that are mostly odd cells, which get the largest share.
+    """
+    to_even_odds = novelty.guessed_shares(outputs.surprise, outputs.encoded, outputs.likeliest)
+    to_even_odds[blank] = LARGEST_SHARE
+    to_even_odds, member_weight = novelty.ignorance(to_even_odds, outputs.surprise, outputs.proba)
+    return Ignorance(to_even_odds, member_weight * outputs.member_weight)

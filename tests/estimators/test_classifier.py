@@ -1,3 +1,5 @@
+"""What `UncertaintyClassifier` promises for any model: consistent methods and a safe `fit`."""
+
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -224,3 +226,31 @@ def test_verbose_shows_progress(capsys):
     assert "Fitting members: 100%" in shown
     assert "Cross-fitting: 100%" in shown
     assert "Predicting: 100%" in shown
+
+
+@pytest.mark.parametrize(
+    ("rows", "labels", "message"),
+    [(X[y > 0], y[y > 0], "No row has the label"), (X, (y + 1) % 3, "another order")],
+)
+def test_the_warnings_of_fit_point_at_its_caller(rows, labels, message):
+    frozen = FrozenEstimator(LogisticRegression().fit(X, y))
+    with pytest.warns(UserWarning, match=message) as caught:
+        UncertaintyClassifier(frozen, seen=False).fit(rows, labels)
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize(
+    ("inner", "n_members", "held_out", "spread"),
+    [
+        (LogisticRegression(), None, "out of bag", "members"),
+        (LogisticRegression(), 10, "cross-fitted in 3 folds", "members"),
+        (GaussianNB(), None, "out of bag", "learning curve"),
+    ],
+)
+def test_what_the_audit_takes_from_bootstrap_refits(inner, n_members, held_out, spread):
+    rng = np.random.RandomState(0)
+    rows = rng.normal(size=(600, 2))
+    labels = rows @ [2, -1] > rng.logistic(size=600)
+    model = UncertaintyClassifier(inner, method="bootstrap", n_members=n_members, random_state=0)
+    model.fit(rows, labels)
+    assert (model.audit_.held_out, model.audit_.spread) == (held_out, spread)
