@@ -1,11 +1,17 @@
-"""Logistic regression with a posterior over its coefficients.
+"""`BayesianLogisticRegression`: logistic regression with a posterior over its coefficients.
 
-Bayesian logistic regression's members, on the user's own features.
+The model is P(y = k | x) = softmax_k(x . coef_k + intercept_k), with independent normal priors of
+mean zero on all parameters. Two classes have a single vector of coefficients, for the log-odds. The
+posterior of the coefficients gives each row a second-order distribution over its probabilities.
+
+`logistic_posterior.py` has the posterior's density, and `logistic_inference.py` approximates or
+samples it. This module turns the result into members, in one of two ways. `LogisticSource` holds
+draws of all coefficients. `NormalLogitSource` takes each row's log-odds for normal.
 """
 
 import numbers
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,19 +22,19 @@ from sklearn.utils.validation import validate_data
 from sklearn_wuq._estimators.base import DistributionClassifier
 from sklearn_wuq._estimators.logistic_inference import (
     POINTS_PER_DIMENSION,
-    Inference,
-    condense,
+    PosteriorSummary,
+    condense_draws,
     covariance_root,
-    infer,
     normal_draws,
     normal_points,
+    summarise_posterior,
 )
 from sklearn_wuq._estimators.logistic_posterior import (
     Scaling,
     design_matrix,
+    fit_scaling,
     logistic_posterior,
-    off_scale,
-    to_original,
+    to_original_units,
 )
 from sklearn_wuq._estimators.predictor import Predictor
 from sklearn_wuq._members.base import Source, from_logits
@@ -37,42 +43,56 @@ from sklearn_wuq._utils.blocks import check_memory, map_blocks
 from sklearn_wuq._utils.containers import check_weights
 from sklearn_wuq._utils.labels import check_labels, check_several_classes
 from sklearn_wuq._utils.storage import FormatStampMixin, stored
-from sklearn_wuq._utils.typing import Estimator, Seed, Table
+from sklearn_wuq._utils.typing import Estimator, Labels, Seed, Table
 from sklearn_wuq._utils.validation import all_or_nothing, check_count, copy_input_description
 from sklearn_wuq.distributions import Distribution, Empirical
 from sklearn_wuq.measures._quantify import MeasureLike, bind_measure
 
+# The most parameters that a model may have. The Hessian and the covariance are dense, so their
+# memory grows with the square of this number, to 72 MB each, and factorising them with its cube.
 MOST_PARAMETERS = 3000
-# Against long reference runs, 192 well-placed draws are as accurate as 1,024 random ones up to
-# this many parameters. Beyond it a normal distribution for each row's log-odds is more accurate.
+# Up to FEW_PARAMETERS, the members are FEW_DRAWS support points of the coefficients. Against long
+# reference runs, those are as accurate as 1,024 random draws. With more parameters, a normal
+# distribution for each row's log-odds is more accurate.
 FEW_PARAMETERS, FEW_DRAWS = 16, 192
-NORMAL_POINTS, MANY_DRAWS = 96, 1024
-# Beyond this, a row's covariance costs more than the draws that it saves.
+# The fewest points that represent that normal distribution. It has few dimensions, so about a
+# hundred are enough.
+NORMAL_POINTS = 96
+# The number of draws for the prior, and for a posterior to which neither shortcut applies. Plain
+# draws need to be this many to be as accurate.
+MANY_DRAWS = 1024
+# With more classes than this, the covariance of a row's log-odds costs more than the draws that it
+# saves.
 MOST_NORMAL_CLASSES = 33
 
 
 @stored
 class LogisticSource(LinearSource):
-    """Draws of the coefficients, from the prior or the posterior."""
+    """Members that are draws of the coefficients, from the prior or from the posterior."""
 
-    def encode(self, X: Table) -> Any:
+    def encode(self, X: Table) -> Table:
+        """Return the validated features, in which every member's logits are linear."""
         return _validated(self.model, X)
 
 
 @stored
 @dataclass
 class NormalLogitSource(Source):
-    """Each row's log-odds as a normal distribution, with the posterior's mean and covariance.
+    """Members from a normal distribution of each row's log-odds, with the posterior's moments.
 
     The posterior has many dimensions, but a row's log-odds have one less than there are classes.
-    A hundred well-placed points cover those better than a thousand draws of all coefficients.
+    A hundred well-placed points cover those better than a thousand draws of all coefficients. A
+    member is then not one set of coefficients for all rows.
+
+    A *vector* holds the coefficients of one class's log-odds against the first class.
     """
 
-    #: The scaling of the features, whose coefficients have the moments below.
+    #: The scaling of the features. The moments below are those of the scaled features' vectors.
     centre: np.ndarray
     scale: np.ndarray
-    #: Shapes (feature, vector), and (feature, pair of vectors * feature) for the covariance.
+    #: The posterior mean, as (feature, vector). The intercept is the last feature.
     mean: np.ndarray
+    #: The posterior covariance between the vectors j >= k, as (feature, pair * feature).
     pairs: np.ndarray
     #: Standard normal points as (vector, member), followed by a row of ones.
     points: np.ndarray
@@ -82,15 +102,22 @@ class NormalLogitSource(Source):
         return len(self.classes) ** 2
 
     def encode(self, X: Table) -> np.ndarray:
-        """Return, per row and class, the logit's coefficients on the rows of `points`."""
-        X, width = _validated(self.model, X), self.pairs.shape[1]
+        """Return (row, logit, vector + 1) codes, for which the logits are ``codes @ points``.
+
+        A row's codes are the Cholesky factor of its logits' covariance, followed by their mean.
+        """
+        X = _validated(self.model, X)
+        width = self.pairs.shape[1]
         return map_blocks(
             self._encode, X, values_per_row=width, block_values=max(2**17, 64 * width)
         )[0]
 
     def _encode(self, X: Table) -> list[np.ndarray]:
+        """Return the codes of one block of validated rows."""
         design = design_matrix(X, self.centre, self.scale)
-        (n_rows, width), n_vectors = design.shape, self.mean.shape[1]
+        n_rows, width = design.shape
+        n_vectors = self.mean.shape[1]
+        # The logits j and k of a row x have the covariance x' C_jk x. The lower triangle is enough.
         products = (design @ self.pairs).reshape(n_rows, -1, width)
         dense = design.toarray() if sparse.issparse(design) else design
         covariance = np.zeros((n_rows, n_vectors, n_vectors))
@@ -102,6 +129,7 @@ class NormalLogitSource(Source):
         return [codes]
 
     def expand(self, codes: np.ndarray) -> Empirical:
+        """Return the members of a block of rows: the softmax of each point's logits."""
         logits = codes.transpose(1, 0, 2).reshape(-1, len(self.points)) @ self.points
         return from_logits(logits.reshape(-1, len(codes), self.n_members), self.classes)
 
@@ -109,8 +137,17 @@ class NormalLogitSource(Source):
 class BayesianLogisticRegression(FormatStampMixin, DistributionClassifier):
     """Binary or multinomial logistic regression with normal priors on all its parameters.
 
-    Its size is limited: ``n_features + 1``, times `n_classes` beyond two classes, may not
-    exceed 3,000.
+    The posterior of the coefficients gives each row a second-order distribution over its class
+    probabilities, so this classifier has :meth:`predict_uncertainty` without any wrapper. It suits
+    few rows and a roughly linear truth. Nothing checks that the model is right, and unfamiliar rows
+    are not detected. Wrap it in an :class:`UncertaintyClassifier` for both.
+
+    With many rows for each parameter, the posterior is taken for normal, by a Laplace
+    approximation that is first tested against the true gradients. Otherwise it is sampled by
+    Hamiltonian Monte Carlo. `inference_` says which was used.
+
+    The number of parameters may not exceed 3,000. It is ``n_features + 1``, times `n_classes` if
+    there are more than two classes.
 
     Parameters
     ----------
@@ -123,12 +160,13 @@ class BayesianLogisticRegression(FormatStampMixin, DistributionClassifier):
         stand in where a heavy tail or an outlier inflates the standard deviation. If False, all
         features are taken as they are.
     measure : str or callable, default="wasserstein"
-        How a distribution becomes three numbers; see :func:`quantify`.
+        How a distribution is summarised as total, aleatoric and epistemic uncertainty; see
+        :func:`quantify`.
     n_members : int, default=None
-        Number of posterior draws; each member is then one set of coefficients for all rows.
-        Prediction time grows with it. None chooses 96 to 1,024 members. With more than 16
-        parameters and no strong skew, they are placed for each row on a normal distribution
-        with the posterior mean and covariance of its log-odds.
+        Number of posterior draws. Each member is then one set of coefficients for all rows, and
+        prediction time grows with their number. None chooses 96 to 1,024 members. With more than
+        16 parameters and no strong skew, those are not draws of the coefficients: they are placed
+        for each row on a normal distribution with the posterior moments of its log-odds.
     n_jobs : int, default=None
         Number of threads that predict.
     random_state : int, RandomState or None, default=None
@@ -145,10 +183,9 @@ class BayesianLogisticRegression(FormatStampMixin, DistributionClassifier):
     covariance_ : ndarray of shape (n_parameters, n_parameters)
         Posterior covariance of ``np.column_stack([coef_, intercept_]).ravel()``.
     inference_ : {"hmc", "laplace"}
-        Whether the draws came from Hamiltonian Monte Carlo or from a normal approximation,
-        which is used where there are many rows and it fits.
+        Whether the posterior was sampled by Hamiltonian Monte Carlo, or taken for normal.
     classes_ : ndarray of shape (n_classes,)
-        The labels.
+        The class labels.
     n_features_in_ : int
         Number of features.
     feature_names_in_ : ndarray of shape (n_features,)
@@ -192,7 +229,7 @@ class BayesianLogisticRegression(FormatStampMixin, DistributionClassifier):
         self.verbose = verbose
 
     @all_or_nothing
-    def fit(self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: Table, y: Labels, sample_weight: ArrayLike | None = None) -> Self:
         """Compute the posterior, and draw from it.
 
         Parameters
@@ -209,6 +246,7 @@ class BayesianLogisticRegression(FormatStampMixin, DistributionClassifier):
         self : BayesianLogisticRegression
             The fitted estimator.
         """
+        # 1. Check the parameters and the data, and drop the rows without weight.
         if self.n_members is not None:
             check_count(self.n_members, "n_members", 2)
         if not isinstance(self.prior_scale, numbers.Real) or not 0 < self.prior_scale < np.inf:
@@ -223,30 +261,36 @@ class BayesianLogisticRegression(FormatStampMixin, DistributionClassifier):
         if not weights.all():
             X, labels, weights = X[weights > 0], labels[weights > 0], weights[weights > 0]
 
+        # 2. Standardise the features that need it, and approximate or sample the posterior.
         unchanged = np.zeros(X.shape[1]), np.ones(X.shape[1])
-        scaling = off_scale(X, weights) if self.standardize else unchanged
-        design, back = design_matrix(X, *scaling), to_original(*scaling)
+        scaling = fit_scaling(X, weights) if self.standardize else unchanged
+        design = design_matrix(X, *scaling)
         posterior = logistic_posterior(
             design, labels, len(self.classes_), weights, self.prior_scale
         )
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
-        found = infer(posterior, self.n_members or 0, rng)
+        summary = summarise_posterior(posterior, self.n_members or 0, rng)
 
-        self._predictor = Predictor([], self._members(found, scaling, rng))
+        # 3. Fix the members of the posterior and of the prior, so that predicting draws nothing.
+        self._predictor = Predictor([], self._posterior_source(summary, scaling, rng))
         prior = normal_draws(self.n_members or MANY_DRAWS, n_vectors * design.shape[1], rng)
-        self._prior: LogisticSource = self._from_draws(self.prior_scale * prior, scaling)
-        mean, self.covariance_ = posterior.by_class(found.mean, found.covariance, back)
+        self._prior: LogisticSource = self._source_from_draws(self.prior_scale * prior, scaling)
+
+        # 4. Report the moments in the units of X.
+        mean, self.covariance_ = posterior.moments_by_class(
+            summary.mean, summary.covariance, to_original_units(*scaling)
+        )
         self.coef_, self.intercept_ = mean[:, :-1], mean[:, -1]
-        self.inference_ = "laplace" if found.draws is None else "hmc"
+        self.inference_ = "laplace" if summary.draws is None else "hmc"
         return self
 
     def predict_prior_distribution(self, X: Table) -> Distribution:
-        """Return the belief about each row's class probabilities before any label was seen.
+        """Return the distribution over each row's class probabilities under the prior alone.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_samples, n_features)
-            Rows.
+            Numeric features, with no missing values.
 
         Returns
         -------
@@ -256,42 +300,8 @@ class BayesianLogisticRegression(FormatStampMixin, DistributionClassifier):
         self._check_fitted()
         return self._distribution(X, Predictor([], self._prior))
 
-    def _members(self, found: Inference, scaling: Scaling, rng: np.random.Generator) -> Source:
-        """Choose how to turn the posterior into members."""
-        size, n_classes = len(found.mean), len(self.classes_)
-        if self.n_members is not None:
-            n_draws = self.n_members
-        elif size <= FEW_PARAMETERS:
-            n_draws = FEW_DRAWS
-        elif found.is_lopsided or n_classes > MOST_NORMAL_CLASSES:
-            n_draws = MANY_DRAWS if found.draws is None else min(MANY_DRAWS, len(found.draws))
-        else:
-            n_points = max(NORMAL_POINTS, POINTS_PER_DIMENSION * (n_classes - 1))
-            points = normal_points(n_points, n_classes - 1, rng)
-            return normal_logits(self._outline(), scaling, found.mean, found.covariance, points)
-        if found.draws is None:
-            draws = normal_points(n_draws, size, rng) @ covariance_root(found.covariance)
-        else:
-            draws = condense(found.draws, n_draws, found.covariance, rng)
-        first_class = np.zeros((n_draws, self.n_features_in_ + 1))
-        return self._from_draws(np.hstack([first_class, found.mean + draws]), scaling)
-
-    def _from_draws(self, draws: np.ndarray, scaling: Scaling) -> LogisticSource:
-        vectors = draws.reshape(-1, self.n_features_in_ + 1) @ to_original(*scaling).T
-        vectors = vectors.reshape(len(draws), -1, self.n_features_in_ + 1).T
-        return LogisticSource.from_draws(self._outline(), vectors[:-1], vectors[-1].copy())
-
-    def _outline(self) -> "BayesianLogisticRegression":
-        """Return a model with only the classes and features, for a source to check rows against.
-
-        A source that held this model would make a cycle, which skops cannot save.
-        """
-        outline = BayesianLogisticRegression()
-        outline.classes_ = self.classes_
-        copy_input_description(outline, self)
-        return outline
-
     def _count_vectors(self) -> int:
+        """Return the number of coefficient vectors, and refuse a model that would be too large."""
         n_vectors = 1 if len(self.classes_) == 2 else len(self.classes_)
         size = n_vectors * (self.n_features_in_ + 1)
         if size > MOST_PARAMETERS:
@@ -303,16 +313,67 @@ class BayesianLogisticRegression(FormatStampMixin, DistributionClassifier):
         check_memory((8 * (self.n_members or MANY_DRAWS), size))
         return n_vectors
 
+    def _posterior_source(
+        self, summary: PosteriorSummary, scaling: Scaling, rng: np.random.Generator
+    ) -> Source:
+        """Return the posterior's members: draws of the coefficients, or normal log-odds by row."""
+        n_parameters, n_classes = len(summary.mean), len(self.classes_)
+        if self.n_members is not None:
+            n_draws = self.n_members
+        elif n_parameters <= FEW_PARAMETERS:
+            n_draws = FEW_DRAWS
+        elif summary.is_far_from_normal or n_classes > MOST_NORMAL_CLASSES:
+            n_draws = MANY_DRAWS if summary.draws is None else min(MANY_DRAWS, len(summary.draws))
+        else:
+            n_points = max(NORMAL_POINTS, POINTS_PER_DIMENSION * (n_classes - 1))
+            points = normal_points(n_points, n_classes - 1, rng)
+            return _normal_logit_source(
+                self._input_stub(), scaling, summary.mean, summary.covariance, points
+            )
+
+        # These draws have mean zero, and hold log-odds against the first class.
+        if summary.draws is None:
+            draws = normal_points(n_draws, n_parameters, rng) @ covariance_root(summary.covariance)
+        else:
+            draws = condense_draws(summary.draws, n_draws, summary.covariance, rng)
+        first_class = np.zeros((n_draws, self.n_features_in_ + 1))
+        return self._source_from_draws(np.hstack([first_class, summary.mean + draws]), scaling)
+
+    def _source_from_draws(self, draws: np.ndarray, scaling: Scaling) -> LogisticSource:
+        """Return the source for (member, vector * feature) draws of the scaled coefficients.
+
+        Each vector ends in its intercept. There is one vector for each class, or a single one for
+        the log-odds of two classes.
+        """
+        vectors = draws.reshape(-1, self.n_features_in_ + 1) @ to_original_units(*scaling).T
+        vectors = vectors.reshape(len(draws), -1, self.n_features_in_ + 1).T
+        # The axes are (feature, vector, member), in the units of X.
+        return LogisticSource.from_draws(self._input_stub(), vectors[:-1], vectors[-1].copy())
+
+    def _input_stub(self) -> "BayesianLogisticRegression":
+        """Return a model with only the classes and features, for a source to check rows against.
+
+        A source that held this model itself would make a cycle, which skops cannot save.
+        """
+        stub = BayesianLogisticRegression()
+        stub.classes_ = self.classes_
+        copy_input_description(stub, self)
+        return stub
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
 
 
-def normal_logits(
+def _normal_logit_source(
     model: Estimator, scaling: Scaling, mean: np.ndarray, covariance: np.ndarray, points: np.ndarray
 ) -> NormalLogitSource:
-    """Lay out the posterior's moments, and (member, vector) standard normal points."""
+    """Arrange the posterior's moments in the layout that `NormalLogitSource` predicts from.
+
+    `mean` and `covariance` are those of the flattened (vector, feature) coefficients, and `points`
+    are (member, vector) standard normal points.
+    """
     mean = mean.reshape(points.shape[1], -1).T
     width, n_vectors = mean.shape
     first, second = np.tril_indices(n_vectors)
@@ -326,5 +387,6 @@ def normal_logits(
     )
 
 
-def _validated(model: Estimator, X: Table) -> Any:
+def _validated(model: Estimator, X: Table) -> Table:
+    """Check rows against the fitted features, and return them as float64, dense or CSR."""
     return validate_data(model, X, reset=False, accept_sparse="csr", dtype=np.float64)

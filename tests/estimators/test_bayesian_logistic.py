@@ -1,3 +1,5 @@
+"""Bayesian logistic regression against reference posteriors: grids and importance sampling."""
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
