@@ -1,8 +1,12 @@
-"""Our methods, reached through pipelines, searches and frozen estimators.
+"""The public functions that take a model: predictions through pipelines, and cross-validated ones.
 
-Accepting a plain classifier wherever a model with uncertainty is needed.
+A `Pipeline`, a search or a `FrozenEstimator` does not pass on methods that scikit-learn does not
+know, such as `predict_uncertainty`. The first four functions transform the rows and call the last
+step themselves. `has_seen` is a test of membership in the training set. `cross_val_uncertainty`
+gives out-of-fold values, as `cross_val_predict` does for labels.
 
-Uncertainty of each row from a model that never saw it.
+The helpers at the end also serve the transformer and the rejector. They wrap a plain classifier in
+an `UncertaintyClassifier` wherever a model with uncertainty is needed.
 """
 
 from collections.abc import Collection
@@ -44,6 +48,10 @@ from sklearn_wuq.measures._quantify import Assessment, MeasureLike, assessment, 
 def predict_uncertainty(model: Estimator, X: Table) -> Any:
     """Return each row's uncertainty from the model at the end of a pipeline or search.
 
+    A pipeline has no `predict_uncertainty` method, even if its last step has one. This function
+    passes the rows through the steps in front, and calls that method. A last step that has only
+    `predict_distribution` is measured with the default measure.
+
     Parameters
     ----------
     model : fitted estimator
@@ -55,12 +63,12 @@ def predict_uncertainty(model: Estimator, X: Table) -> Any:
     Returns
     -------
     Uncertainty
-        Three arrays of shape (n_samples,). A ``MultiOutputClassifier`` of such estimators gives a
-        list, with one for each output.
+        A named tuple of three arrays of shape (n_samples,): `total`, `aleatoric` and `epistemic`.
+        A ``MultiOutputClassifier`` of such estimators gives a list, with one for each output.
 
     See Also
     --------
-    predict_distribution : The belief that these numbers summarise.
+    predict_distribution : The second-order distribution that these numbers summarise.
     cross_val_uncertainty : The same for training rows, out of fold.
 
     Examples
@@ -78,14 +86,16 @@ def predict_uncertainty(model: Estimator, X: Table) -> Any:
     last, features = last_step_and_features(model, X)
     if isinstance(last, MultiOutputClassifier):
         check_is_fitted(last)
-        return [predict_uncertainty(each, features) for each in last.estimators_]
+        return [predict_uncertainty(output_model, features) for output_model in last.estimators_]
     if not hasattr(last, "predict_uncertainty"):
         return assess(last, features).uncertainty
     return Uncertainty(*last.predict_uncertainty(features))
 
 
 def predict_distribution(model: Estimator, X: Table) -> Distribution:
-    """Return each row's distribution from the model at the end of a pipeline or search.
+    """Return each row's second-order distribution from the model at the end of a pipeline.
+
+    The rows pass through the steps in front, and the last step's `predict_distribution` is called.
 
     Parameters
     ----------
@@ -98,13 +108,32 @@ def predict_distribution(model: Estimator, X: Table) -> Distribution:
     Returns
     -------
     Empirical or Dirichlet
-        One row per row of X.
+        For each row of X, a distribution over its class probabilities.
+
+    See Also
+    --------
+    quantify : Summarise a distribution as total, aleatoric and epistemic uncertainty.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from sklearn.preprocessing import StandardScaler
+    >>> from sklearn_wuq import UncertaintyClassifier, predict_distribution
+    >>> X, y = load_iris(return_X_y=True)
+    >>> pipeline = make_pipeline(StandardScaler(), UncertaintyClassifier(GaussianNB())).fit(X, y)
+    >>> predict_distribution(pipeline, X).mean().shape
+    (150, 3)
     """
     return own_distribution(*last_step_with_method(model, X, "predict_distribution"))
 
 
 def novelty_score(model: Estimator, X: Table) -> np.ndarray:
-    """Return the share of ordinary rows that look more familiar than each of these.
+    """Return how unfamiliar each row is to the model at the end of a pipeline or search.
+
+    The score is the share of ordinary rows that look more familiar; see
+    :meth:`UncertaintyClassifier.novelty_score`.
 
     Parameters
     ----------
@@ -117,7 +146,21 @@ def novelty_score(model: Estimator, X: Table) -> np.ndarray:
     Returns
     -------
     ndarray of shape (n_samples,)
-        From 0 to 1. About one ordinary row in a hundred scores above 0.99.
+        Scores from 0 to 1. About one ordinary row in a hundred scores above 0.99.
+
+    Examples
+    --------
+    A typical iris, and one unlike any:
+
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from sklearn.preprocessing import StandardScaler
+    >>> from sklearn_wuq import UncertaintyClassifier, novelty_score
+    >>> X, y = load_iris(return_X_y=True)
+    >>> pipeline = make_pipeline(StandardScaler(), UncertaintyClassifier(GaussianNB())).fit(X, y)
+    >>> novelty_score(pipeline, [[5.0, 3.4, 1.5, 0.2], [30, 20, 25, 10]]) > 0.99
+    array([False,  True])
     """
     last, features = last_step_with_method(model, X, "novelty_score")
     return np.asarray(last.novelty_score(features))
@@ -125,6 +168,9 @@ def novelty_score(model: Estimator, X: Table) -> np.ndarray:
 
 def assess(model: Estimator, X: Table, kinds: Collection[str] = KINDS) -> Assessment:
     """Return labels, probabilities and uncertainty from one pass through a pipeline or search.
+
+    This is faster than calling `predict`, `predict_proba` and :func:`predict_uncertainty` in turn.
+    A last step that has only `predict_distribution` is measured with the default measure.
 
     Parameters
     ----------
@@ -141,28 +187,53 @@ def assess(model: Estimator, X: Table, kinds: Collection[str] = KINDS) -> Assess
     -------
     Assessment
         A named tuple with `labels` (before any rejection), `proba`, `uncertainty` and `doubt`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from sklearn.preprocessing import StandardScaler
+    >>> from sklearn_wuq import UncertaintyClassifier, assess
+    >>> X, y = load_iris(return_X_y=True)
+    >>> pipeline = make_pipeline(StandardScaler(), UncertaintyClassifier(GaussianNB())).fit(X, y)
+    >>> labels, proba, uncertainty, doubt = assess(pipeline, X[[0, 100]])
+    >>> labels
+    array([0, 2])
     """
     last, features = last_step_with_method(model, X, "predict_distribution")
     if hasattr(last, "assess"):
         return last.assess(features, kinds)
 
-    def batch(rows: Any) -> list[np.ndarray]:
+    # The last step is a user's own estimator. Its methods are used where it has them, and the rest
+    # is derived from its distribution.
+    def arrays_of(rows: Table) -> list[np.ndarray]:
         distribution = own_distribution(last, rows)
         proba = distribution.mean()
         has_measure = hasattr(last, "predict_uncertainty")
-        parts = last.predict_uncertainty(rows) if has_measure else quantify(distribution)
+        uncertainty = last.predict_uncertainty(rows) if has_measure else quantify(distribution)
         chosen = own_labels(last, rows) if hasattr(last, "predict") else None
-        found = assessment("wasserstein", distribution.classes, proba, Uncertainty(*parts), chosen)
-        return [found.labels, proba, found.doubt, *(parts if has_measure else found.uncertainty)]
+        result = assessment(
+            "wasserstein", distribution.classes, proba, Uncertainty(*uncertainty), chosen
+        )
+        # `assessment` raises the total of a disputed label. A model's own total is left as it is.
+        reported = uncertainty if has_measure else result.uncertainty
+        return [result.labels, proba, result.doubt, *reported]
 
-    labels, proba, doubt, *parts = map_blocks(
-        batch, features, values_per_row=1000, block_values=BATCH_VALUES
+    # The size of the model's distributions is unknown, so a row is taken for 1,000 values.
+    labels, proba, doubt, *uncertainty = map_blocks(
+        arrays_of, features, values_per_row=1000, block_values=BATCH_VALUES
     )
-    return Assessment(labels, proba, Uncertainty(*parts), doubt)
+    return Assessment(labels, proba, Uncertainty(*uncertainty), doubt)
 
 
 def has_seen(model: Estimator, X: Table, y: Labels, *, random_state: Seed = 0) -> bool | None:
     """Tell whether a fitted model was trained on some of these rows, as ``seen="auto"`` does.
+
+    An :class:`UncertaintyClassifier` keeps hashes of the rows that it has learnt from, and the rows
+    are looked up among those. If that finds nothing, or the model keeps no such record, a
+    membership inference test asks whether the model does better on the rows than on made-up rows
+    close by. That test can miss a model that does not overfit.
 
     Parameters
     ----------
@@ -173,43 +244,26 @@ def has_seen(model: Estimator, X: Table, y: Labels, *, random_state: Seed = 0) -
     y : array-like of shape (n_samples,)
         Their labels.
     random_state : int, RandomState or None, default=0
-        Seed of the test, for a model that keeps no record of its rows.
+        Seed of the membership inference test.
 
     Returns
     -------
     bool or None
-        True if it was. False if it keeps a record of its rows, which lacks these, and shows no
-        sign of them either. None means only that no sign was found, which does not prove them new.
+        True if the model was trained on some of the rows. False if it keeps a record of its rows
+        that lacks these, and the test finds no sign of them either. None means only that no sign
+        was found, which does not prove that the rows are new.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_classification
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from sklearn_wuq import UncertaintyClassifier, has_seen
+    >>> X, y = make_classification(200, random_state=0)
+    >>> model = UncertaintyClassifier(GaussianNB()).fit(X[:100], y[:100])
+    >>> has_seen(model, X[:100], y[:100]), has_seen(model, X[100:], y[100:])
+    (True, False)
     """
     return was_trained_on(model, X, check_labels(X, y), check_random_state(random_state))
-
-
-def with_uncertainty(
-    estimator: Estimator, measure: MeasureLike | None = None, seen: bool | str = "auto"
-) -> Any:
-    """Return a model that gives uncertainty under the measure wanted, wrapped only if need be."""
-    if estimator is None or not gives_uncertainty(estimator):
-        measure = "wasserstein" if measure is None else measure
-        return UncertaintyClassifier(estimator, measure=measure, seen=seen)
-    if measure is None:
-        return estimator
-    # A frozen model is never changed, and a search may choose a measure of its own.
-    is_settled = is_frozen(estimator) or any(map(is_search, layers(estimator)))
-    if isinstance(last_step(estimator), DistributionClassifier) and not is_settled:
-        return with_last_step(
-            unfitted_copy(estimator), lambda last: last.set_params(measure=measure)
-        )
-    return UncertaintyClassifier(
-        estimator, measure=measure, smoothing=None, novelty=None, seen=seen
-    )
-
-
-def ready_to_fit(
-    estimator: Estimator, measure: MeasureLike | None, random_state: Seed, seen: bool | str = "auto"
-) -> Any:
-    """Return an unfitted, seeded copy of `with_uncertainty(estimator)`."""
-    model = unfitted_copy(with_uncertainty(estimator, measure, seen))
-    return model if random_state is None else set_seeds(model, check_random_state(random_state))
 
 
 def cross_val_uncertainty(
@@ -223,7 +277,12 @@ def cross_val_uncertainty(
     n_jobs: int | None = None,
     params: dict[str, Any] | None = None,
 ) -> Uncertainty:
-    """Return each row's out-of-fold uncertainty, in row order.
+    """Return cross-validated estimates of each row's uncertainty.
+
+    A model is too sure of the rows that it was trained on. So, as in
+    :func:`~sklearn.model_selection.cross_val_predict`, each row is assessed by a copy of the model
+    that was fitted on the other folds. A frozen model is not refitted, only its audit is, and so it
+    must be given rows that it was not trained on.
 
     Parameters
     ----------
@@ -231,13 +290,13 @@ def cross_val_uncertainty(
         A model with uncertainty, or a plain classifier, which is wrapped in
         :class:`UncertaintyClassifier`.
     X : array-like, frame, sparse matrix or list of texts
-        Rows.
+        The rows, in any form that the model accepts.
     y : array-like of shape (n_samples,), default=None
         The labels. A fold may lack a class.
     votes : frame or array of shape (n_samples, n_classes), default=None
         Counts of several labels for each row, in place of `y`; see `UncertaintyClassifier.fit`.
     groups : array-like of shape (n_samples,), default=None
-        Rows of one group stay in one fold.
+        A group label for each row. The rows of one group stay in one fold.
     cv : int, splitter or iterable of splits, default=None
         A number, 5 by default, gives stratified folds that honour `groups`. A row that several
         splits test gets their mean. One that none tests, such as the earliest rows under
@@ -250,7 +309,8 @@ def cross_val_uncertainty(
     Returns
     -------
     Uncertainty
-        Three arrays of shape (n_samples,).
+        A named tuple of three arrays of shape (n_samples,), in the order of the rows: `total`,
+        `aleatoric` and `epistemic`.
 
     See Also
     --------
@@ -258,7 +318,7 @@ def cross_val_uncertainty(
 
     Examples
     --------
-    Iris 0 to 49 are of the one species that is easy to tell apart:
+    Rows 0 to 49 of the iris data are of the one species that is easy to tell apart:
 
     >>> from sklearn.datasets import load_iris
     >>> from sklearn.naive_bayes import GaussianNB
@@ -271,9 +331,48 @@ def cross_val_uncertainty(
     model = with_uncertainty(estimator)
     if votes is not None:
         counts, classes = votes_for(model, X, y, votes)
-        y, params["votes"] = classes[counts.argmax(axis=1)] if y is None else y, votes
+        if y is None:  # The folds are stratified by each row's commonest label.
+            y = classes[counts.argmax(axis=1)]
+        params["votes"] = votes
     sample = Sample.checked(model, X, y, params, np.random.RandomState(0))
-    return Uncertainty(*columns_out_of_fold(model, sample, sample.folds(cv), n_jobs).T.copy())
+    columns = columns_out_of_fold(model, sample, sample.folds(cv), n_jobs)
+    return Uncertainty(*columns.T.copy())
+
+
+def with_uncertainty(
+    estimator: Estimator, measure: MeasureLike | None = None, seen: bool | str = "auto"
+) -> Estimator:
+    """Return a model that gives uncertainty under `measure`, wrapping `estimator` only if need be.
+
+    A `measure` of None keeps the estimator's own. An `estimator` of None stands for the default
+    model. The result may be `estimator` itself, so copy it before fitting it.
+    """
+    # A plain classifier gets the default stages.
+    if estimator is None or not gives_uncertainty(estimator):
+        measure = "wasserstein" if measure is None else measure
+        return UncertaintyClassifier(estimator, measure=measure, seen=seen)
+    if measure is None:
+        return estimator
+
+    # The measure of one of this package's classifiers can be set on a copy, unless the classifier
+    # is frozen, or is inside a search that may choose a measure of its own.
+    is_fixed = is_frozen(estimator) or any(map(is_search, layers(estimator)))
+    if isinstance(last_step(estimator), DistributionClassifier) and not is_fixed:
+        return with_last_step(
+            unfitted_copy(estimator), lambda last: last.set_params(measure=measure)
+        )
+    # A wrapper without stages passes the model's distribution on, and only measures it anew.
+    return UncertaintyClassifier(
+        estimator, measure=measure, smoothing=None, novelty=None, seen=seen
+    )
+
+
+def ready_to_fit(
+    estimator: Estimator, measure: MeasureLike | None, random_state: Seed, seen: bool | str = "auto"
+) -> Estimator:
+    """Return an unfitted copy of `with_uncertainty(estimator)`, seeded if a seed is given."""
+    model = unfitted_copy(with_uncertainty(estimator, measure, seen))
+    return model if random_state is None else set_seeds(model, check_random_state(random_state))
 
 
 def columns_out_of_fold(
@@ -284,24 +383,18 @@ def columns_out_of_fold(
     classes: np.ndarray | None = None,
     with_novelty: bool = False,
 ) -> np.ndarray:
-    """Return `uncertainty_columns` out of fold."""
+    """Return each row's `uncertainty_columns` from a copy of the model fitted on the other folds.
+
+    A row that several folds test gets their mean, and a row that none tests gets NaN.
+    """
     return out_of_fold(partial(_assess_fold, classes, with_novelty), model, sample, folds, n_jobs)
-
-
-def uncertainty_columns(
-    model: Estimator, X: Table, classes: np.ndarray | None, with_novelty: bool
-) -> np.ndarray:
-    """Return the three kinds, then on request the novelty score and each class's probability."""
-    found, known = assess(model, X), classes_of(model)
-    novelty = [novelty_score(model, X)] if with_novelty else []
-    proba = [] if classes is None else [found.proba @ (known[:, None] == classes)]
-    return np.column_stack([*found.uncertainty, *novelty, *proba])
 
 
 def _assess_fold(
     classes: np.ndarray | None, with_novelty: bool, model: Estimator, X: Table, y: np.ndarray
 ) -> np.ndarray:
-    if contains_frozen(model) and _has_seen(model, X, y):
+    """Return `uncertainty_columns` for a fold's test rows, which must be new to a frozen model."""
+    if contains_frozen(model) and _frozen_has_seen(model, X, y):
         raise ValueError(
             "These include rows that the frozen model was trained on, where it looks better than "
             "it is. Give held-out rows only, or pass the model unfrozen."
@@ -309,9 +402,28 @@ def _assess_fold(
     return uncertainty_columns(model, X, classes, with_novelty)
 
 
-def _has_seen(model: Estimator, X: Table, y: np.ndarray) -> bool:
-    """A wrapper around the frozen model has just found that out, or was told."""
+def _frozen_has_seen(model: Estimator, X: Table, y: np.ndarray) -> bool:
+    """Tell whether the frozen model inside `model` was trained on these rows.
+
+    An unfrozen wrapper around it has just been fitted on the other folds. What it found out there,
+    or was told, is taken to hold for this fold too.
+    """
     wrapper = last_step(model)
     if not is_frozen(model) and hasattr(wrapper, "seen_"):
         return bool(wrapper.seen_)
     return bool(has_seen(model, X, y))
+
+
+def uncertainty_columns(
+    model: Estimator, X: Table, classes: np.ndarray | None, with_novelty: bool
+) -> np.ndarray:
+    """Return a (row, column) array of a fitted model's total, aleatoric and epistemic uncertainty.
+
+    The novelty score follows if `with_novelty` is set, and then a probability for each of `classes`
+    unless that is None. A class that the model lacks, as a fold's copy may, has probability 0.
+    """
+    result = assess(model, X)
+    model_classes = classes_of(model)
+    novelty = [novelty_score(model, X)] if with_novelty else []
+    proba = [] if classes is None else [result.proba @ (model_classes[:, None] == classes)]
+    return np.column_stack([*result.uncertainty, *novelty, *proba])

@@ -1,4 +1,8 @@
-"""Uncertainty as features."""
+"""`UncertaintyTransformer`: a classifier's uncertainty as cross-fitted features for a later model.
+
+As in stacking and in scikit-learn's `TargetEncoder`, the training rows get their features from
+copies of the model that were fitted on other folds, so that no row's label leaks into them.
+"""
 
 from typing import Any, ClassVar, Self
 
@@ -30,11 +34,15 @@ from sklearn_wuq.measures._quantify import MeasureLike, quantify
 
 
 class UncertaintyTransformer(FormatStampMixin, MetaEstimatorMixin, TransformerMixin, BaseEstimator):
-    """Turn rows into their total, aleatoric and epistemic uncertainty.
+    """Transform rows into their total, aleatoric and epistemic uncertainty under a classifier.
 
-    ``fit_transform(X, y)`` is cross-fitted, so it differs from ``fit(X, y).transform(X)``:
-    no row's own label reaches its columns. A frozen model cannot be cross-fitted, so it must
-    be given rows that it was not trained on.
+    The columns can serve as features for a later step of a pipeline. `transform` takes them from a
+    model that was fitted on all training rows. `fit_transform` is cross-fitted: each training row
+    gets its columns from a copy of the model that was fitted on the other folds, so that its own
+    label does not reach them. ``fit_transform(X, y)`` therefore differs from
+    ``fit(X, y).transform(X)``, as it does for :class:`~sklearn.preprocessing.TargetEncoder`.
+
+    A frozen model cannot be cross-fitted, so it must be given rows that it was not trained on.
 
     Parameters
     ----------
@@ -46,11 +54,12 @@ class UncertaintyTransformer(FormatStampMixin, MetaEstimatorMixin, TransformerMi
         such as the earliest under ``TimeSeriesSplit``, get the columns of a model that knows
         nothing yet: equal probabilities, and uncertainty that is all epistemic.
     include_proba : bool, default=False
-        Append one column per class, named ``proba_<label>``.
+        Append the probability of each class, in a column named ``proba_<label>``.
     include_novelty : bool, default=False
-        Add the column "novelty", from :func:`novelty_score`.
+        Append the :func:`novelty_score`, in a column named "novelty".
     measure : str or callable, default=None
-        See :func:`quantify`. None keeps the estimator's own.
+        How a distribution is summarised in the three columns; see :func:`quantify`. None keeps the
+        estimator's own measure.
     n_jobs : int, default=None
         Number of folds to fit at once.
     random_state : int, RandomState or None, default=None
@@ -61,7 +70,7 @@ class UncertaintyTransformer(FormatStampMixin, MetaEstimatorMixin, TransformerMi
     estimator_ : classifier
         The model with uncertainty, fitted on all rows.
     classes_ : ndarray of shape (n_classes,)
-        The labels.
+        The class labels.
     n_features_in_ : int
         Number of features, if the model reports it.
     feature_names_in_ : ndarray of shape (n_features,)
@@ -81,6 +90,7 @@ class UncertaintyTransformer(FormatStampMixin, MetaEstimatorMixin, TransformerMi
     ['total', 'aleatoric', 'epistemic']
     """
 
+    # Under metadata routing, groups are requested by default, because the folds depend on them.
     __metadata_request__fit: ClassVar = {"groups": True}
 
     def __init__(
@@ -104,7 +114,7 @@ class UncertaintyTransformer(FormatStampMixin, MetaEstimatorMixin, TransformerMi
 
     @all_or_nothing
     def fit(self, X: Table, y: Labels, **params: Any) -> Self:
-        """Fit the model on all rows.
+        """Fit the model on all rows, for `transform` to use on new ones.
 
         Parameters
         ----------
@@ -148,28 +158,17 @@ class UncertaintyTransformer(FormatStampMixin, MetaEstimatorMixin, TransformerMi
         self.fit(X, y, **params)
         model = ready_to_fit(self.estimator, self.measure, self.random_state)
         sample = self._sample(model, X, y, params)
+        folds = sample.folds(self.cv)
         columns = columns_out_of_fold(
-            model, sample, sample.folds(self.cv), self.n_jobs, *self._extras()
+            model, sample, folds, self.n_jobs, self._proba_classes(), self.include_novelty
         )
-        if (is_untested := np.isnan(columns[:, 0])).any():
-            columns[is_untested] = self._ignorance()
+        is_untested = np.isnan(columns[:, 0])
+        if is_untested.any():
+            columns[is_untested] = self._columns_of_ignorance()
         return columns
 
-    def _extras(self) -> tuple[np.ndarray | None, bool]:
-        return self.classes_ if self.include_proba else None, self.include_novelty
-
-    def _ignorance(self) -> np.ndarray:
-        """Return the columns for the belief that any one class may be the certain one."""
-        vertices = Empirical(np.eye(len(self.classes_))[None], classes=self.classes_)
-        uncertainty = np.ravel(quantify(vertices, measure_of(self.estimator_)))
-        proba = [1 / len(self.classes_)] * len(self.classes_) * bool(self.include_proba)
-        return np.r_[uncertainty, [1] * bool(self.include_novelty), proba]
-
-    def _sample(self, model: Estimator, X: Table, y: Labels, params: dict[str, Any]) -> Sample:
-        return Sample.checked(model, X, y, params, check_random_state(self.random_state))
-
     def transform(self, X: Table) -> np.ndarray:
-        """Return the columns for new rows.
+        """Return the columns for new rows, from the model that was fitted on all training rows.
 
         Parameters
         ----------
@@ -182,7 +181,7 @@ class UncertaintyTransformer(FormatStampMixin, MetaEstimatorMixin, TransformerMi
             The columns named by :meth:`get_feature_names_out`.
         """
         check_is_fitted(self)
-        return uncertainty_columns(self.estimator_, X, *self._extras())
+        return uncertainty_columns(self.estimator_, X, self._proba_classes(), self.include_novelty)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the names of the output columns.
@@ -207,6 +206,27 @@ class UncertaintyTransformer(FormatStampMixin, MetaEstimatorMixin, TransformerMi
         novelty = ["novelty"] if self.include_novelty else []
         proba = [f"proba_{label}" for label in self.classes_] if self.include_proba else []
         return np.array([*Uncertainty._fields, *novelty, *proba], dtype=object)
+
+    def _sample(self, model: Estimator, X: Table, y: Labels, params: dict[str, Any]) -> Sample:
+        """Check the arguments of `fit`, and gather them into a sample."""
+        return Sample.checked(model, X, y, params, check_random_state(self.random_state))
+
+    def _proba_classes(self) -> np.ndarray | None:
+        """Return the classes whose probabilities become columns, or None if none do."""
+        return self.classes_ if self.include_proba else None
+
+    def _columns_of_ignorance(self) -> np.ndarray:
+        """Return one row of columns for a model that knows nothing.
+
+        Its distribution has equal weight on each vertex of the simplex: some class is certain, but
+        it may be any. All classes are then equally likely, and the novelty score is 1.
+        """
+        n_classes = len(self.classes_)
+        vertices = Empirical(np.eye(n_classes)[None], classes=self.classes_)
+        uncertainty = np.ravel(quantify(vertices, measure_of(self.estimator_)))
+        novelty = [1] if self.include_novelty else []
+        proba = [1 / n_classes] * n_classes if self.include_proba else []
+        return np.r_[uncertainty, novelty, proba]
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Return how fit parameters reach the model."""

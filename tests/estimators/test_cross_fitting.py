@@ -1,3 +1,5 @@
+"""Out-of-fold uncertainty, from `cross_val_uncertainty` and `UncertaintyTransformer`."""
+
 from functools import partial
 
 import numpy as np

@@ -1,3 +1,5 @@
+"""scikit-learn's estimator checks, and the few that abstaining or keeping labels must fail."""
+
 import pytest
 from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
