@@ -1,6 +1,9 @@
-"""What every second-order distribution offers.
+"""The interface of a second-order distribution, and validation of the arrays that define one.
 
-Checks on the arrays from which users build distributions.
+A second-order distribution is a distribution over probability vectors p, one for each row. The
+public methods are written once, here. They cut the rows into blocks that fit the processor's cache,
+and ask each block for its `_summary`: an object with the formulas of its family, which is `Members`
+for an `Empirical` and `Concentrations` for a `Dirichlet`.
 """
 
 from abc import ABC, abstractmethod
@@ -13,36 +16,61 @@ from numpy.typing import ArrayLike
 from sklearn_wuq._utils.blocks import check_memory, map_blocks
 from sklearn_wuq._utils.typing import Seed
 
-# Sums this close to 1 are left alone; dividing by them would only cost time.
+# Probabilities whose sum is this close to 1 are not renormalised, which would only cost time.
 EXACT_SUM = 1e-12
-# Rounding may leave sums this far from 1. Beyond it, the last axis may not be that of the classes.
+# Chooses the advice for probabilities that do not sum to 1. Rounding may leave a sum this far from
+# 1; beyond that, the last axis is probably not that of the classes.
 ROUGH_SUM = 0.2
 
 
 class Distribution(ABC):
-    """A distribution over class probabilities for each row."""
+    """Base class of second-order distributions: for each row, a distribution over probabilities.
+
+    Build an :class:`~sklearn_wuq.Empirical` or a :class:`~sklearn_wuq.Dirichlet`, or get one from
+    an estimator's `predict_distribution`. `len` gives the number of rows, and indexing selects
+    rows.
+
+    Attributes
+    ----------
+    classes : ndarray of shape (n_classes,)
+        The label of each column of probabilities.
+
+    Examples
+    --------
+    >>> from sklearn_wuq import Dirichlet
+    >>> distribution = Dirichlet([[3, 1], [1, 1], [2, 8]])
+    >>> len(distribution)
+    3
+    >>> distribution[:2].mean()
+    array([[0.75, 0.25],
+           [0.5 , 0.5 ]])
+    """
 
     classes: np.ndarray
 
     @abstractmethod
-    def __len__(self) -> int: ...
+    def __len__(self) -> int:
+        """Return the number of rows."""
 
     @property
     @abstractmethod
     def _values_per_row(self) -> int:
-        """Size of the arrays that one row needs, which sets the size of a block."""
+        """The number of values that the formulas hold for one row, which sets a block's size."""
 
     @abstractmethod
-    def _take(self, index: slice | np.ndarray) -> Any: ...
+    def _take(self, index: slice | np.ndarray) -> Any:
+        """Return the distribution of some rows, given as a slice, positions or a mask."""
 
     @abstractmethod
     def _summary(self) -> Any:
-        """Return the formulas of this family, bound to these rows."""
+        """Return these rows as `Members` or `Concentrations`, which have the formulas."""
 
     @abstractmethod
-    def _sample(self, size: int, rng: np.random.Generator) -> np.ndarray: ...
+    def _sample(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        """Return `size` random probability vectors for each row, as (row, draw, class)."""
 
     def _by_blocks(self, function: Callable[[Any], np.ndarray]) -> np.ndarray:
+        """Apply `function` to the summary of each block of rows, and join the results."""
         return map_blocks(
             lambda block: [function(block._summary())], self, values_per_row=self._values_per_row
         )[0]
@@ -67,11 +95,11 @@ class Distribution(ABC):
         return self._by_blocks(lambda rows: rows.mean())
 
     def median(self) -> np.ndarray:
-        """Return the probability vector q that attains the epistemic uncertainty.
+        """Return the median on the simplex: the probability vector q that is closest to p.
 
-        It minimises the expected total-variation distance to the probabilities, and lies
-        at the same quantile level in every class. For more than two classes that level is
-        usually not one half.
+        It minimises the expected total-variation distance ``E|p - q| / 2``, and that minimum is the
+        epistemic uncertainty. It lies at the same quantile level in every class. For more than two
+        classes that level is usually not one half.
 
         Returns
         -------
@@ -91,11 +119,11 @@ class Distribution(ABC):
         return self._by_blocks(lambda rows: rows.deviation_by_class())
 
     def interval(self, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
-        """Return an equal-tailed interval for each class's probability.
+        """Return an equal-tailed credible interval for each class's probability.
 
         The members that :class:`UncertaintyClassifier` makes stand for a continuous distribution.
-        Their interval is read off that, so it reaches beyond them at high levels, and it is
-        widened where need be to hold the mean.
+        Their interval is read off that distribution, so it reaches beyond them at high levels, and
+        it is widened where necessary to hold the mean.
 
         Parameters
         ----------
@@ -135,7 +163,7 @@ class Distribution(ABC):
         return self._sample(size, np.random.default_rng(random_state))
 
     def distance_from(self, baseline: "ArrayLike | Distribution") -> np.ndarray:
-        """Return how far the mean has moved from a baseline, whatever the spread.
+        """Return the total-variation distance of the mean from a baseline, whatever the spread.
 
         Parameters
         ----------
@@ -160,7 +188,7 @@ class Distribution(ABC):
 
 
 def as_numbers(values: ArrayLike, name: str) -> np.ndarray:
-    """Return a real-valued array, without copying one."""
+    """Return the argument called `name` as a real-valued array, without a copy if it is one."""
     array = np.asarray(values)
     if array.dtype.kind == "O":
         array = array.astype(np.float64)
@@ -185,7 +213,10 @@ def check_classes(classes: ArrayLike | None, n_classes: int) -> np.ndarray:
 
 
 def check_probabilities(probabilities: np.ndarray) -> bool:
-    """Refuse anything but (row, member, class) probabilities; tell if the sums are rough."""
+    """Refuse an array (row, member, class) that does not hold probability vectors.
+
+    Return whether some sums are far enough from 1, through rounding, to need renormalising.
+    """
     # float32 output that was since cast to float64 is still only as good as float32.
     tolerance = 1e-2 if probabilities.dtype == np.float16 else 1e-5
     ones = np.ones(probabilities.shape[2])
@@ -193,8 +224,10 @@ def check_probabilities(probabilities: np.ndarray) -> bool:
 
     def check(block: np.ndarray) -> tuple[()]:
         nonlocal worst
-        sums = block.reshape(-1, len(ones)) @ ones if block.min(initial=0) >= 0 else None
-        error = np.inf if sums is None else max(sums.max(initial=1) - 1, 1 - sums.min(initial=1))
+        error = np.inf  # For negative values and NaN.
+        if block.min(initial=0) >= 0:
+            sums = block.reshape(-1, len(ones)) @ ones
+            error = max(sums.max(initial=1) - 1, 1 - sums.min(initial=1))
         if not error <= tolerance:
             raise ValueError(_diagnose(block, probabilities, tolerance))
         worst = max(worst, error)
@@ -205,6 +238,7 @@ def check_probabilities(probabilities: np.ndarray) -> bool:
 
 
 def _diagnose(block: np.ndarray, whole: np.ndarray, tolerance: float) -> str:
+    """Return the error message for a faulty `block` of the array `whole`, with a likely remedy."""
     finite = np.isfinite(block).all(axis=(0, 2))
     if not finite.all():
         return (
@@ -238,7 +272,7 @@ def _diagnose(block: np.ndarray, whole: np.ndarray, tolerance: float) -> str:
 
 
 def normalize_weights(weights: ArrayLike, n_rows: int, n_members: int) -> np.ndarray:
-    """Return members' weights that sum to 1 in each row."""
+    """Check members' weights, as (member,) or (row, member), and scale them to a sum of 1."""
     array = as_numbers(weights, "weights").astype(np.float64)
     if array.shape not in ((n_members,), (n_rows, n_members)):
         raise ValueError(
@@ -256,7 +290,11 @@ def normalize_weights(weights: ArrayLike, n_rows: int, n_members: int) -> np.nda
 
 
 def per_class(values: Any, name: str, n_rows: int, classes: np.ndarray) -> np.ndarray:
-    """Return non-negative values, given once or per row, as (row, class)."""
+    """Check non-negative values for each class, and return them as (row, class).
+
+    They may be given once or for each row. A mapping or pandas object whose keys are the classes is
+    matched by label.
+    """
     labels = list(values.keys()) if hasattr(values, "keys") else []
     if set(labels) == set(classes.tolist()):
         values = np.stack([values[label] for label in classes.tolist()], axis=-1)

@@ -1,14 +1,18 @@
-"""The Beta marginals of a Dirichlet, as functions of the logit of a probability.
+"""The Wasserstein uncertainty of Dirichlet distributions, without sampling, for a block of rows.
 
-Quantiles of Beta(0.001, b) are as small as exp(-700), so only their logits can be held.
+With a_k = alpha_k, alpha_0 their sum and b_k = alpha_0 - a_k, each p_k is Beta(a_k, b_k). Then
 
-Formulas for Dirichlet distributions, on one block of rows.
+    EU = sum_k q_k^a_k (1 - q_k)^b_k / (alpha_0 B(a_k, b_k))
+    AU = 1 - (1 / alpha_0) * integral over t > 0 of (1 - prod_k P(alpha_k, t))
 
-The point of the simplex that lies at one quantile level in every class of a Dirichlet.
+In the first, q is the probability vector that lies at one quantile level in every class, and
+Newton's method finds it (`common_level_logits`). Quantiles of Beta(0.001, b) are as small as
+exp(-700), so they are held as logits. In the second, P is the regularised lower incomplete gamma
+function. The integral is the expected maximum of independent Gamma variables, and is taken by
+Gauss-Legendre quadrature (`expected_gamma_max`). docs/measures.md states the accuracy.
 
-The expected maximum of independent Gamma variables, by quadrature.
-
-Random and quasi-random draws.
+The file ends with the two sources of draws that a Dirichlet shares with the Bayesian models:
+scrambled Sobol points, and Gamma draws in logarithms.
 """
 
 import math
@@ -23,26 +27,117 @@ from scipy.stats import qmc
 
 from sklearn_wuq._utils.blocks import map_blocks
 
+# A cap on Newton's steps, which only makes sure that the loop ends. Rows stop by `LAST_STEP`.
 MAX_STEPS = 200
-# Newton's method squares the error, so the last step taken leaves about 1e-11.
+# A row stops after a step of this relative size. Newton's method squares the error, so that leaves
+# about 1e-11.
 LAST_STEP = 3e-6
 
-# Standard deviations on each side of the largest variable; beyond them lies under 1e-12.
+# The quadrature covers this many standard deviations on each side of the Gamma variable with the
+# largest shape. Less than 1e-12 of its probability lies beyond them.
 REACH = 7.2
 
 
-class Marginals(NamedTuple):
-    """Beta(a, b) for each row and class, with terms that depend on nothing else."""
+@dataclass
+class Concentrations:
+    """A block of Dirichlet distributions, with the formulas that the measures need.
+
+    `alpha` is (row, class). The methods mirror those of `Members`, so a measure can take either.
+    """
+
+    alpha: np.ndarray
+
+    def mean(self) -> np.ndarray:
+        """Return E p, as (row, class)."""
+        scaled = self.alpha / self.alpha.max(axis=1, keepdims=True)  # The sum could overflow.
+        return scaled / scaled.sum(axis=1, keepdims=True)
+
+    def mean_root(self) -> np.ndarray:
+        """Return E sqrt(p), as (row, class)."""
+        alpha = self.bounded()
+        return poch(alpha, 0.5) / poch(alpha.sum(axis=1, keepdims=True), 0.5)
+
+    def expected_max(self) -> np.ndarray:
+        """Return E max_k p_k for each row, which is 1 - AU.
+
+        p is G / sum(G) for independent Gamma variables G, and is independent of that sum. So this
+        is E max_k G_k over the sum of `alpha`. Two classes have a closed form.
+        """
+        alpha = self.bounded()
+        total = alpha.sum(axis=1)
+        if alpha.shape[1] > 2:
+            return expected_gamma_max(alpha) / total
+        a, b = alpha.T
+        return (a * betainc(b, a + 1, 0.5) + b * betainc(a, b + 1, 0.5)) / total
+
+    def deviation(self) -> np.ndarray:
+        """Return EU for each row: the minimum over q of E|p - q| / 2.
+
+        Integrating by parts, E(p_k - q_k)+ is (E p_k - q_k)(1 - level) plus a density term. The
+        level is the same in all classes, so the first terms cancel and the density terms are left.
+        """
+        marginals = BetaMarginals.of(self.bounded())
+        return marginals.density(common_level_logits(marginals)).sum(axis=1) / marginals.total[:, 0]
+
+    def median(self) -> np.ndarray:
+        """Return the q that attains `deviation`, as (row, class)."""
+        return expit(common_level_logits(BetaMarginals.of(self.bounded())))
+
+    def deviation_by_class(self) -> np.ndarray:
+        """Return E|p_k - q_k| / 2 about the median q, as (row, class)."""
+        marginals = BetaMarginals.of(self.bounded())
+        logits = common_level_logits(marginals)
+        density = marginals.density(logits)
+        gap = marginals.a / marginals.total - expit(logits)
+        parts = density / marginals.total + gap * (0.5 - marginals.cdf(logits, density))
+        return np.maximum(parts, 0)
+
+    def interval(self, tail: float) -> tuple[np.ndarray, np.ndarray]:
+        """Return the quantiles at the levels `tail` and 1 - `tail`, each as (row, class)."""
+        marginals = BetaMarginals.of(self.bounded())
+        a, b = marginals.a, marginals.b
+        return betaincinv(a, b, tail), betaincinv(a, b, 1 - tail)
+
+    def split(self, order: np.ndarray) -> "Concentrations":
+        """Return the two-class distributions of "below or above" each cut of the ordered classes.
+
+        Merging the classes of a Dirichlet adds their concentrations. The result has (n_classes - 1)
+        * n_rows rows: all rows for the first cut, then for the second, and so on.
+        """
+        ordered = self.bounded().T[order]
+        below, above = ordered.cumsum(axis=0)[:-1], ordered[::-1].cumsum(axis=0)[-2::-1]
+        return Concentrations(np.column_stack([below.ravel(), above.ravel()]))
+
+    def bounded(self) -> np.ndarray:
+        """Return `alpha`, with extreme rows scaled to where the special functions work.
+
+        Scaling keeps a row's mean. The results at these bounds are within 1e-5 of their limits.
+        """
+        largest = self.alpha.max(axis=1, keepdims=True)
+        target = largest.clip(1e-6, 1e10)
+        alpha = np.where(target == largest, self.alpha, self.alpha / largest * target)
+        return np.maximum(alpha, 1e-12 * np.minimum(target, 1))
+
+
+class BetaMarginals(NamedTuple):
+    """The Beta(a, b) marginals of Dirichlet distributions, as functions of logit(p).
+
+    Arrays are (row, class). Terms that depend on the parameters alone are computed once.
+    """
 
     a: np.ndarray
     b: np.ndarray
+    #: a + b, which is the same for all classes, as (row, 1).
     total: np.ndarray
+    #: The logs of the mean a / (a + b), and of 1 less the mean.
     log_mean: np.ndarray
     log_rest: np.ndarray
+    #: The log of the highest density of logit(p), which lies at the logit of the mean.
     log_peak: np.ndarray
 
     @classmethod
-    def of(cls, a: np.ndarray) -> "Marginals":
+    def of(cls, a: np.ndarray) -> "BetaMarginals":
+        """Return the marginals for the concentrations `a`, as (row, class)."""
         total = a.sum(axis=1, keepdims=True)
         # total - a would lose the small classes beside a dominant one.
         dominant = a > 0.75 * total
@@ -52,8 +147,9 @@ class Marginals(NamedTuple):
         log_peak += _stirling_error(total) - _stirling_error(a) - _stirling_error(b)
         return cls(a, b, total, -np.log1p(b / a), -np.log1p(a / b), log_peak)
 
-    def take(self, rows: np.ndarray) -> "Marginals":
-        return Marginals(*(field[rows] for field in self))
+    def take(self, rows: np.ndarray) -> "BetaMarginals":
+        """Return the marginals of some rows."""
+        return BetaMarginals(*(field[rows] for field in self))
 
     def density(self, logits: np.ndarray) -> np.ndarray:
         """Return the density of logit(p), which is q^a (1 - q)^b / B(a, b)."""
@@ -63,7 +159,10 @@ class Marginals(NamedTuple):
         )
 
     def cdf(self, logits: np.ndarray, density: np.ndarray) -> np.ndarray:
-        """Return the distribution function, working from the nearer end of [0, 1]."""
+        """Return the distribution function at these logits, given the `density` there.
+
+        It is computed from the nearer end of [0, 1], where the digits are.
+        """
         upper = logits > 0
         near, far = np.where(upper, self.b, self.a), np.where(upper, self.a, self.b)
         distance = np.abs(logits)
@@ -73,85 +172,23 @@ class Marginals(NamedTuple):
 
 
 def log_sigmoids(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return log q and log(1 - q)."""
+    """Return log q and log(1 - q) for q = expit(logits), without underflow."""
     shared = np.log1p(np.exp(-np.abs(logits)))
     return np.minimum(logits, 0) - shared, -np.maximum(logits, 0) - shared
 
 
 def _stirling_error(x: np.ndarray) -> np.ndarray:
+    """Return log Gamma(x) less Stirling's approximation; for large x, by its asymptotic series."""
     direct = gammaln(x) - (x - 0.5) * np.log(x) + x - np.log(2 * np.pi) / 2
     return np.where(x < 500, direct, (1 - 1 / (30 * x * x)) / (12 * x))
 
 
-@dataclass
-class Concentrations:
-    """Dirichlet parameters, laid out (row, class). The methods mirror those of `Members`."""
+def common_level_logits(marginals: BetaMarginals) -> np.ndarray:
+    """Return logit(q) as (row, class), for the probability vector q at one level in every class.
 
-    alpha: np.ndarray
-
-    def mean(self) -> np.ndarray:
-        scaled = self.alpha / self.alpha.max(axis=1, keepdims=True)  # The sum could overflow.
-        return scaled / scaled.sum(axis=1, keepdims=True)
-
-    def mean_root(self) -> np.ndarray:
-        alpha = self.bounded()
-        return poch(alpha, 0.5) / poch(alpha.sum(axis=1, keepdims=True), 0.5)
-
-    def expected_max(self) -> np.ndarray:
-        """p is G / sum(G) for independent gamma variables G, and is independent of that sum."""
-        alpha = self.bounded()
-        total = alpha.sum(axis=1)
-        if alpha.shape[1] > 2:
-            return expected_gamma_max(alpha) / total
-        a, b = alpha.T
-        return (a * betainc(b, a + 1, 0.5) + b * betainc(a, b + 1, 0.5)) / total
-
-    def deviation(self) -> np.ndarray:
-        """Return min over q of E|p - q| / 2.
-
-        By parts, E(p_k - q_k)+ is (E p_k - q_k)(1 - level) plus a density term, and the first
-        terms cancel over the classes.
-        """
-        marginals = Marginals.of(self.bounded())
-        return marginals.density(common_level_logits(marginals)).sum(axis=1) / marginals.total[:, 0]
-
-    def median(self) -> np.ndarray:
-        return expit(common_level_logits(Marginals.of(self.bounded())))
-
-    def deviation_by_class(self) -> np.ndarray:
-        marginals = Marginals.of(self.bounded())
-        logits = common_level_logits(marginals)
-        density = marginals.density(logits)
-        gap = marginals.a / marginals.total - expit(logits)
-        parts = density / marginals.total + gap * (0.5 - marginals.cdf(logits, density))
-        return np.maximum(parts, 0)
-
-    def interval(self, tail: float) -> tuple[np.ndarray, np.ndarray]:
-        marginals = Marginals.of(self.bounded())
-        a, b = marginals.a, marginals.b
-        return betaincinv(a, b, tail), betaincinv(a, b, 1 - tail)
-
-    def split(self, order: np.ndarray) -> "Concentrations":
-        """Return one two-class row per cut of the ordered classes and row, cut by cut."""
-        ordered = self.bounded().T[order]
-        below, above = ordered.cumsum(axis=0)[:-1], ordered[::-1].cumsum(axis=0)[-2::-1]
-        return Concentrations(np.column_stack([below.ravel(), above.ravel()]))
-
-    def bounded(self) -> np.ndarray:
-        """Bring extreme rows to where the special functions work, keeping their mean.
-
-        The results at these bounds are within 1e-5 of their limits.
-        """
-        largest = self.alpha.max(axis=1, keepdims=True)
-        target = largest.clip(1e-6, 1e10)
-        alpha = np.where(target == largest, self.alpha, self.alpha / largest * target)
-        return np.maximum(alpha, 1e-12 * np.minimum(target, 1))
-
-
-def common_level_logits(marginals: Marginals) -> np.ndarray:
-    """Solve F_k(q_k) = u for all k, and sum(q) = 1, by Newton's method on logit(q) and log u.
-
-    Each row stops on its own, so that its answer does not depend on the other rows.
+    With F_k the marginal distribution functions, it solves F_k(q_k) = u for all k and sum(q) = 1,
+    by Newton's method on logit(q) and log u. Each row stops on its own, so that its answer does not
+    depend on the other rows.
     """
     top = np.arange(marginals.a.shape[1]) == marginals.a.argmax(axis=1)[:, None]
     logits = _first_guess(marginals.a)
@@ -172,7 +209,7 @@ def common_level_logits(marginals: Marginals) -> np.ndarray:
 
 
 def _first_guess(alpha: np.ndarray) -> np.ndarray:
-    """Take Gamma quantiles, roughly, at the level where they add up to the sum of the means."""
+    """Return starting logits: rough Gamma quantiles, at the level where they sum to alpha_0."""
     lag, spread = alpha / (1 + 3 * alpha), alpha / np.sqrt(alpha + 0.4)
     level = lag.sum(axis=1, keepdims=True) / spread.sum(axis=1, keepdims=True)
     guess = alpha - lag + level * spread
@@ -180,7 +217,11 @@ def _first_guess(alpha: np.ndarray) -> np.ndarray:
     return np.log(guess / np.maximum(rest, guess.min(axis=1, keepdims=True)))
 
 
-def _newton_step(marginals: Marginals, logits: np.ndarray, top: np.ndarray) -> np.ndarray:
+def _newton_step(marginals: BetaMarginals, logits: np.ndarray, top: np.ndarray) -> np.ndarray:
+    """Return Newton's step in the logits. `top` marks each row's class of the largest alpha.
+
+    Each class's step follows from the new level, and that from the linearised constraint.
+    """
     n_classes = logits.shape[1]
     density = marginals.density(logits)
     cdf = np.maximum(marginals.cdf(logits, density), 1e-100)
@@ -206,7 +247,10 @@ def _newton_step(marginals: Marginals, logits: np.ndarray, top: np.ndarray) -> n
 
 
 def expected_gamma_max(alpha: np.ndarray) -> np.ndarray:
-    """Return the integral over t of 1 - prod_k P(alpha_k, t), for each row of `alpha`."""
+    """Return the expected maximum of independent Gamma(alpha_k) variables, for each row of `alpha`.
+
+    It is the integral over t of 1 - prod_k P(alpha_k, t), the chance that the maximum exceeds t.
+    """
     n_classes = alpha.shape[1]
     # The more variables, the steeper the distribution function of their maximum.
     n_nodes = 8 * math.ceil(4.5 + 1.5 * math.log(n_classes))
@@ -216,7 +260,8 @@ def expected_gamma_max(alpha: np.ndarray) -> np.ndarray:
 
 
 def _integrate(alpha: np.ndarray, n_nodes: int) -> np.ndarray:
-    nodes, weights, to_the_end = _rule(n_nodes)
+    """Do `expected_gamma_max` for one block of rows, by Gauss-Legendre quadrature."""
+    nodes, weights, to_the_end = _gauss_legendre(n_nodes)
     largest = alpha.max(axis=1, keepdims=True)
     start, end = _rough_quantile(largest, -REACH), _rough_quantile(largest + 1, REACH)
 
@@ -232,17 +277,21 @@ def _integrate(alpha: np.ndarray, n_nodes: int) -> np.ndarray:
     np.exp(np.maximum(density, -200, out=density), out=density)
     cdf = density - (density * dt[:, None]) @ to_the_end
     cdf += 1
+    # Below `start` the integrand is 1, and beyond `end` it is 0.
     return start[:, 0] + np.einsum("rn,rn,n->r", 1 - cdf.prod(axis=1), dt, weights)
 
 
 def _rough_quantile(alpha: np.ndarray, z: float) -> np.ndarray:
-    """Return Wilson and Hilferty's approximation, which errs outwards in both far tails."""
+    """Return the Wilson-Hilferty approximation to the Gamma quantile at the normal score `z`.
+
+    It errs outwards in both far tails, which is the safe side for the ends of an integral.
+    """
     return alpha * np.maximum(1 - 1 / (9 * alpha) + z / (3 * np.sqrt(alpha)), 0) ** 3
 
 
 @cache
-def _rule(n_nodes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return Gauss-Legendre nodes and weights on [0, 1], and a matrix.
+def _gauss_legendre(n_nodes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return Gauss-Legendre nodes and weights on [0, 1], and an integration matrix.
 
     The matrix takes a function's values at the nodes to its integrals from each node to 1.
     """
@@ -253,14 +302,17 @@ def _rule(n_nodes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def sobol(n_draws: int, n_dimensions: int, seed: int | np.random.Generator) -> np.ndarray:
-    """Return points that fill the open unit cube evenly, as (draw, dimension)."""
+    """Return scrambled Sobol points, which fill the open unit cube evenly, as (draw, dimension)."""
     engine = qmc.Sobol(n_dimensions, bits=30, seed=seed)
     # Half a grid step keeps every point away from 0, where quantiles are infinite.
     return engine.random_base2(int(n_draws - 1).bit_length())[:n_draws] + 2.0**-31
 
 
 def log_gamma(alpha: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Return logarithms of Gamma(alpha) draws, which for small alpha would underflow to 0."""
+    """Return the logarithms of Gamma(alpha) draws, which for small alpha would underflow to 0.
+
+    A Gamma(alpha) variable is a Gamma(alpha + 1) variable times U^(1 / alpha), for a uniform U.
+    """
     draws = np.log(rng.standard_gamma(alpha + 1))
     draws -= rng.standard_exponential(alpha.shape) / np.maximum(alpha, 1e-300)
     return draws

@@ -1,7 +1,12 @@
-"""The Dirichlet distribution over class probabilities."""
+"""The Dirichlet distribution over class probabilities.
+
+This file has the public class. Its formulas, which need no sampling, are in `_concentrations.py`.
+Where there is no formula, as after `update` or under a cost matrix, quasi-Monte Carlo draws stand
+in for it.
+"""
 
 import copy
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,10 +19,13 @@ from sklearn_wuq.distributions._empirical import Empirical
 
 
 class Dirichlet(Distribution):
-    """A Dirichlet distribution for each row; Beta is the case of two classes.
+    """Dirichlet distribution over the class probabilities of each row.
 
-    Uncertainty is computed without sampling, to 1e-9 for `alpha` from 1e-3 to 1e6 and up to
-    1,000 classes. Beyond that it stays finite and in range.
+    The shares of `alpha` are the mean, and the larger its sum, the tighter the distribution. With
+    two classes it is a Beta distribution.
+
+    Uncertainty is computed without sampling, to 1e-9 for `alpha` from 1e-3 to 1e6 and up to 1,000
+    classes. Beyond that it stays finite and in range.
 
     Parameters
     ----------
@@ -26,6 +34,13 @@ class Dirichlet(Distribution):
         network's evidence plus one. An array is neither copied nor changed.
     classes : array-like of shape (n_classes,), default=None
         The label of each column: 0, 1, ... by default.
+
+    Attributes
+    ----------
+    alpha : ndarray of shape (n_samples, n_classes)
+        The concentrations.
+    classes : ndarray of shape (n_classes,)
+        The label of each column.
 
     See Also
     --------
@@ -83,13 +98,21 @@ class Dirichlet(Distribution):
         alpha = self._summary().alpha[:, None].repeat(size, axis=1)
         return softmax(log_gamma(alpha, rng), axis=2)
 
-    def _as_members(self, n_members: int, seed: Any = 0) -> Empirical:
-        """Return quasi-random draws, alike for every row, that have the exact mean."""
+    def _as_members(self, n_members: int, seed: int | np.random.Generator = 0) -> Empirical:
+        """Return quasi-Monte Carlo draws, reweighted and shifted to have the exact mean.
+
+        All rows use the same Sobol points, so a row's draws do not depend on the other rows.
+        """
         check_memory((len(self), n_members, 4 * len(self.classes)))
         alpha = self._summary().alpha[:, None]
-        first, second = np.split(sobol(n_members, 2 * len(self.classes), seed), 2, axis=1)
-        logs = np.log(gammaincinv(alpha + 1, first)) + np.log(second) / np.maximum(alpha, 1e-300)
+        # A Dirichlet draw is a vector of Gamma draws over its sum. These are taken in logarithms as
+        # Gamma(alpha + 1) * U^(1 / alpha), as in `log_gamma`.
+        gamma_levels, uniforms = np.split(sobol(n_members, 2 * len(self.classes), seed), 2, axis=1)
+        logs = np.log(gammaincinv(alpha + 1, gamma_levels)) + np.log(uniforms) / np.maximum(
+            alpha, 1e-300
+        )
         draws = Empirical._trusted(np.maximum(softmax(logs, axis=2), 1e-200), None, self.classes)
+        # Bayes' rule with this ratio as the likelihood moves the draws' mean onto the exact one.
         return draws.update(self.mean() / draws.mean())
 
     def update(
@@ -97,7 +120,8 @@ class Dirichlet(Distribution):
     ) -> Empirical:
         """Apply Bayes' rule for new evidence about the outcome.
 
-        The result is no Dirichlet, so it is held as draws. Its mean is exact.
+        The result is not a Dirichlet distribution, so it is held as weighted quasi-Monte Carlo
+        draws. Its mean is exact.
 
         Parameters
         ----------

@@ -1,13 +1,9 @@
-"""A second-order distribution given by its members.
+"""Discrete second-order distributions: a weighted set of probability vectors, called members.
 
-A block of rows whose members are made only if a formula asks for them.
-
-A continuous distribution, held as a few members at its quantiles.
-
-Sixteen members give its mean and its measures well, but they end at the levels 1/32 and 31/32. An
-interval at any level comes from a normal quantile plot of their logits: it is interpolated between
-the members, and extended along the plot's slope beyond them. The members' spread is itself only an
-estimate, so the levels are those of Student's t distribution with the same quartiles.
+`Empirical` is the public class, and its formulas are in `_members.py`. Two private subclasses serve
+the estimators. `Deferred` makes its members only if a formula asks for them. `Discretised` holds a
+continuous distribution as a few members at its quantiles, and reads intervals off a normal quantile
+plot of their logits.
 """
 
 import numpy as np
@@ -28,16 +24,19 @@ from sklearn_wuq.distributions._base import (
 )
 from sklearn_wuq.distributions._members import Members
 
-# Probabilities closer to 0 or 1 than this have no exact logit in floating point.
+# Probabilities and levels are clipped this far from 0 and 1. Closer ones have no exact logit in
+# floating point.
 EDGE = 1e-15
-# As for a variance that is known to about a factor of two.
+# Of the Student's t distribution that gives the intervals of `Discretised` their heavier tails.
+# Four suit a variance that is known to about a factor of two.
 DEGREES_OF_FREEDOM = 4
 
 
 class Empirical(Distribution):
-    """The class probabilities of several members, for each row.
+    """Discrete distribution over the class probabilities of each row, given by weighted members.
 
-    Members may be the models of an ensemble, posterior draws or dropout samples.
+    A member is one probability vector for each row. Members may be the models of an ensemble,
+    posterior draws or dropout samples.
 
     Parameters
     ----------
@@ -48,6 +47,15 @@ class Empirical(Distribution):
         Non-negative weights of the members, on any scale. Equal by default.
     classes : array-like of shape (n_classes,), default=None
         The label of each column: 0, 1, ... by default.
+
+    Attributes
+    ----------
+    probabilities : ndarray of shape (n_samples, n_members, n_classes)
+        Each member's probabilities.
+    weights : ndarray of shape (n_members,) or (n_samples, n_members), or None
+        The weights, scaled to a sum of 1 over the members. None means equal weights.
+    classes : ndarray of shape (n_classes,)
+        The label of each column.
 
     See Also
     --------
@@ -84,6 +92,7 @@ class Empirical(Distribution):
                 ".swapaxes(0, 1). For one class's p as (row, draw), use np.stack([1 - p, p], -1)."
             )
         self.classes = check_classes(classes, shape[2])
+        # Whether rounding has left sums that must be renormalised before any formula.
         self._rough = check_probabilities(self.probabilities)
         self.weights = None if weights is None else normalize_weights(weights, *shape[:2])
 
@@ -135,6 +144,7 @@ class Empirical(Distribution):
 
     def _sample(self, size: int, rng: np.random.Generator) -> np.ndarray:
         def draw(block: Empirical) -> list[np.ndarray]:
+            # Choose members by inverting the cumulative weights.
             ends = block._row_weights().cumsum(axis=1)[:, None]
             chosen = (ends <= rng.random((len(block), size, 1)) * ends[..., -1:]).sum(axis=2)
             members = block._summary().values.transpose(1, 2, 0)
@@ -145,8 +155,9 @@ class Empirical(Distribution):
     def update(self, likelihood: ArrayLike) -> "Empirical":
         """Apply Bayes' rule for new evidence about the outcome.
 
-        Each member is updated, and gains weight as far as it expected the evidence, so the
-        mean follows Bayes' rule too.
+        Each member's probabilities are multiplied by the likelihood and normalised. Its weight is
+        multiplied by the probability that it gave to the evidence, so the mean follows Bayes' rule
+        too.
 
         Parameters
         ----------
@@ -161,7 +172,7 @@ class Empirical(Distribution):
         """
         factors = per_class(likelihood, "likelihood", len(self), self.classes)
         largest = factors.max(axis=1, keepdims=True)
-        before = self._summary().values
+        before = self._summary().values  # (class, row, member)
         after = before * (factors / np.where(largest > 0, largest, 1)).T[..., None]
         evidence = after.sum(axis=0)
         weights = self._row_weights() * evidence
@@ -178,7 +189,11 @@ class Empirical(Distribution):
 
 
 class Deferred(Empirical):
-    """Stands for the `Empirical` of a `Members` subclass that has shortcuts, such as its mean."""
+    """An `Empirical` for a block of rows, whose members are made only if they are read.
+
+    It wraps a subclass of `Members` that has shortcuts, such as a mean that is known beforehand.
+    Many predictions need only those.
+    """
 
     def __init__(self, rows: Members, classes: np.ndarray) -> None:
         self._rows, self.classes, self._rough = rows, classes, False
@@ -206,20 +221,40 @@ class Deferred(Empirical):
 
 @stored
 class Discretised(Empirical):
-    """Members that stand for a continuous distribution, followed by one vertex for each class."""
+    """An `Empirical` whose members stand for a continuous distribution, as the audit's do.
+
+    The members lie at quantiles of that distribution, and are followed by one vertex for each
+    class: a member that is certain of that class. It differs from `Empirical` only in its
+    intervals.
+    """
 
     def _summary(self) -> Members:
         rows = super()._summary()
-        return _Quantiles(rows.values, self._row_weights())
+        return _QuantileMembers(rows.values, self._row_weights())
 
 
-class _Quantiles(Members):
+class _QuantileMembers(Members):
+    """The formulas of `Discretised`, whose intervals reach beyond the outermost members.
+
+    Sixteen members give the mean and the measures well, but they end at the levels 1/32 and 31/32.
+    An interval at any level comes from a normal quantile plot of their logits: it is interpolated
+    between the members, and extended along the plot's slope beyond them. The members' spread is
+    itself only an estimate, so the levels are those of Student's t distribution with the same
+    quartiles.
+    """
+
     def interval(self, tail: float) -> tuple[np.ndarray, np.ndarray]:
+        """Return the quantiles at the levels `tail` and 1 - `tail`, each as (row, class)."""
         assert self.weights is not None
-        (n_classes, n_rows, _), n_members = self.values.shape, self._count_members()
+        n_classes, n_rows, _ = self.values.shape
+        n_members = self._count_members()
         weights = self.weights[:, :n_members]
+        kept = weights.sum(axis=1)
+        # For each (class, row), its own vertex is a point mass at 1, and the others are one at 0.
         at_one = self.weights[:, n_members:].reshape(n_rows, -1, n_classes).sum(axis=1).T
-        kept, at_zero = weights.sum(axis=1), at_one.sum(axis=0) - at_one
+        at_zero = at_one.sum(axis=0) - at_one
+
+        # The quantile plot of the members between those: sorted logits against normal scores.
         members = Members(self.values[..., :n_members], weights / kept[:, None])
         ordered, starts, ends = members._steps(members.values)
         logits = logit(ordered.clip(EDGE, 1 - EDGE))
@@ -236,8 +271,9 @@ class _Quantiles(Members):
         return np.minimum(quantile(tail), self.mean()), np.maximum(quantile(1 - tail), self.mean())
 
     def _count_members(self) -> int:
-        """Return how many come before the vertices, of which nested wrappers add a set each."""
-        n_classes, n_members = len(self.values), self.n_members - len(self.values)
+        """Return the number of members before the vertices. Each nested wrapper adds a set."""
+        n_classes = len(self.values)
+        n_members = self.n_members - n_classes
         vertices = np.eye(n_classes)[:, None]
         while (
             n_members > n_classes
@@ -248,14 +284,20 @@ class _Quantiles(Members):
 
 
 def _normal_scores(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """Return the standard normal quantile in the middle of each member's levels, at variance 1."""
+    """Return the normal scores of sorted members, which span the levels from `starts` to `ends`.
+
+    Each is the standard normal quantile in the middle of its span. They are scaled to variance 1.
+    """
     scores = ndtri(((starts + ends) / 2).clip(EDGE, 1 - EDGE))
     deviation = np.sqrt(((ends - starts) * scores**2).sum(axis=-1, keepdims=True))
     return np.asarray(scores / np.maximum(deviation, EDGE))
 
 
 def _interpolate(at: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Interpolate along the last axis. Beyond the ends, go on at the slope from end to end."""
+    """Return y at x = `at`, by linear interpolation along the last axis of `x` and `y`.
+
+    Beyond the ends of `x`, extrapolate with the slope from the first point to the last.
+    """
     inside = at[..., None].clip(x[..., :1], x[..., -1:])
     right = (x < inside).sum(axis=-1, keepdims=True).clip(1, x.shape[-1] - 1)
     x0, x1, y0, y1 = (np.take_along_axis(v, i, axis=-1) for v in (x, y) for i in (right - 1, right))
