@@ -1,6 +1,8 @@
-"""The result of every measure.
+"""The base class of the built-in measures, and `Uncertainty`, the result of every measure.
 
-What the built-in measures share.
+A measure maps a second-order distribution to total, aleatoric and epistemic uncertainty (TU, AU and
+EU). A subclass supplies only a formula for one block of rows. `Measure` applies it to any number of
+rows, and keeps rounding from breaking 0 <= AU <= TU and 0 <= EU <= TU.
 """
 
 from abc import ABC, abstractmethod
@@ -20,16 +22,28 @@ from sklearn_wuq.distributions._members import Members
 if TYPE_CHECKING:
     import pandas as pd
 
-Rows = Members | Concentrations
-Formula = Callable[[Rows], Sequence[np.ndarray]]
+#: A block of rows with the formulas of its family, as `Distribution._summary` gives it.
+BlockSummary = Members | Concentrations
+#: Gives TU, AU and EU for such a summary.
+Formula = Callable[[BlockSummary], Sequence[np.ndarray]]
+#: Gives TU, AU and EU for a block of a distribution. Its options have already been checked.
 BoundMeasure = Callable[[Distribution], Sequence[np.ndarray]]
 
 
 class Uncertainty(NamedTuple):
-    """Total, aleatoric and epistemic uncertainty: arrays of shape (n_samples,).
+    """Total, aleatoric and epistemic uncertainty of each row.
 
-    Under the default measure each lies between 0 and ``1 - 1 / n_classes``. Neither part
-    exceeds the total, and the parts do not add up to it.
+    Under the default measure each lies between 0 and ``1 - 1 / n_classes``. Neither part exceeds
+    the total, and the parts do not add up to it.
+
+    Attributes
+    ----------
+    total : ndarray of shape (n_samples,)
+        How unsure the prediction is. By default, the chance that it is wrong.
+    aleatoric : ndarray of shape (n_samples,)
+        Noise in the labels, which more training rows would not remove.
+    epistemic : ndarray of shape (n_samples,)
+        The model's lack of knowledge, which more training rows may remove.
 
     Examples
     --------
@@ -39,11 +53,8 @@ class Uncertainty(NamedTuple):
     0    0.4        0.3        0.2
     """
 
-    #: How unsure the prediction is. By default, the chance that it is wrong.
     total: np.ndarray
-    #: Noise in the labels, which more training rows would not remove.
     aleatoric: np.ndarray
-    #: The model's lack of knowledge, which more training rows may remove.
     epistemic: np.ndarray
 
     def to_frame(self, index: Any = None) -> "pd.DataFrame":
@@ -64,20 +75,29 @@ class Uncertainty(NamedTuple):
         return pd.DataFrame(self._asdict(), index=index)
 
 
+# The names of the kinds of uncertainty, in the order in which every formula returns them.
 KINDS = Uncertainty._fields
 
 
-def check_kind(kind: Any) -> str:
-    """Return `kind` if it names a field of `Uncertainty`."""
-    return check_choice(kind, "kind", KINDS)
-
-
 class Measure(ABC):
-    """A measure is a formula for one block of rows; this class applies it to any number."""
+    """Base class of the built-in measures of uncertainty.
+
+    Call a measure on a distribution to get its :class:`~sklearn_wuq.Uncertainty`, or pass it as an
+    estimator's `measure`. A measure of your own need not derive from this class: any function from
+    a distribution to an `Uncertainty` will do.
+
+    Examples
+    --------
+    >>> from sklearn_wuq import Empirical
+    >>> from sklearn_wuq.measures import Wasserstein
+    >>> measure = Wasserstein().set_params(normalize=True)
+    >>> measure(Empirical([[[0.5, 0.5]]])).total
+    array([1.])
+    """
 
     @abstractmethod
     def _formula(self, classes: np.ndarray) -> Formula:
-        """Check the options against the labels, and return the formula for them."""
+        """Check the options against the classes, and return the formula for one block of rows."""
 
     def _partial_formula(self, classes: np.ndarray, kinds: Collection[str]) -> Formula:
         """Return a formula that may give NaN for AU or EU, if they are not among `kinds`."""
@@ -88,15 +108,41 @@ class Measure(ABC):
         return partial(_apply, self._partial_formula(classes, kinds))
 
     def costs(self, classes: np.ndarray) -> np.ndarray | None:
-        """Return the cost of each (truth, label) of `classes`; None if all errors cost alike."""
+        """Return the cost matrix by which labels are chosen under this measure.
+
+        Parameters
+        ----------
+        classes : ndarray of shape (n_classes,)
+            The labels, in the order of the result.
+
+        Returns
+        -------
+        ndarray of shape (n_classes, n_classes), or None
+            The cost of each predicted label (column) for each true class (row). None if the measure
+            has no costs, so that all errors count alike.
+        """
         return None
 
     def _error_cost(self, classes: np.ndarray) -> float | None:
-        """Return what one error adds to TU, if TU is the expected loss of a given label."""
+        """Return the cost of one error if TU is an expected loss, and None if it is not.
+
+        With it, TU can be restated for a label that is not the likeliest; see `assessment`.
+        """
         return None
 
     def __call__(self, distribution: Distribution) -> Uncertainty:
-        """Return the uncertainty of each row of `distribution`."""
+        """Return the uncertainty of each row.
+
+        Parameters
+        ----------
+        distribution : Empirical or Dirichlet
+            A second-order distribution for each row.
+
+        Returns
+        -------
+        Uncertainty
+            Three arrays of shape (n_samples,).
+        """
         if not isinstance(distribution, Distribution):
             raise TypeError(
                 f"Expected a distribution, got {type(distribution).__name__}. Wrap members' "
@@ -112,11 +158,33 @@ class Measure(ABC):
         return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in given.items())})"
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """Return the options, so that a search can reach them as ``measure__<option>``."""
+        """Return the options, so that a search can reach them as ``measure__<option>``.
+
+        Parameters
+        ----------
+        deep : bool, default=True
+            Ignored, since a measure holds no estimators.
+
+        Returns
+        -------
+        dict
+            The options by name.
+        """
         return dict(vars(self))
 
     def set_params(self, **params: Any) -> Self:
-        """Set options by name."""
+        """Set options by name.
+
+        Parameters
+        ----------
+        **params : dict
+            New values of the options.
+
+        Returns
+        -------
+        self : Measure
+            The same measure.
+        """
         if unknown := params.keys() - vars(self).keys():
             raise ValueError(f"{self!r} has no option {min(unknown)!r}; it has {list(vars(self))}.")
         vars(self).update(params)
@@ -124,10 +192,11 @@ class Measure(ABC):
 
 
 def _apply(formula: Formula, block: Distribution) -> Sequence[np.ndarray]:
+    """Return TU, AU and EU of one block of a distribution, each within its bounds."""
     rows = block._summary()
     position: np.ndarray | slice = slice(None)
     if isinstance(rows, Concentrations):
-        # Concentrations built from counts repeat often, and each row is costly.
+        # Concentrations built from counts repeat often and are costly, so each is done once.
         first, position = distinct_rows(rows.alpha)
         rows = Concentrations(rows.alpha[first])
     total, aleatoric, epistemic = formula(rows)
@@ -135,3 +204,8 @@ def _apply(formula: Formula, block: Distribution) -> Sequence[np.ndarray]:
     total = np.maximum(total, 0)
     parts = (np.minimum(np.maximum(part, 0), total) for part in (aleatoric, epistemic))
     return [values[position] for values in (total, *parts)]
+
+
+def check_kind(kind: Any) -> str:
+    """Return `kind` if it names a field of `Uncertainty`."""
+    return check_choice(kind, "kind", KINDS)

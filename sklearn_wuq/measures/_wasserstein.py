@@ -1,6 +1,18 @@
-"""The distance-based measures of Sale, Bengs, Caprio and Hüllermeier.
+"""The Wasserstein measures of total, aleatoric and epistemic uncertainty.
 
-Reading a user's order or cost matrix, matched to the classes by label.
+They are from Sale, Bengs, Caprio and Hüllermeier, "Second-Order Uncertainty Quantification: A
+Distance-Based Approach" (2024). Each kind is the Wasserstein distance to the nearest second-order
+distribution that is free of it. With d(k, y) the cost of the label y when the truth is k, and W_d
+the least cost of transporting one probability vector to another:
+
+    TU = min_y E sum_k p_k d(k, y)     AU = E min_y sum_k p_k d(k, y)     EU = min_q E W_d(p, q)
+
+The form of the costs decides how they are computed:
+
+    equal costs          `_equal_costs`   the formulas of the distribution itself
+    labels on a line     `_on_a_line`     a sum of two-class problems
+    costs by true class  `_under_stakes`  an integral of quantiles, in `_transport.py`
+    any other matrix     `_under_cost`    a linear programme, in `_transport.py`
 """
 
 from collections.abc import Collection, Mapping, Sequence, Set
@@ -10,7 +22,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklearn_wuq.measures._base import KINDS, Formula, Measure, Rows
+from sklearn_wuq.measures._base import KINDS, BlockSummary, Formula, Measure
 from sklearn_wuq.measures._transport import (
     check_size,
     class_stakes,
@@ -21,17 +33,18 @@ from sklearn_wuq.measures._transport import (
 
 
 class Wasserstein(Measure):
-    """Distance to the nearest belief that is free of each kind of uncertainty.
+    """Distance-based measure of uncertainty, and the default of this package.
 
-    With every mistake costing 1, and p a member's probabilities:
+    Each kind of uncertainty is the Wasserstein distance to the nearest second-order distribution
+    that is free of it. With every mistake costing 1, and p a member's probabilities:
 
     - total is ``1 - max_k E p_k``, the chance that the prediction is wrong;
     - aleatoric is ``1 - E max_k p_k``, the chance of error if the right member were known;
     - epistemic is ``min_q E|p - q| / 2``, the members' spread about their centre.
 
-    The parts do not add up to the total. With `cost` or `order`, all three are in the units
-    given, and an estimator predicts the label of least expected cost, which can differ from
-    the most likely one.
+    The parts do not add up to the total. With `cost` or `order`, all three are in the units given,
+    and an estimator predicts the label of least expected cost, which can differ from the most
+    likely one.
 
     Parameters
     ----------
@@ -59,7 +72,7 @@ class Wasserstein(Measure):
 
     Examples
     --------
-    Doubt between "low" and "high" is worse than doubt between neighbours:
+    A toss-up between "low" and "high" is worse than one between neighbours:
 
     >>> from sklearn_wuq import Empirical
     >>> from sklearn_wuq.measures import Wasserstein
@@ -83,6 +96,7 @@ class Wasserstein(Measure):
         return self._partial_formula(classes, KINDS)
 
     def _partial_formula(self, classes: np.ndarray, kinds: Collection[str]) -> Formula:
+        """Check the options against the classes, and choose the formula for this form of costs."""
         formula: Formula
         if self.cost is not None and self.order is not None:
             raise ValueError("Give either cost or order: an order already sets every cost.")
@@ -91,7 +105,8 @@ class Wasserstein(Measure):
             formula, largest = partial(_on_a_line, positions, kinds), span / 2
         elif self.cost is not None:
             cost = read_cost(self.cost, classes)
-            if (stakes := class_stakes(cost)) is not None:
+            stakes = class_stakes(cost)
+            if stakes is not None:
                 formula = partial(_under_stakes, stakes, kinds)
             else:
                 check_size(1, len(classes))
@@ -115,10 +130,12 @@ class Wasserstein(Measure):
         return None if self.cost is None else read_cost(self.cost, classes)
 
     def _error_cost(self, classes: np.ndarray) -> float:
+        """Return the cost of one error at equal costs: 1, over the largest TU if normalised."""
         return len(classes) / (len(classes) - 1) if self.normalize else 1.0
 
 
-def _equal_costs(kinds: Collection[str], rows: Rows) -> list[np.ndarray]:
+def _equal_costs(kinds: Collection[str], rows: BlockSummary) -> list[np.ndarray]:
+    """Return TU, AU and EU where every error costs 1. Parts that are not among `kinds` are NaN."""
     total = 1 - rows.mean().max(axis=1)
     return [
         total,
@@ -127,28 +144,38 @@ def _equal_costs(kinds: Collection[str], rows: Rows) -> list[np.ndarray]:
     ]
 
 
-def _under_cost(cost: np.ndarray, kinds: Collection[str], rows: Rows) -> list[np.ndarray]:
-    total = np.einsum("rk,ky->ry", rows.mean(), cost).min(axis=1)
-    by_row = np.broadcast_to(cost[..., None], (*cost.shape, len(total)))
-    return [total, *parts_under_costs(by_row, kinds, rows)]
+def _on_a_line(
+    positions: np.ndarray, kinds: Collection[str], rows: BlockSummary
+) -> list[np.ndarray]:
+    """Return TU, AU and EU where an error costs the distance between the classes' `positions`.
 
-
-def _under_stakes(stakes: np.ndarray, kinds: Collection[str], rows: Rows) -> list[np.ndarray]:
-    losses = rows.mean() * stakes
-    by_row = np.broadcast_to(stakes, losses.shape)
-    return [losses.sum(axis=1) - losses.max(axis=1), *parts_under_stakes(by_row, kinds, rows)]
-
-
-def _on_a_line(positions: np.ndarray, kinds: Collection[str], rows: Rows) -> list[np.ndarray]:
-    """Add up, over the gaps between neighbours, the doubt about which side the label is on."""
+    Each gap between neighbouring classes adds its length times the two-class uncertainty about
+    which side of it the label is on.
+    """
     order = positions.argsort(kind="stable")
     gaps = np.diff(positions[order])[:, None]
     parts = _equal_costs(kinds, rows.split(order))
     return [(gaps * part.reshape(len(gaps), -1)).sum(axis=0) for part in parts]
 
 
+def _under_stakes(
+    stakes: np.ndarray, kinds: Collection[str], rows: BlockSummary
+) -> list[np.ndarray]:
+    """Return TU, AU and EU where every error on the true class k costs `stakes[k]`."""
+    losses = rows.mean() * stakes
+    by_row = np.broadcast_to(stakes, losses.shape)
+    return [losses.sum(axis=1) - losses.max(axis=1), *parts_under_stakes(by_row, kinds, rows)]
+
+
+def _under_cost(cost: np.ndarray, kinds: Collection[str], rows: BlockSummary) -> list[np.ndarray]:
+    """Return TU, AU and EU under one cost matrix (truth, label) for all rows."""
+    total = np.einsum("rk,ky->ry", rows.mean(), cost).min(axis=1)
+    by_row = np.broadcast_to(cost[..., None], (*cost.shape, len(total)))
+    return [total, *parts_under_costs(by_row, kinds, rows)]
+
+
 def read_order(order: Any, classes: np.ndarray) -> tuple[np.ndarray, float]:
-    """Return each class's position, and the distance between the two ends of the order."""
+    """Check the option `order`, and return each class's position and the span of all positions."""
     if isinstance(order, str | Set) or not hasattr(order, "__len__"):
         raise TypeError(
             "order must be a list of labels from lowest to highest, or a mapping from label "
@@ -161,18 +188,20 @@ def read_order(order: Any, classes: np.ndarray) -> tuple[np.ndarray, float]:
     if positions.dtype.kind not in "biuf" or not np.isfinite(positions).all():
         raise ValueError(f"The positions in order must be finite numbers, got {order!r}.")
     positions = positions.astype(np.float64)
-    return positions[_find(classes.tolist(), labels, "order")], float(np.ptp(positions))
+    return positions[_find_labels(classes.tolist(), labels, "order")], float(np.ptp(positions))
 
 
 def read_cost(cost: Any, classes: np.ndarray) -> np.ndarray:
-    """Return the cost of saying each class (column) for each true class (row)."""
+    """Check the option `cost`, and return it as (truth, label) in the order of `classes`."""
     matrix = np.asarray(cost, dtype=np.float64)
     if hasattr(cost, "columns") and matrix.shape[0] == matrix.shape[1]:
         if hasattr(cost, "index"):
-            rows = _find(classes.tolist(), list(cost.index), "the index of cost")
-            columns = _find(classes.tolist(), list(cost.columns), "the columns of cost")
+            rows = _find_labels(classes.tolist(), list(cost.index), "the index of cost")
+            columns = _find_labels(classes.tolist(), list(cost.columns), "the columns of cost")
         else:  # polars: the names are text, and the rows follow the columns.
-            rows = columns = _find(list(map(str, classes)), cost.columns, "the columns of cost")
+            rows = columns = _find_labels(
+                list(map(str, classes)), cost.columns, "the columns of cost"
+            )
         matrix = matrix[np.ix_(rows, columns)]
     if matrix.shape != (len(classes), len(classes)):
         raise ValueError(
@@ -189,7 +218,8 @@ def read_cost(cost: Any, classes: np.ndarray) -> np.ndarray:
     return matrix
 
 
-def _find(wanted: list[Any], labels: list[Any], name: str) -> list[int]:
+def _find_labels(wanted: list[Any], labels: list[Any], name: str) -> list[int]:
+    """Return the position of each wanted label among `labels`, which messages call `name`."""
     place = {label: index for index, label in enumerate(labels)}
     if len(place) < len(labels):
         raise ValueError(f"A label is repeated in {name}: {labels}. List each once.")
