@@ -1,4 +1,16 @@
-"""Exact binomial bounds, and many tests under one error budget. These functions know no model."""
+"""Exact binomial tests, and fixed-sequence testing with control of the family-wise error rate.
+
+With k errors among n rows, the hypothesis that the true error rate is above r has the p-value
+
+    p = P(Binomial(n, r) <= k).
+
+It is at most a level exactly when the one-sided Clopper-Pearson upper bound, at the confidence 1 -
+level, is at most r.
+
+Many such tests share one error budget. Within a sequence they follow the fallback procedure, which
+is fixed-sequence testing with several starting points. Between sequences, unspent budget is passed
+on as in Holm's procedure. docs/rejection.md has the proof. Nothing here knows of a model.
+"""
 
 import math
 from collections.abc import Sequence
@@ -10,38 +22,43 @@ from scipy.special import bdtr
 from scipy.stats import binom
 
 
-def p_value(errors: ArrayLike, rows: ArrayLike, rate: float) -> np.ndarray:
-    """Return the chance of so few errors in so many rows, if their true rate were `rate`."""
-    return np.asarray(bdtr(errors, rows, rate))
-
-
-def fewest_rows(rate: float, level: float) -> int:
-    """Return the number of rows on which a test at `level` passes, if none is an error."""
-    return math.ceil(math.log(level) / math.log1p(-rate))
-
-
-def most_errors(rows: np.ndarray, rate: float, level: float) -> np.ndarray:
-    """Return the most errors with which a test at `level` passes, or -1 if it cannot."""
-    return np.asarray(binom.ppf(level, rows, rate) - 1)
-
-
-class Tests(NamedTuple):
-    """Tests in a fixed order, and where among them the parts of an error budget start."""
+class HypothesisSequence(NamedTuple):
+    """The p-values of hypotheses in a fixed order, and where parts of an error budget start."""
 
     p_values: np.ndarray
-    #: Positions in `p_values`, rising.
+    #: The positions in `p_values` at which testing starts, in rising order.
     starts: np.ndarray
     #: The share of the budget at each start. They sum to 1.
     shares: np.ndarray
 
 
-def fall_back(tests: Tests, budget: float) -> tuple[np.ndarray, float]:
-    """Return which tests pass, and the share of the budget that gets past the last one.
+def share_budget(sequences: Sequence[HypothesisSequence], budget: float) -> list[np.ndarray]:
+    """Return which tests pass in each sequence. The chance of any false pass is at most `budget`.
 
-    This is the fallback procedure. A test passes if its p-value is at most the budget that has
-    reached it, and then hands that budget to the next test. A test that fails keeps it.
+    The sequences get equal parts of the budget. What gets past the end of one is dealt out equally
+    again, as in Holm's procedure, and some of that gets past the end again. Dividing the budget by
+    the number of sequences less the shares that get past sums this geometric series. The tests are
+    repeated at the larger level until no further share gets past.
     """
-    passed, carried = np.zeros(len(tests.p_values), dtype=bool), 0.0
+    returned = 0.0
+    while True:
+        level = budget / (len(sequences) - returned)
+        results = [fallback_procedure(tests, level) for tests in sequences]
+        returned_before = returned
+        returned = sum(share for _, share in results)
+        if returned <= returned_before or math.isclose(returned, len(sequences)):
+            return [passed for passed, _ in results]
+
+
+def fallback_procedure(tests: HypothesisSequence, budget: float) -> tuple[np.ndarray, float]:
+    """Return a mask of the tests that pass, and the share of the budget that gets past the last.
+
+    A test passes, which means that its null hypothesis is rejected, if its p-value is at most the
+    budget that has reached it. It then hands that budget to the next test. A test that fails uses
+    it up, and testing resumes at the next start, with that start's own share.
+    """
+    passed = np.zeros(len(tests.p_values), dtype=bool)
+    carried = 0.0
     ends = [*tests.starts[1:], len(passed)]
     for start, end, share in zip(tests.starts, ends, tests.shares, strict=True):
         carried += share
@@ -50,15 +67,19 @@ def fall_back(tests: Tests, budget: float) -> tuple[np.ndarray, float]:
     return passed, carried
 
 
-def share_budget(sequences: Sequence[Tests], budget: float) -> list[np.ndarray]:
-    """Return which tests pass in each sequence. The chance of any false pass is at most `budget`.
+def binomial_p_value(errors: ArrayLike, rows: ArrayLike, rate: float) -> np.ndarray:
+    """Return the one-sided p-value P(Binomial(`rows`, `rate`) <= `errors`), elementwise."""
+    return np.asarray(bdtr(errors, rows, rate))
 
-    The sequences get equal parts. What gets past the end of one is dealt out equally again, as
-    in Holm's procedure; dividing by the number of sequences less those shares sums that series.
+
+def fewest_rows(rate: float, level: float) -> int:
+    """Return the smallest number of rows on which a test at `level` passes, if none is an error.
+
+    That is the smallest n with (1 - rate)^n <= level.
     """
-    finished = 0.0
-    while True:
-        results = [fall_back(tests, budget / (len(sequences) - finished)) for tests in sequences]
-        before, finished = finished, sum(share for _, share in results)
-        if finished <= before or math.isclose(finished, len(sequences)):
-            return [passed for passed, _ in results]
+    return math.ceil(math.log(level) / math.log1p(-rate))
+
+
+def most_errors(rows: np.ndarray, rate: float, level: float) -> np.ndarray:
+    """Return the most errors with which a test at `level` passes, or -1 if it cannot."""
+    return np.asarray(binom.ppf(level, rows, rate) - 1)

@@ -1,4 +1,9 @@
-"""What was certified, as a table."""
+"""The certificate: a record of the risk-control guarantees that were tested, and of the results.
+
+It has one line for each promise in each segment, and prints as a table. It also tells the monitor
+and the reports which rows each promise counts. For a promise that could not be certified, a
+sample-size calculation estimates how many calibration rows would do.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
@@ -6,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sklearn_wuq._rejection.bounds import p_value
-from sklearn_wuq._rejection.certification import Outcome, SegmentState
-from sklearn_wuq._rejection.promises import Promise, sort_rows, tally_path
+from sklearn_wuq._rejection.bounds import binomial_p_value
+from sklearn_wuq._rejection.certification import PromiseResult, SegmentCertification
+from sklearn_wuq._rejection.promises import Promise, count_along_path, sort_rows
 from sklearn_wuq._utils.printing import ALL, Section, format_segment, format_share, printable
 from sklearn_wuq._utils.sampling import rate_interval
 from sklearn_wuq._utils.storage import stored
@@ -20,16 +25,19 @@ if TYPE_CHECKING:
 @stored
 @dataclass
 class CertificateLine:
-    """One promise in one segment."""
+    """One promise in one segment, and whether it was certified."""
 
+    #: The segment's name; None without `by`.
     segment: Any
+    #: "risk", "precision" or "recall".
     promise: str
-    #: None for a risk.
+    #: The class of a precision or a recall; None for a risk.
     label: Any
+    #: The highest risk, or the lowest precision or recall.
     target: float
     #: If False, the promise is kept by rejecting every row that could break it.
     certified: bool
-    #: The rate on the rows that tested it, under the final rule; NaN if there are none.
+    #: The risk, precision or recall of the final rule on the rows that tested it; NaN without rows.
     observed: float
     #: The number of rows that the test counted. Unequal chances of a label thin them out.
     rows: int
@@ -41,11 +49,14 @@ class CertificateLine:
 
     @property
     def allowed(self) -> float:
-        """The highest rate of failures that keeps the promise."""
+        """The highest error rate that keeps the promise: a risk, or 1 less any other target."""
         return Promise(self.promise, self.target).rate
 
     def observed_rate(self, sums: np.ndarray, confidence: float) -> tuple[float, float, float]:
-        """Return the promised rate and its interval, from the rows that fail and that pass."""
+        """Return the observed risk, precision or recall, and its Clopper-Pearson interval.
+
+        `sums` holds the number of counted rows that are errors, and the number that are not.
+        """
         sums = sums if self.promise == "risk" else sums[::-1]
         low, high = rate_interval(sums, confidence).tolist()
         return float(sums[0] / sums.sum()) if sums.any() else np.nan, low, high
@@ -55,10 +66,15 @@ class CertificateLine:
 @printable(align_left=False)
 @dataclass
 class Certificate:
-    """The promises that hold together with probability `confidence`. It prints as a table."""
+    """The promises that hold together with probability `confidence`. It prints as a table.
+
+    This is a rejector's `certificate_`.
+    """
 
     confidence: float
+    #: One for each promise in each segment, segment by segment.
     lines: list[CertificateLine]
+    #: Whether the rejector was given `by`.
     has_segments: bool
     #: Whether only rows that are equal to one of those given are answered.
     known_rows_only: bool = False
@@ -77,6 +93,7 @@ class Certificate:
             )
 
     def _caption(self) -> str:
+        """Return the sentence above the table: what is guaranteed, and on which conditions."""
         n_certified = sum(line.certified for line in self.lines)
         if not n_certified:
             return (
@@ -94,6 +111,7 @@ class Certificate:
         return caption
 
     def _page(self) -> list[Section]:
+        """Return the caption and the table that `printable` shows."""
         rows = []
         for line in self.lines:
             status = "certified" if line.certified else "rejecting"
@@ -117,10 +135,11 @@ class Certificate:
         wrong: np.ndarray,
         chance_of: Callable[[Any], np.ndarray],
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yield for each line the chance that each row counts, and that it then fails.
+        """Yield two arrays for each line: the chance that each row counts, and that it then fails.
 
-        `wrong` is the chance that its label is wrong, and `chance_of(label)` that it is of that
-        class. Where the true labels are known, all of these are masks.
+        The arrays given hold each row's segment as a position, its predicted label, whether it is
+        answered, and the chance that its label is wrong. `chance_of(label)` gives the chance that
+        each row is of that class. Where the true labels are known, all these chances are masks.
         """
         for line, position in zip(self.lines, self.segment_positions(), strict=True):
             is_in = segment == position
@@ -134,10 +153,60 @@ class Certificate:
         return promise_frame(self, [asdict(line) for line in self.lines])
 
 
+def certificate_line(
+    result: PromiseResult, segment: SegmentCertification, segment_name: Any, classes: list[Any]
+) -> CertificateLine:
+    """Return the certificate's line for one promise, under the segment's final thresholds."""
+    promise, rows = result.promise, result.rows
+    answered = rows.answered(segment.thresholds)
+    counted = promise.counts(rows, answered)
+    errors = promise.errors(rows) & answered
+    weights = rows.weights
+    error_rate = float(weights @ errors / (weights @ counted)) if counted.any() else np.nan
+    return CertificateLine(
+        segment=segment_name,
+        promise=promise.name,
+        label=None if promise.name == "risk" else classes[promise.label],
+        target=promise.target,
+        certified=result.is_certified,
+        observed=error_rate if promise.name == "risk" else 1 - error_rate,
+        rows=int((counted & promise.survives_thinning(rows)).sum()),
+        coverage=segment.answered_weight / max(float(segment.rows.weights.sum()), 1),
+        rows_needed=np.nan if result.is_certified else _rows_needed(result, len(segment.rows)),
+    )
+
+
+def _rows_needed(result: PromiseResult, n_rows: int) -> float:
+    """Estimate how many calibration rows would certify a promise that `n_rows` could not.
+
+    The counts along the path are multiplied by ever larger factors, up to about 10,000, until some
+    rule passes with a margin. The result is NaN if none does.
+    """
+    promise, scales = result.promise, result.path.scales
+    candidates, _ = sort_rows(promise, result.rows, scales)
+    counts = [
+        count_along_path(promise, each, scales, candidates) for each in result.rows.readings()
+    ]
+    errors, counted = np.swapaxes(counts, 0, 1)  # Each is (reading, candidate).
+    # A rule that counts under a tenth of the rows may be free of errors by luck, and is left out.
+    useful = counted[-1] >= max(counted[-1].max(initial=0) / 10, 1)
+    errors, counted = errors[:, useful], counted[:, useful]
+    for factor in np.unique(np.ceil(1.3 ** np.arange(1, 36))).astype(int):
+        p_values = binomial_p_value(factor * errors, factor * counted, promise.rate)
+        # At the level itself, new rows with the same rates would pass only half of the time.
+        if (p_values.max(axis=0) <= result.level / 10).any():
+            step = 10 ** max(len(str(factor * n_rows)) - 2, 0)  # Round up to two digits.
+            return float(np.ceil(factor * n_rows / step) * step)
+    return np.nan
+
+
 def promise_table(
     certificate: Certificate, header: list[str], rows: list[list[str]]
 ) -> list[list[Any]]:
-    """Return a table in which each of these rows follows the cells that name its promise."""
+    """Return a table to print, with one of `rows` for each line of the certificate.
+
+    Each row is put behind the cells that name its promise: segment, promise, class and target.
+    """
     table = [["segment", "promise", "class", "target", *header]]
     for line, cells in zip(certificate.lines, rows, strict=True):
         label = ALL if line.promise == "risk" else line.label
@@ -156,41 +225,3 @@ def promise_frame(certificate: Certificate, records: list[dict[str, Any]]) -> "p
         frame[name] = pd.Series([record[name] for record in records], dtype=object)
     frame = frame.rename(columns={"label": "class"})
     return frame if certificate.has_segments else frame.drop(columns="segment")
-
-
-def describe(
-    outcome: Outcome, segment: SegmentState, name: Any, classes: list[Any]
-) -> CertificateLine:
-    """Return the certificate's line for one promise."""
-    promise = outcome.promise
-    answered = outcome.rows.answered(segment.thresholds)
-    counted, weights = promise.counts(outcome.rows, answered), outcome.rows.weights
-    errors = promise.errors(outcome.rows) & answered
-    rate = float(weights @ errors / (weights @ counted)) if counted.any() else np.nan
-    return CertificateLine(
-        segment=name,
-        promise=promise.name,
-        label=None if promise.name == "risk" else classes[promise.label],
-        target=promise.target,
-        certified=outcome.is_certified,
-        observed=rate if promise.name == "risk" else 1 - rate,
-        rows=int((counted & promise.keeps(outcome.rows)).sum()),
-        coverage=segment.answered_weight / max(float(segment.rows.weights.sum()), 1),
-        rows_needed=np.nan if outcome.is_certified else _rows_needed(outcome, len(segment.rows)),
-    )
-
-
-def _rows_needed(outcome: Outcome, n_rows: int) -> float:
-    """Return the number of rows with which the error rates seen would pass with some margin."""
-    promise, scales, samples = outcome.promise, outcome.path.scales, outcome.rows.readings()
-    places, _ = sort_rows(promise, outcome.rows, scales)
-    counts = [tally_path(promise, sample, scales, places) for sample in samples]
-    errors, rows = np.swapaxes(counts, 0, 1)
-    useful = rows[-1] >= max(rows[-1].max(initial=0) / 10, 1)
-    for factor in np.unique(np.ceil(1.3 ** np.arange(1, 36))).astype(int):
-        chances = p_value(factor * errors[:, useful], factor * rows[:, useful], promise.rate)
-        # At the level itself, new rows with the same rates would pass only half of the time.
-        if (chances.max(axis=0) <= outcome.level / 10).any():
-            step = 10 ** max(len(str(factor * n_rows)) - 2, 0)  # Two digits are all it is good for.
-            return float(np.ceil(factor * n_rows / step) * step)
-    return np.nan

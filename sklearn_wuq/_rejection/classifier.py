@@ -1,4 +1,8 @@
-"""A classifier that abstains."""
+"""`RejectionClassifier`: selective classification, with thresholds calibrated on held-out rows.
+
+This file holds the public interface and the order of the steps. `_rejection/__init__.py` lists the
+files that carry them out, and ties the words used here to the usual ones.
+"""
 
 import warnings
 from collections.abc import Collection, Mapping
@@ -22,21 +26,18 @@ from sklearn_wuq._estimators.functions import (
 from sklearn_wuq._rejection.advice import advise_on_unseen
 from sklearn_wuq._rejection.certificate import Certificate
 from sklearn_wuq._rejection.fit_model import (
-    RowSplit,
-    Votes,
+    VoteCounts,
     check_unseen,
     draw_votes,
     fit_before_calibrating,
     fit_on_rows,
-    hold_all,
     model_input,
-    split_rows,
     undo_sampling,
 )
 from sklearn_wuq._rejection.renewal import (
     check_same_model,
-    earlier_answers,
-    find_dropped,
+    earlier_decisions,
+    find_dropped_segments,
     model_options,
 )
 from sklearn_wuq._rejection.rule import (
@@ -46,10 +47,11 @@ from sklearn_wuq._rejection.rule import (
     find_reasons,
     mark_rejected,
 )
-from sklearn_wuq._rejection.sampling import Answers
+from sklearn_wuq._rejection.sampling import EarlierDecisions
+from sklearn_wuq._rejection.split import RowSplit, hold_all, split_rows
 from sklearn_wuq._rejection.stakes import find_stakes, read_stake, stake_keys
 from sklearn_wuq._rejection.targets import by_kind, check_targets, read_promises
-from sklearn_wuq._rejection.thresholds import Calibration, rule_for_coverage, rule_for_promises
+from sklearn_wuq._rejection.thresholds import CalibrationRows, rule_for_coverage, rule_for_promises
 from sklearn_wuq._utils.containers import check_weights, count_rows, take_rows
 from sklearn_wuq._utils.hidden_columns import (
     with_columns_hidden,
@@ -80,18 +82,38 @@ from sklearn_wuq.distributions import Distribution
 from sklearn_wuq.measures._base import KINDS, Uncertainty, check_kind
 from sklearn_wuq.measures._quantify import Assessment, MeasureLike, label_costs
 
+# The target if the user gives none. It is a coverage, since that needs no accurate model.
 DEFAULT_COVERAGE = 0.9
 
 
 class RejectionClassifier(FormatStampMixin, MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
-    """Answer the rows that the model is sure enough about, and reject the others.
+    """Selective classifier that abstains on uncertain rows, with optional risk control.
 
-    Give a `threshold`, a `coverage`, or any of the promises `risk`, `precision` and `recall`.
-    With none, coverage is 0.9. Promises are about new rows drawn like those given to `fit`. One
-    that cannot be certified is kept by rejecting every row that could break it, and `fit` warns.
+    It answers the rows whose uncertainty is within a threshold, and rejects the others so that they
+    can go to a person. To use it:
 
-    Put steps that learn from the labels inside this estimator, not in front of it: they would
-    have seen its calibration rows.
+    1. Choose a target: a `threshold`, a `coverage`, or any of the promises `risk`, `precision` and
+       `recall`. With none, coverage is 0.9.
+    2. Call :meth:`fit`. It fits the model on some of the rows, and sets the thresholds on the
+       others, the calibration rows.
+    3. With a promise, print `certificate_` to see what was certified.
+    4. Call :meth:`predict` for labels, or :meth:`decide` for labels with reasons.
+    5. With a promise, give later labels to a :class:`PromiseMonitor`, and call :meth:`recertify` if
+       it raises an alarm.
+
+    With a `threshold`, there are no calibration rows, and the model is fitted on all rows.
+
+    With a `coverage`, the threshold is a quantile of the uncertainty of the calibration rows. This
+    says how many rows are answered, and nothing about their errors.
+
+    A promise is a risk-control guarantee: with probability `confidence`, all the limits hold on new
+    rows that are drawn like those given to `fit`, however badly the model is calibrated. The
+    thresholds are chosen by Learn then Test, with exact binomial (Clopper-Pearson) tests in a fixed
+    sequence. A promise that cannot be certified is kept by rejecting every row that could break it,
+    and `fit` warns.
+
+    Put steps that learn from the labels inside this estimator, not in front of it: they would have
+    seen its calibration rows.
 
     Parameters
     ----------
@@ -100,7 +122,7 @@ class RejectionClassifier(FormatStampMixin, MetaEstimatorMixin, ClassifierMixin,
         :class:`UncertaintyClassifier`. None is that class's default model. A frozen model
         must be given rows that it was not trained on.
     kind : {"total", "aleatoric", "epistemic"}, default="total"
-        The uncertainty that decides.
+        The kind of uncertainty that is compared with the threshold.
     threshold : float or dict, default=None
         Reject rows whose uncertainty is greater. A dict gives a threshold per kind, and
         replaces `kind`; its key "novelty" limits :func:`novelty_score`.
@@ -109,8 +131,8 @@ class RejectionClassifier(FormatStampMixin, MetaEstimatorMixin, ClassifierMixin,
     coverage : float, default=None
         The share of new rows to answer.
     risk : float or dict, default=None
-        Of the answered rows, at most this share are wrong. With `by`, a dict gives each segment
-        its own.
+        The highest selective risk: of the answered rows, at most this share are wrong. With `by`, a
+        dict gives each segment its own.
     precision : float or dict, default=None
         Of the rows answered with a label, at least this share are right. A number applies to
         every class, and a dict to the labels that it names.
@@ -126,12 +148,13 @@ class RejectionClassifier(FormatStampMixin, MetaEstimatorMixin, ClassifierMixin,
         expected cost. A frozen model that was trained without the columns named here or in `by`
         is not given them.
     confidence : float, default=0.9
-        The probability that all promises hold together.
+        The probability, over the draw of the calibration rows, that all promises hold together.
     calibration_size : float, default=0.3
         The share of rows held out to set the thresholds for `coverage` or a promise. The model is
         not refitted on them. It does not apply to a frozen model.
     shuffle : bool, default=True
-        Whether those rows are drawn at random. False takes the last, for data in time order.
+        Whether the calibration rows are drawn at random. False takes the last rows, for data in
+        time order.
     seen : bool or "auto", default="auto"
         Whether a frozen model was trained on the rows given to `fit`; "auto" finds out. Such rows
         are refused, unless the target is a `threshold`. For a kind of model whose training rows
@@ -140,7 +163,7 @@ class RejectionClassifier(FormatStampMixin, MetaEstimatorMixin, ClassifierMixin,
         What `predict` returns for a rejected row. "auto" is "rejected" for text labels and -1
         for numbers, or the next free value if that is a class.
     measure : str or callable, default=None
-        See :func:`quantify`. None keeps the estimator's own.
+        The measure of uncertainty; see :func:`quantify`. None keeps the estimator's own.
     random_state : int, RandomState or None, default=None
         Seeds the split, and any part of `estimator` that has no seed.
         With None, the split has a fixed seed, so a frozen or seeded model stays repeatable.
@@ -148,8 +171,8 @@ class RejectionClassifier(FormatStampMixin, MetaEstimatorMixin, ClassifierMixin,
     Attributes
     ----------
     estimator_ : classifier
-        The model with uncertainty. Its own `predict` never abstains. If columns are kept from it,
-        this is a pipeline that ends in it.
+        The fitted model with uncertainty. Its own `predict` never abstains. If columns of `by` or
+        `stakes` are kept from it, this is a pipeline that drops them and ends in it.
     threshold_ : float or dict
         The threshold in use; minus infinity where nothing is answered. With `precision` or
         `recall` it is a dict by predicted label. With `by` it is a dict by segment: of numbers
@@ -240,7 +263,7 @@ class RejectionClassifier(FormatStampMixin, MetaEstimatorMixin, ClassifierMixin,
         *,
         label_probability: Any = 1,
         min_label_probability: float | None = None,
-        votes: Any = None,
+        votes: Table = None,
         X_train: Table = None,
         y_train: Labels = None,
         **params: Any,
@@ -254,18 +277,20 @@ class RejectionClassifier(FormatStampMixin, MetaEstimatorMixin, ClassifierMixin,
         y : array-like of shape (n_samples,), default=None
             The labels.
         label_probability : float or array-like of shape (n_samples,), default=1
-            The chance with which each of these rows was chosen for labelling. It may depend on
-            the row or on its true label, such as 1 for a rare class and 0.05 for an undersampled
-            one. Targets and probabilities are then those of all rows, labelled or not.
+            The inclusion probability: the chance with which each of these rows was chosen for
+            labelling. It may depend on the row or on its true label, such as 1 for a rare class and
+            0.05 for an undersampled one. Targets and probabilities are then those of all rows,
+            labelled or not.
         min_label_probability : float, default=None
             The smallest chance that any row could have had. By default it is read from the rows
             given, so give it if the rows with that chance are few enough to be missing.
         votes : frame or array of shape (n_samples, n_classes), default=None
-            Counts of several labels for each row, in place of `y`. The model learns from all of a
-            row's votes or from none. A promise is about one random vote of a new row.
+            If each row has labels from several annotators, their counts, in place of `y`. A row's
+            votes stay on one side of the split. A promise is about one random vote of a new row.
         X_train : array-like, frame, sparse matrix or list of texts, default=None
-            A frozen model's own training rows. They settle `seen`, and count as known unless the
-            model's :class:`UncertaintyClassifier` is itself a step of a pipeline.
+            A frozen model's own training rows. `X` is compared with them to settle `seen`. They
+            also count as familiar rows, unless the model's :class:`UncertaintyClassifier` is itself
+            a step of a pipeline.
         y_train : array-like of shape (n_training_samples,), default=None
             Their labels.
         **params : dict
@@ -279,29 +304,44 @@ class RejectionClassifier(FormatStampMixin, MetaEstimatorMixin, ClassifierMixin,
         self : RejectionClassifier
             The fitted estimator.
         """
+        # 1. Check the options, and make an unfitted copy of the model.
         self._check_options()
         check_params(self, params)
         self._model_options = model_options(self.estimator, self.measure)
         model = ready_to_fit(self.estimator, self.measure, self.random_state, self.seen)
+
+        # 2. Read the rows, their chances of a label and their segments.
         sample, votes = self._read_sample(model, X, y, votes, params)
         sampling = self._read_sampling(sample, label_probability, min_label_probability)
         sample, usable = undo_sampling(model, sample, sampling)
         segments, segment = read_segments(X, self.by)
         given = model_input(model, sample, votes, X_train, y_train, self._column_keys())
+
+        # The user's own threshold needs no calibration rows, so the model gets them all.
         if self.threshold is not None:
             rows = None if usable.all() else np.flatnonzero(usable)
             fit_on_rows(model, given, rows)
-            self._adopt(with_hider(given.hider_after(rows), model), X, segments)
+            self._set_model(with_hider(given.hider_after(rows), model), X, segments)
             self._set_given_thresholds(X)
             return self
+
+        # 3. Hold out the calibration rows.
         split = split_rows(model, sample, self.calibration_size, self.shuffle, self._has_promise())
         split.fitted = split.fitted[usable[split.fitted]]
+
+        # 4. Fit the model on the other rows, and make sure that it has not seen the held ones.
         is_known_unseen = fit_before_calibrating(model, given, split, self.seen)
-        self._adopt(with_hider(given.hider_after(split.fitted), model), X, segments)
+        self._set_model(with_hider(given.hider_after(split.fitted), model), X, segments)
+
+        # 5. Set the thresholds on the calibration rows.
         labels = list_labels(self.classes_, sample.y[~is_unlabelled(model, sample.y)])
-        self._calibrate(sample, sampling, split, segment, labels, is_known_unseen)
+        held = self._assess_held_rows(sample, sampling, split, segment)
+        advice = self._calibrate(held, labels, is_known_unseen)
+
+        # 6. Warn of whatever falls short of the target.
+        _warn(advice)
         if self.certificate_ is not None and given.training is None:
-            _warn(advise_on_unseen(self.certificate_, model), stacklevel=4)
+            _warn(advise_on_unseen(self.certificate_, model))
         return self
 
     @all_or_nothing
@@ -345,6 +385,7 @@ class RejectionClassifier(FormatStampMixin, MetaEstimatorMixin, ClassifierMixin,
         --------
         PromiseMonitor : Find out when a promise needs renewing.
         """
+        # 1. Check that the options still describe the fitted model, and that there is a target.
         check_is_fitted(self)
         self._check_options()
         check_same_model(self._model_options, self)
@@ -353,7 +394,9 @@ class RejectionClassifier(FormatStampMixin, MetaEstimatorMixin, ClassifierMixin,
                 "A threshold of your own has nothing to certify. Set a coverage or a promise, "
                 "as in set_params(threshold=None, risk=0.05)."
             )
-        y, earlier = check_labels(X, y), self._rule
+
+        # 2. Read the rows, their chances of a label and their segments. All are calibration rows.
+        y = check_labels(X, y)
         check_not_empty(y)
         check_all_labelled(self.estimator_, y)
         if self._has_promise() and self.certificate_ is not None:
@@ -363,25 +406,36 @@ class RejectionClassifier(FormatStampMixin, MetaEstimatorMixin, ClassifierMixin,
         sampling = self._read_sampling(sample, label_probability, min_label_probability)
         sample.weights = sampling.weights()
         segments, segment = read_segments(X, self.by)
-        self._adopt(with_columns_hidden(self.estimator_, X, self._column_keys()), X, segments)
+
+        # 3. Start a new rule for the same model, and refuse rows that the model has seen.
+        earlier_rule = self._rule
+        self._set_model(with_columns_hidden(self.estimator_, X, self._column_keys()), X, segments)
         labels = list_labels(self.classes_, y)
         is_known_unseen = check_unseen(self.estimator_, sample, self.seen)
+
+        # 4. Refuse a sample that lacks a kind of row, such as those that the earlier rule answers.
         # A precision counts only the rows with its label, so the others need not be there.
         counts_all = self.precision is None or self.risk is not None or self.recall is not None
-        answers = earlier_answers(earlier, self.estimator_, X, sampling, counts_all)
-        self._calibrate(sample, sampling, split, segment, labels, is_known_unseen, answers)
-        dropped, advice = find_dropped(earlier, segments)
+        earlier = earlier_decisions(earlier_rule, self.estimator_, X, sampling, counts_all)
+
+        # 5. Set the thresholds, and record the segments of which there are no rows any more.
+        held = self._assess_held_rows(sample, sampling, split, segment, earlier)
+        _warn(self._calibrate(held, labels, is_known_unseen))
+        dropped, advice = find_dropped_segments(earlier_rule, segments)
         self._rule = replace(self._rule, dropped=dropped)
-        _warn(advice, stacklevel=4)
+        _warn(advice)
         return self
 
     def _has_promise(self) -> bool:
+        """Tell whether the target is a risk, a precision or a recall."""
         return any(target is not None for target in (self.risk, self.precision, self.recall))
 
     def _column_keys(self) -> list[Any]:
+        """Return the columns of X that the rejector itself reads: those of `by` and `stakes`."""
         return segment_keys(self.by) + stake_keys(self.stakes)
 
     def _check_options(self) -> None:
+        """Refuse parameters that are invalid whatever the rows."""
         check_kind(self.kind)
         check_targets(self.threshold, self.coverage, self.risk, self.precision, self.recall)
         if hasattr(self.risk, "items") and self.by is None:
@@ -393,9 +447,9 @@ class RejectionClassifier(FormatStampMixin, MetaEstimatorMixin, ClassifierMixin,
             raise ValueError(f"shuffle must be True or False, got {self.shuffle!r}.")
 
     def _read_sample(
-        self, model: Estimator, X: Table, y: Labels, votes: Any, params: dict[str, Any]
-    ) -> tuple[Sample, Votes | None]:
-        """Check the rows. With votes, one of each row's is its label."""
+        self, model: Estimator, X: Table, y: Labels, votes: Table, params: dict[str, Any]
+    ) -> tuple[Sample, VoteCounts | None]:
+        """Check the rows and the fit parameters. With votes, a row's label is a random vote."""
         rng = self._rng()
         if votes is not None:
             votes, y = draw_votes(model, X, y, votes, rng)
@@ -413,20 +467,22 @@ class RejectionClassifier(FormatStampMixin, MetaEstimatorMixin, ClassifierMixin,
         return sample, votes
 
     def _read_sampling(self, sample: Sample, chance: Any, minimum: float | None) -> Sampling:
+        """Check the chances of a label. A promise also needs every group to be labelled whole."""
         sampling = read_sampling(len(sample.y), chance, sample.groups, minimum)
         if self._has_promise():
             sampling.check_whole_groups()
         return sampling
 
-    def _adopt(self, model: Estimator, X: Table, segments: Segments | None) -> None:
-        """Make a fitted model ours, with a rule that has no thresholds yet."""
-        self.estimator_, self.classes_, measure = model, classes_of(model), measure_of(model)
+    def _set_model(self, model: Estimator, X: Table, segments: Segments | None) -> None:
+        """Set the attributes that describe a fitted model, and a rule without thresholds."""
+        self.estimator_ = model
+        self.classes_ = classes_of(model)
+        measure = measure_of(model)
         self.reject_label_ = choose_reject_label(self.reject_label, self.classes_)
         copy_input_description(self, model)
-        stakes = (
-            None if self.stakes is None else find_stakes(self.stakes, X, self.classes_, measure)
-        )
-        if stakes is not None:
+        stakes = None
+        if self.stakes is not None:
+            stakes = find_stakes(self.stakes, X, self.classes_, measure)
             stakes.check_size(model, take_rows(X, slice(1)))
         may_dispute = stakes is None and label_costs(measure, self.classes_) is None
         self._rule = RejectionRule(
@@ -435,44 +491,54 @@ class RejectionClassifier(FormatStampMixin, MetaEstimatorMixin, ClassifierMixin,
         self.certificate_: Certificate | None = None
 
     def _set_given_thresholds(self, X: Table) -> None:
+        """Put the user's own `threshold` into the rule, alike for all segments and labels."""
         given = dict(self.threshold) if isinstance(self.threshold, Mapping) else self.threshold
-        limits, segments = by_kind(given, self.kind), self._rule.segments
-        if (most_novel := limits.pop("novelty", None)) is not None:
-            novelty_score(self.estimator_, take_rows(X, slice(1)))  # A model without one fails now.
+        limits = by_kind(given, self.kind)
+        most_novel = limits.pop("novelty", None)
+        if most_novel is not None:
+            # A model without a novelty score should fail in `fit`, and not at the first prediction.
+            novelty_score(self.estimator_, take_rows(X, slice(1)))
+        segments = self._rule.segments
         shape = 1 if segments is None else len(segments.names), len(self.classes_)
         tables = {kind: np.full(shape, float(limit)) for kind, limit in limits.items()}
         self._rule = replace(self._rule, thresholds=tables, given=given, most_novel=most_novel)
 
-    def _calibrate(
+    def _assess_held_rows(
         self,
         sample: Sample,
         sampling: Sampling,
         split: RowSplit,
         segment: np.ndarray,
-        labels: list[Any],
-        is_known_unseen: bool,
-        answers: Answers | None = None,
-    ) -> None:
-        """Set the rule and the certificate from the held rows."""
+        earlier: EarlierDecisions | None = None,
+    ) -> CalibrationRows:
+        """Return the calibration rows with the model's labels and uncertainty for them."""
         X = sample.take(split.held) if len(split.held) < len(sample.y) else sample.X
-        found = self._rule.assess(self.estimator_, X, {self.kind, "total", "aleatoric"})
+        # The guard against wholly unfamiliar rows reads TU and AU, whatever the kind.
+        assessment = self._rule.assess(self.estimator_, X, {self.kind, "total", "aleatoric"})
         segment, sampling = segment[split.held], sampling.take(split.held)
-        held = Calibration(
-            sample, split, X, found, segment, self._rule, self.kind, sampling, answers
+        return CalibrationRows(
+            sample, split, X, assessment, segment, self._rule, self.kind, sampling, earlier
         )
-        if self._has_promise():
-            targets = self.risk, self.precision, self.recall
-            promises = read_promises(*targets, labels, len(self.classes_), held.names)
-            self._rule, certificate, advice = rule_for_promises(
-                held, promises, labels, self.confidence
-            )
-            self.certificate_ = replace(certificate, assumes_unseen=not is_known_unseen)
-        else:
+
+    def _calibrate(
+        self, held: CalibrationRows, labels: list[Any], is_known_unseen: bool
+    ) -> list[str]:
+        """Set the rule's thresholds and any certificate, and return the warnings to give.
+
+        `labels` lists the model's classes, and then any other true labels.
+        """
+        if not self._has_promise():
             self._rule, advice = rule_for_coverage(held, self.coverage or DEFAULT_COVERAGE)
-        _warn(advice, stacklevel=5)
+            return advice
+        targets = self.risk, self.precision, self.recall
+        promises = read_promises(*targets, labels, len(self.classes_), held.segment_names)
+        self._rule, certificate, advice = rule_for_promises(held, promises, labels, self.confidence)
+        self.certificate_ = replace(certificate, assumes_unseen=not is_known_unseen)
+        return advice
 
     def _rng(self) -> np.random.RandomState:
-        # Our own choices only add noise, which must not make a frozen or seeded model's rule vary.
+        """Return the source of the rejector's own random choices: the split, thinning and ties."""
+        # Without a seed they are still fixed, so that a frozen or seeded model's rule is too.
         return check_random_state(0 if self.random_state is None else self.random_state)
 
     @property
@@ -484,12 +550,15 @@ class RejectionClassifier(FormatStampMixin, MetaEstimatorMixin, ClassifierMixin,
     def decide(self, X: Table) -> Decision:
         """Return each row's label, whether it is accepted and, if not, why.
 
-        The reason is the kind whose threshold was crossed. If that is the total, or both of
-        the others, it is the larger of aleatoric and epistemic uncertainty. A wholly unfamiliar
-        row, or one of a new segment, is "epistemic". Any other row that is rejected for its total
-        is "disputed" if another label is likelier than the model's own, beyond what EU explains.
-        Before all of these comes "uncertified": no threshold could be certified for the row's
-        segment and label, so it is rejected however sure the model is.
+        The reason for a rejection is the first of these that applies:
+
+        - "uncertified": no threshold could be certified for the row's segment and label, so it is
+          rejected however sure the model is.
+        - "epistemic", for a wholly unfamiliar row or one of a new segment.
+        - "disputed": the row is rejected for its total uncertainty, and another label is likelier
+          than the model's own, by more than epistemic uncertainty explains.
+        - "aleatoric" or "epistemic": the kind whose threshold was crossed. If that is the total, or
+          both of them, it is the larger of the two.
 
         Parameters
         ----------
@@ -566,7 +635,9 @@ class RejectionClassifier(FormatStampMixin, MetaEstimatorMixin, ClassifierMixin,
         return mark_rejected(assessment.labels, self.accept(X, assessment), self.reject_label_)
 
     def score(self, X: Table, y: Labels, sample_weight: Any = None) -> float:
-        """Return the share of all rows that are answered rightly, so abstaining never pays.
+        """Return the share of all rows that are answered correctly.
+
+        A rejected row counts as wrong, so a search gains nothing by abstaining.
 
         Parameters
         ----------
@@ -587,36 +658,103 @@ class RejectionClassifier(FormatStampMixin, MetaEstimatorMixin, ClassifierMixin,
         return float(np.average(right, weights=check_weights(sample_weight, len(y))))
 
     def predict_proba(self, X: Table) -> np.ndarray:
-        """Return the model's class probabilities, for rejected rows too."""
+        """Return the model's class probabilities, for rejected rows too.
+
+        Parameters
+        ----------
+        X : array-like, frame, sparse matrix or list of texts
+            Rows, in any form that `fit` accepted.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            The probabilities, in the order of `classes_`.
+        """
         check_is_fitted(self)
         has_own = hasattr(self.estimator_, "predict_proba")
         return self.estimator_.predict_proba(X) if has_own else assess(self.estimator_, X).proba
 
     def predict_uncertainty(self, X: Table) -> Uncertainty:
-        """Return the model's uncertainty; with `stakes`, under each row's own costs."""
+        """Return the model's uncertainty, for rejected rows too.
+
+        Parameters
+        ----------
+        X : array-like, frame, sparse matrix or list of texts
+            Rows, in any form that `fit` accepted.
+
+        Returns
+        -------
+        Uncertainty
+            Total, aleatoric and epistemic uncertainty; with `stakes`, under each row's own costs.
+        """
         check_is_fitted(self)
         if self._rule.stakes is not None:
             return self.assess(X).uncertainty
         return predict_uncertainty(self.estimator_, X)
 
     def predict_distribution(self, X: Table) -> Distribution:
-        """Return the model's second-order distribution."""
+        """Return the model's second-order distribution, for rejected rows too.
+
+        Parameters
+        ----------
+        X : array-like, frame, sparse matrix or list of texts
+            Rows, in any form that `fit` accepted.
+
+        Returns
+        -------
+        Distribution
+            A distribution over the class probabilities of each row.
+        """
         check_is_fitted(self)
         return predict_distribution(self.estimator_, X)
 
     def novelty_score(self, X: Table) -> np.ndarray:
-        """Return the share of ordinary rows that look more familiar to the model than each row."""
+        """Return how unfamiliar each row is to the model.
+
+        Parameters
+        ----------
+        X : array-like, frame, sparse matrix or list of texts
+            Rows, in any form that `fit` accepted.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The share of ordinary rows that look more familiar than each row, from 0 to 1.
+        """
         check_is_fitted(self)
         return novelty_score(self.estimator_, X)
 
     def read_stakes(self, X: Table) -> np.ndarray:
-        """Return what multiplies the cost of an error, for each row and true class."""
+        """Return the factors by which `stakes` multiplies the cost of an error.
+
+        Parameters
+        ----------
+        X : array-like, frame, sparse matrix or list of texts
+            Rows, in any form that `fit` accepted.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            The factor for each row and true class. Without `stakes`, all are 1.
+        """
         check_is_fitted(self)
         stakes = self._rule.stakes
         return np.ones((count_rows(X), len(self.classes_))) if stakes is None else stakes.read(X)
 
     def read_segments(self, X: Table) -> np.ndarray:
-        """Return the position of each row's segment in `certificate_`, or -1 if it is new."""
+        """Return the segment of each row, as `by` defines it.
+
+        Parameters
+        ----------
+        X : array-like, frame, sparse matrix or list of texts
+            Rows, in any form that `fit` accepted.
+
+        Returns
+        -------
+        ndarray of int, of shape (n_samples,)
+            The segment's position among those of `certificate_`, or -1 if it is new. Without `by`,
+            all are 0.
+        """
         check_is_fitted(self)
         return self._rule.locate(X)
 
@@ -628,6 +766,8 @@ class RejectionClassifier(FormatStampMixin, MetaEstimatorMixin, ClassifierMixin,
         return inherit_tags(super().__sklearn_tags__(), with_uncertainty(self.estimator))
 
 
-def _warn(messages: list[str], stacklevel: int) -> None:
+def _warn(messages: list[str]) -> None:
+    """Issue warnings that point at the user's call. Call it directly from `fit` or `recertify`."""
     for message in messages:
-        warnings.warn(message, UserWarning, stacklevel=stacklevel)
+        # The frames are this function, the method, its `all_or_nothing` wrapper, and the user's.
+        warnings.warn(message, UserWarning, stacklevel=4)

@@ -1,10 +1,19 @@
-"""A running test of one error rate, which may be read after every period. It knows no model.
+"""Anytime-valid monitoring of a rejector's promises, by a test martingale (testing by betting).
 
-It bets that the rate is above its limit. While it is not, the bets are fair at best, so by Ville's
-inequality the chance that a capital of 1 ever reaches c is at most 1 / c. docs/deployment.md has
-the proof.
+For each promise, `BettingTest` bets that the error rate is above its limit r. A labelled row with
+the chance c of a label, and with e = 1 for an error and 0 otherwise, multiplies a bet's capital by
 
-Watching a rejector's promises as labels come in.
+    1 + s * (m / c) * (e - r),
+
+where s is the size of the bet and m is the smallest chance of a label. While the promise holds, the
+bets are fair at best, so the capital is a non-negative supermartingale. By Ville's inequality, the
+chance that a capital of 1 ever reaches x is at most 1 / x, however often it is read. The capital is
+a mixture over four sizes of bet and over the periods at which betting starts, so that a late change
+is noticed too.
+
+`PromiseMonitor` runs one such test for each line of a certificate. With L certified promises, it
+raises the alarm at a capital of L / (1 - confidence), which is Bonferroni's correction.
+docs/deployment.md has the proof.
 """
 
 import warnings
@@ -34,23 +43,27 @@ from sklearn_wuq._utils.typing import Estimator, Labels, Table
 if TYPE_CHECKING:
     import pandas as pd
 
-# Three bets are on the odds of an error being these multiples of those allowed.
-ODDS = np.array([1.3, 2, 4])
+# Three bets are likelihood ratios for the odds of an error being these multiples of the odds that
+# are allowed. They span a slight, a clear and a gross breach.
+ODDS_RATIOS = np.array([1.3, 2, 4])
 # A fourth loses this share of its capital on a right row with the smallest chance of a label, and
 # no other loses more. It is the one that gains where such rows are rare.
 LARGEST_LOSS = 0.75
-SHARES = np.array([2, 2, 2, 1]) / 7
+# How the capital is divided among the four bets. They sum to 1.
+BET_SHARES = np.array([2, 2, 2, 1]) / 7
 # The rate may rise at any time, so each period starts betting with a part of the capital that is
 # left. In units of the errors that the limit allows, a quarter has started after this many, and the
 # rest follows ever more slowly, so that the delay of an alarm grows with the logarithm of the time.
 PATIENCE = 50
-# The recent rate forgets rows over as many as would hold this many allowed errors.
+# The "recent" rate is an exponentially weighted mean. Its time constant is the number of rows in
+# which the limit allows this many errors, so that it rests on enough errors whatever the limit.
 MEMORY = 20
 # Unless it is declared, the smallest chance of the sampling plan is taken to show itself in every
 # stretch of this many labels.
 WINDOW = 1000
 
-# A monitor gets many updates, so it refuses only those that chance could hardly ever explain.
+# The significance level at which an update is refused for lacking a kind of row. A monitor gets
+# many updates, so it refuses only those that chance could hardly ever explain.
 REFUSAL_LEVEL = 1e-6
 # Small first updates may each be plausible, and together still lack a kind of row. If the chance of
 # that is below this, a smaller chance of a label has yet to show itself, and bets do not count.
@@ -60,7 +73,11 @@ WAITING_LEVEL = 1e-3
 @stored
 @dataclass
 class SmallestChance:
-    """The smallest chance of a label among the latest `WINDOW` labels or more."""
+    """A running minimum: the smallest chance of a label among the latest `WINDOW` labels or more.
+
+    It keeps no list of them. A value that has not been seen for `WINDOW` labels gives way to the
+    smallest one since.
+    """
 
     value: float = 1.0
     #: The number of labels since it was last seen, and the smallest chance among those.
@@ -71,45 +88,53 @@ class SmallestChance:
         """Return the state after some labels whose smallest chance is given."""
         if smallest <= self.value:
             return SmallestChance(smallest)
-        age, successor = self.age + n_labels, min(self.successor, smallest)
-        return (
-            SmallestChance(self.value, age, successor)
-            if age < WINDOW
-            else SmallestChance(successor)
-        )
+        age = self.age + n_labels
+        successor = min(self.successor, smallest)
+        if age < WINDOW:
+            return SmallestChance(self.value, age, successor)
+        return SmallestChance(successor)
 
 
 @stored
 @dataclass
 class BettingTest:
-    """What the periods so far say of a rate whose limit is `rate`."""
+    """The state of a test martingale for the null hypothesis that an error rate is at most `rate`.
+
+    It also keeps the counts from which the observed rates are printed. It knows no model, and its
+    methods return a new state, so that an update which is refused leaves no trace.
+    """
 
     rate: float
     #: The labelled rows that were counted, and the independent observations that they make.
     n_rows: int = 0
     n_units: int = 0
-    #: The bets are sized for this chance.
+    #: The smallest chance of a label, m, for which the bets are sized.
     smallest: SmallestChance = field(default_factory=SmallestChance)
-    #: The number of labels after which a smaller chance means that the plan has changed.
+    #: The labels left of the first `WINDOW`. Within those, a clearly smaller chance voids the bets
+    #: so far. After them, it means that the sampling plan has changed.
     n_until_settled: int = WINDOW
     #: The log of the capital that has started, for each of the bets.
-    capital: np.ndarray = field(default_factory=lambda: np.full(len(SHARES), -np.inf))
-    #: The log of the highest total capital so far.
+    capital: np.ndarray = field(default_factory=lambda: np.full(len(BET_SHARES), -np.inf))
+    #: The log of the highest total capital so far, which decides the alarm.
     peak: float = 0.0
-    #: The weight of the errors and of the other rows: in all, and lately.
+    #: The weight of the errors and of the other rows: in all, and with older rows faded out.
     totals: np.ndarray = field(default_factory=lambda: np.zeros(2))
     recent: np.ndarray = field(default_factory=lambda: np.zeros(2))
     #: The number of rows that would be left if each period's were thinned to its smallest chance.
     n_effective: float = 0.0
 
     def sized_for(self, smallest: float, n_labels: int, *, is_declared: bool) -> Self:
-        """Return the state with its bets sized for a period that has this smallest chance."""
+        """Return the state with its bets sized for a period that has this smallest chance.
+
+        The period has `n_labels` labels. A chance that the user has declared is taken at once, and
+        any other goes into the running minimum.
+        """
         if is_declared:
             return replace(self, smallest=SmallestChance(smallest), n_until_settled=0)
         test = self
         if self.n_until_settled and smallest < LARGEST_LOSS * self.smallest.value:
             # Such a row could have come at any time, and cost a bet more than its capital. So the
-            # bets up to now were not fair.
+            # bets so far were not fair.
             test = replace(self.restarted(), n_effective=self.totals.sum() * smallest)
         return replace(
             test,
@@ -122,36 +147,51 @@ class BettingTest:
         return replace(self, capital=np.full_like(self.capital, -np.inf), peak=0.0)
 
     def after(self, errors: np.ndarray, weights: np.ndarray, units: np.ndarray) -> Self:
-        """Return the state after one period's counted rows, in any order.
+        """Return the state after betting on one period's counted rows, in any order.
 
-        The `weights` of the rows that share one of the `units` sum to at most one over the
-        smallest chance.
+        For each row, `errors` tells whether it is one, `weights` holds its inverse-probability
+        weight, and `units` numbers the independent observation that it belongs to. The weights
+        within a unit sum to at most one over the smallest chance.
         """
         if not len(errors):
             return self
-        scale, unit = self.smallest.value, np.unique(units, return_inverse=True)[1]
-        excess = np.bincount(unit, scale * weights * (errors - self.rate))
-        # At the first three stakes, an excess of one row multiplies the capital by its likelihood
-        # ratio.
-        stakes = np.r_[(ODDS - 1) / (1 + self.rate * (ODDS - 1)), LARGEST_LOSS / self.rate]
-        growth = np.log1p(stakes[:, None] * excess).sum(axis=1)
+        smallest = self.smallest.value
+
+        # 1. Each unit's excess of errors over the limit. It is at least -rate.
+        unit = np.unique(units, return_inverse=True)[1]
+        excess = np.bincount(unit, smallest * weights * (errors - self.rate))
+
+        # 2. The log of each bet's growth. At the first three sizes, the excess of one row
+        # multiplies the capital by its likelihood ratio.
+        ratio_sizes = (ODDS_RATIOS - 1) / (1 + self.rate * (ODDS_RATIOS - 1))
+        bet_sizes = np.r_[ratio_sizes, LARGEST_LOSS / self.rate]
+        growth = np.log1p(bet_sizes[:, None] * excess).sum(axis=1)
+
+        # 3. A part of the capital that is still in reserve starts betting in this period.
         times = self.n_units + np.array([0, len(excess)])
-        waiting, left = 1 / np.log(np.e + times * self.rate / PATIENCE)
-        capital = np.logaddexp(self.capital, np.log((waiting - left) * SHARES)) + growth
+        reserve_before, reserve = 1 / np.log(np.e + times * self.rate / PATIENCE)
+        started = np.log((reserve_before - reserve) * BET_SHARES)
+        capital = np.logaddexp(self.capital, started) + growth
+
         counts = np.array([errors, ~errors]) * weights
         return replace(
             self,
             n_rows=self.n_rows + len(errors),
             n_units=int(times[1]),
             capital=capital,
-            peak=max(self.peak, float(logsumexp(np.r_[capital, np.log(left)]))),
+            peak=max(self.peak, float(logsumexp(np.r_[capital, np.log(reserve)]))),
             totals=self.totals + counts.sum(axis=1),
-            recent=self._recent_after(counts, scale * weights * self.rate / MEMORY),
-            n_effective=self.n_effective + scale * float(weights.sum()),
+            recent=self._recent_after(counts, smallest * weights * self.rate / MEMORY),
+            n_effective=self.n_effective + smallest * float(weights.sum()),
         )
 
     def _recent_after(self, counts: np.ndarray, durations: np.ndarray) -> np.ndarray:
-        """Let earlier rows fade over the period, and its own as much as they would on average."""
+        """Return `recent` after a period, by exponential forgetting.
+
+        `counts` holds each row's weight as an error and as a right row, as (2, row). `durations`
+        holds the time that each row takes, in time constants. The period's own rows fade as much as
+        they would on average, so their order does not matter.
+        """
         period = durations.sum()
         faded = counts.sum(axis=1) * -np.expm1(-period) / period
         return np.asarray(self.recent * np.exp(-period) + faded)
@@ -159,10 +199,15 @@ class BettingTest:
 
 @printable(align_left=False)
 class PromiseMonitor:
-    """Tell from labels, as they come in, whether a rejector's promises still hold.
+    """Sequential test of whether a rejector's promises still hold, as labels come in.
 
-    However often it is read, the chance that it ever raises a false alarm is at most
-    ``1 - confidence``, for all promises together. It keeps a few numbers for each, and no rows.
+    Give each period's labelled rows to :meth:`update`, and then read `broken` or print the monitor.
+    After an alarm, call :meth:`RejectionClassifier.recertify` and start a new monitor.
+
+    The test is anytime-valid: however often it is read, the chance that it ever raises a false
+    alarm is at most ``1 - confidence``, for all promises together. It is a test martingale, which
+    bets on each error rate being above its limit. It keeps a few numbers for each promise, and no
+    rows.
 
     Parameters
     ----------
@@ -185,7 +230,7 @@ class PromiseMonitor:
     >>> monitor.update(X_new[:200], y_new[:200], label_probability=1).broken
     False
 
-    Now the sevens and eights are filed as nines:
+    The labels change their meaning, so that sevens and eights are filed as nines:
 
     >>> filed = y_new + (y_new == 7) * 2 + (y_new == 8)
     >>> monitor.update(X_new[200:], filed[200:], label_probability=1).broken
@@ -199,7 +244,8 @@ class PromiseMonitor:
 
     def __init__(self, rejector: Estimator) -> None:
         self.rejector = rejector
-        check_method(last := last_step(rejector), "recertify", "RejectionClassifier")
+        last = last_step(rejector)
+        check_method(last, "recertify", "RejectionClassifier")
         check_is_fitted(last)
         if last.certificate_ is None:
             raise ValueError(
@@ -207,6 +253,7 @@ class PromiseMonitor:
                 "and call its fit or recertify."
             )
         self._certificate = last.certificate_
+        # One test for each line of the certificate.
         self._watches = [BettingTest(line.allowed) for line in last.certificate_.lines]
 
     def update(
@@ -246,6 +293,7 @@ class PromiseMonitor:
         self : PromiseMonitor
             The same monitor.
         """
+        # 1. Check the rejector, the labels and their chances.
         if last_step(self.rejector).certificate_ is not self._certificate:
             raise ValueError(
                 "The rejector has new thresholds, and this monitor's evidence is about the old "
@@ -259,25 +307,35 @@ class PromiseMonitor:
         sampling.check_whole_groups()
         last, X = last_step_and_features(self.rejector, X)
         check_all_labelled(last.estimator_, y)
-        found = last.assess(X, ())
-        wrong, accepted = find_errors(y, found.labels), last.accept(X, found)
-        segment, said = last.read_segments(X), positions_in(last.classes_, found.labels)
+
+        # 2. Find what the rejector does with these rows.
+        assessment = last.assess(X, ())
+        wrong = find_errors(y, assessment.labels)
+        accepted = last.accept(X, assessment)
+        segment = last.read_segments(X)
+        predicted = positions_in(last.classes_, assessment.labels)
+
+        # 3. Refuse a period that lacks a whole kind of row.
         smallest = sampling.declared_minimum or min(self._smallest_chance, sampling.chance.min())
-        log_chances = self._check_complete(last, sampling, segment, said, accepted, smallest)
+        log_chances = self._check_complete(last, sampling, segment, predicted, accepted, smallest)
         log_chances = log_chances + self._log_chances
 
-        given = segment, found.labels, accepted, wrong, lambda label: y == label
+        # 4. Size each promise's bets, and settle them on the rows that it counts.
+        given = segment, assessment.labels, accepted, wrong, lambda label: y == label
         observed = list(self._certificate.observe(*given))
-        sampled = SampledRows(sampling, said, positions_in(last.classes_, y), found.proba)
-        weights, units = sampling.weights(per_group=self._certificate.per_group), sampling.units
-        sized = self._sized_watches(sampled, y, segment, [counted for counted, _ in observed])
-        watches = [
-            watch.after(fails[rows], weights[rows], units[rows])
-            for watch, (rows, fails) in zip(sized, observed, strict=True)
+        sampled = SampledRows(sampling, predicted, positions_in(last.classes_, y), assessment.proba)
+        weights = sampling.weights(per_group=self._certificate.per_group)
+        units = sampling.units
+        sized = self._sized_tests(sampled, y, segment, [counted for counted, _ in observed])
+        tests = [
+            test.after(fails[rows], weights[rows], units[rows])
+            for test, (rows, fails) in zip(sized, observed, strict=True)
         ]
+
+        # 5. Early bets do not count while all updates together lack a kind of row.
         if log_chances.min() < np.log(WAITING_LEVEL):
-            watches = [each.restarted() if each.n_until_settled else each for each in watches]
-        if any(np.greater(self._alarms(self._watches), self._alarms(watches))):
+            tests = [each.restarted() if each.n_until_settled else each for each in tests]
+        if any(np.greater(self._alarms(self._watches), self._alarms(tests))):
             warnings.warn(
                 "An alarm is withdrawn: this update shows that the earlier bets were sized for too "
                 "large a chance of a label, or for too small a group. If rows have unequal "
@@ -285,7 +343,10 @@ class PromiseMonitor:
                 UserWarning,
                 stacklevel=2,
             )
-        self._watches, self._log_chances = watches, log_chances
+
+        # 6. Only an update that has got this far changes the monitor.
+        self._watches = tests
+        self._log_chances = log_chances
         self._smallest_chance = float(smallest)
         return self
 
@@ -294,15 +355,16 @@ class PromiseMonitor:
         rejector: Estimator,
         sampling: Sampling,
         segment: np.ndarray,
-        said: np.ndarray,
+        predicted: np.ndarray,
         accepted: np.ndarray,
         smallest: float,
     ) -> np.ndarray:
+        """Run `check_complete` for the kinds of row that the certified promises count."""
         promised = {line.promise for line in self._certificate.lines if line.certified}
         return check_complete(
             sampling,
             segment,
-            said,
+            predicted,
             accepted,
             answer_shares=rejector._rule.answer_shares,
             needs_every_label=promised != {"precision"},
@@ -311,26 +373,27 @@ class PromiseMonitor:
             level=REFUSAL_LEVEL,
         )
 
-    def _sized_watches(
+    def _sized_tests(
         self, sampled: SampledRows, y: np.ndarray, segment: np.ndarray, counted: list[np.ndarray]
     ) -> Iterator[BettingTest]:
         """Yield each test with its bets sized for the rows that its promise could have counted."""
         certificate, sampling = self._certificate, sampled.sampling
         # Where each row counts in full, a group weighs as much as one row with a smaller chance.
-        largest = 1 if certificate.per_group else int(np.bincount(sampling.units).max())
-        is_declared = sampling.declared_minimum is not None and largest == 1
+        largest_group = 1 if certificate.per_group else int(np.bincount(sampling.units).max())
+        is_declared = sampling.declared_minimum is not None and largest_group == 1
         positions = certificate.segment_positions()
-        for line, position, watch, rows in zip(
+        for line, position, test, rows in zip(
             certificate.lines, positions, self._watches, counted, strict=True
         ):
-            in_segment, is_recall = segment == position, line.promise == "recall"
+            in_segment = segment == position
+            is_recall = line.promise == "recall"
             region = in_segment if is_recall else rows
             if not region.any():
-                yield watch
+                yield test
                 continue
             of_class = y == line.label if is_recall else np.ones(len(y), dtype=bool)
-            smallest = sampled.smallest_chance(in_segment, region, of_class) / largest
-            yield watch.sized_for(smallest, int(region.sum()), is_declared=is_declared)
+            smallest = sampled.smallest_chance(in_segment, region, of_class) / largest_group
+            yield test.sized_for(smallest, int(region.sum()), is_declared=is_declared)
 
     @property
     def broken(self) -> bool:
@@ -347,40 +410,48 @@ class PromiseMonitor:
         -------
         pandas.DataFrame
             Beside each promise: the labelled "rows" that it counts; the rate "observed" on all
-            of them, with the ends "low" and "high" of an interval at the rejector's `confidence`;
-            the rate on the "recent" ones; and whether it is "broken". Unlike the alarm, an
-            interval does not allow for being read many times.
+            of them, with the ends "low" and "high" of a Clopper-Pearson interval at the rejector's
+            `confidence`; the rate on the "recent" ones; and whether it is "broken". Unlike the
+            alarm, an interval does not allow for being read many times.
         """
         return promise_frame(self._certificate, self._records())
 
-    def _alarms(self, watches: list[BettingTest]) -> list[bool]:
+    def _alarms(self, tests: list[BettingTest]) -> list[bool]:
+        """Tell for each test whether its capital has ever reached the limit for an alarm."""
         # A promise that is kept by rejecting cannot break, and needs none of the budget.
         n_watched = max(sum(line.certified for line in self._certificate.lines), 1)
         limit = np.log(n_watched / (1 - self._certificate.confidence))
-        return [bool(watch.peak >= limit) for watch in watches]
+        return [bool(test.peak >= limit) for test in tests]
 
     def _records(self) -> list[dict[str, Any]]:
-        records, certificate = [], self._certificate
-        for line, watch, alarm in zip(
-            certificate.lines, self._watches, self._alarms(self._watches), strict=True
+        """Return the figures of each promise, for the frame and for the printed table."""
+        lines, confidence = self._certificate.lines, self._certificate.confidence
+        records = []
+        for line, test, alarm in zip(
+            lines, self._watches, self._alarms(self._watches), strict=True
         ):
             # The interval is as wide as if every row had had the smallest chance of a label.
-            scale = watch.n_effective / watch.totals.sum() if watch.n_rows else 1
-            overall, recent = (
-                line.observed_rate(sums * scale, certificate.confidence)
-                for sums in (watch.totals, watch.recent)
-            )
+            scale = test.n_effective / test.totals.sum() if test.n_rows else 1
+            observed, low, high = line.observed_rate(test.totals * scale, confidence)
+            recent, _, _ = line.observed_rate(test.recent * scale, confidence)
             records.append(
-                {name: getattr(line, name) for name in ("segment", "promise", "label", "target")}
-                | {"rows": watch.n_rows}
-                | dict(
-                    zip(("observed", "low", "high", "recent"), (*overall, recent[0]), strict=True)
-                )
-                | {"broken": alarm}
+                {
+                    "segment": line.segment,
+                    "promise": line.promise,
+                    "label": line.label,
+                    "target": line.target,
+                    "rows": test.n_rows,
+                    "observed": observed,
+                    "low": low,
+                    "high": high,
+                    "recent": recent,
+                    "broken": alarm,
+                }
             )
         return records
 
     def _page(self) -> list[Section]:
+        """Return the caption and the table that `printable` shows."""
         rates = ["observed", "low", "high", "recent"]
         rows = [
             [

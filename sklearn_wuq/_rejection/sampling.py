@@ -1,9 +1,13 @@
-"""What labelled rows tell of the sampling plan that chose them.
+"""Unequal inclusion probabilities: what labelled rows tell of the sampling plan that chose them.
 
-Tests need the smallest chance of a label among the rows that a promise could count. The rows that
-it did count do not show it: the ones with the smallest chance are the likeliest to be missing.
+A binomial test needs rows that all had the same chance of a label. Thinning, which is rejection
+sampling, gets there by keeping a row of chance c with probability m / c. It needs m, the smallest
+chance among the rows that a promise could count, and the monitor sizes its bets by the same number.
+The rows that a promise did count need not show m, since those with the smallest chance are the
+likeliest to be missing. `SampledRows` reads it cautiously from the whole sample.
 
-Refusing a sample that lacks a whole kind of row, such as a review queue without spot checks.
+No thinning helps if a kind of row had no chance at all, as in a review queue without spot checks.
+`check_complete` tests for that failure of positivity. docs/rejection.md has the proof for thinning.
 """
 
 from dataclasses import dataclass
@@ -15,31 +19,39 @@ from sklearn_wuq._rejection.promises import Promise
 from sklearn_wuq._utils.lazy import lazy
 from sklearn_wuq._utils.sampling import Sampling
 
-# A kind of row may be this much rarer than at calibration, through sampling error or drift.
-ALLOWANCE = 0.05
+# `check_complete` takes this off each kind's share of the calibration rows, to allow for sampling
+# error and drift. A kind that was rarer than this is never missed.
+SHARE_ALLOWANCE = 0.05
 
 
-class Answers(NamedTuple):
-    """What the rule in force did with each row, before labels were collected."""
+class EarlierDecisions(NamedTuple):
+    """What the rule in force did with each row, which may have decided its chance of a label."""
 
     accepted: np.ndarray
-    #: Whether it answers any rows of that segment and label.
+    #: Whether that rule answers any rows of this row's segment and predicted label.
     could_accept: np.ndarray
 
 
 @dataclass
 class SampledRows:
-    """Labelled rows with their chances. Labels are positions among the classes."""
+    """Labelled rows with their chances of a label, from which the smallest chances are read.
+
+    The first axis of every array is the row. Labels are positions among the classes.
+    """
 
     sampling: Sampling
-    said: np.ndarray
+    predicted: np.ndarray
     truth: np.ndarray
     proba: np.ndarray
-    answers: Answers | None = None
+    earlier: EarlierDecisions | None = None
 
     @lazy
     def is_case_control(self) -> bool:
-        """Whether the chances follow the true label, and cannot be following the model's score."""
+        """Whether this is case-control sampling, in which the chance follows the true label.
+
+        Each class must have one chance. The model's probabilities must also fail to separate the
+        classes of the highest chance from the others, or the chance could be following those.
+        """
         chance = self.sampling.chance
         _, first, label = np.unique(self.truth, return_index=True, return_inverse=True)
         if (chance != chance[first][label]).any():
@@ -54,8 +66,9 @@ class SampledRows:
     ) -> float:
         """Return the smallest chance that a row of some classes could have had in a region.
 
-        The masks mark a segment, the part of it that is picked out by the model's output, and the
-        rows whose true label is one of those classes.
+        The arguments are masks of the rows. `in_segment` marks a segment, `region` the part of it
+        that is picked out by the model's output, and `of_class` the rows whose true label is one of
+        those classes.
         """
         chance = self.sampling.chance
         if self.sampling.declared_minimum is not None:
@@ -63,10 +76,10 @@ class SampledRows:
         if self.is_case_control and of_class.any():
             return float(chance[of_class].min())
         kinds = [of_class]
-        if self.answers is not None and self.answers.could_accept[region].any():
-            kinds += [self.answers.accepted, ~self.answers.accepted]
-        # If the region lacks a kind of row, it may have been passed over, as that kind is
-        # elsewhere: in the segment, or else in the whole sample.
+        if self.earlier is not None and self.earlier.could_accept[region].any():
+            kinds += [self.earlier.accepted, ~self.earlier.accepted]
+        # If the region lacks a kind of row, sampling may have passed over it. That kind's chance is
+        # then read from its rows elsewhere: in the segment, or else in the whole sample.
         alike = region.copy()
         for kind in kinds:
             if not (kind & region).any():
@@ -75,24 +88,28 @@ class SampledRows:
 
     def thinned(self, promise: Promise, in_segment: np.ndarray) -> Promise:
         """Return the promise with the chances to which its errors and other rows are thinned."""
-        chance, region = self.sampling.chance, in_segment & promise.binds(self.said)
-        is_recall, has_label = promise.name == "recall", self.truth == promise.label
-        of_errors = self.smallest_chance(in_segment, region, has_label if is_recall else ~has_label)
+        chance = self.sampling.chance
+        region = in_segment & promise.depends_on(self.predicted)
+        is_recall = promise.name == "recall"
+        has_label = self.truth == promise.label
+        could_be_error = has_label if is_recall else ~has_label
+        error_chance = self.smallest_chance(in_segment, region, could_be_error)
         if self.sampling.declared_minimum is not None:
-            return promise._replace(error_chance=of_errors, pass_chance=of_errors)
-        if is_recall:
+            pass_chance = error_chance
+        elif is_recall:
             # The threshold decides whether a row is an error, so all must be thinned alike.
-            of_errors = of_passes = float(chance[in_segment & has_label].min(initial=of_errors))
+            error_chance = float(chance[in_segment & has_label].min(initial=error_chance))
+            pass_chance = error_chance
         else:
-            passes = chance[region & (self.truth == self.said)]
-            of_passes = float(passes.min()) if len(passes) else of_errors
-        return promise._replace(error_chance=of_errors, pass_chance=of_passes)
+            of_right_rows = chance[region & (self.truth == self.predicted)]
+            pass_chance = float(of_right_rows.min()) if len(of_right_rows) else error_chance
+        return promise._replace(error_chance=error_chance, pass_chance=pass_chance)
 
 
 def check_complete(
     sampling: Sampling,
     segment: np.ndarray,
-    said: np.ndarray,
+    predicted: np.ndarray,
     accepted: np.ndarray,
     *,
     answer_shares: np.ndarray,
@@ -101,22 +118,29 @@ def check_complete(
     smallest_chance: float,
     level: float,
 ) -> np.ndarray:
-    """Refuse rows among which a kind is missing, if the chance of that is below `level`.
+    """Refuse a sample that lacks a whole kind of row, if the p-value of that is below `level`.
 
-    The kinds are the answered rows, the rejected ones, and those answered with the label
-    that most rows of a segment get. `answer_shares` are those of the rule's calibration rows.
-    A missing kind is given the benefit of the doubt: it is taken to have the smallest chance.
+    The kinds are the answered rows; with `needs_rejected`, the rejected ones; and with
+    `needs_every_label`, those answered with a label that most rows of some segment get. Their
+    expected shares come from `answer_shares`, which holds those of the rule's calibration rows as
+    (segment, label). A missing kind is taken to have had `smallest_chance`, which makes its absence
+    as plausible as it can be.
 
-    Return for each kind the log of the chance that it would be missing, or infinity if it is not.
+    Return for each kind the log of that p-value, or infinity if the kind is present.
     """
     if sampling.declared_minimum == 1:  # The user vouches for a plain sample.
         return np.array([np.inf])
+    # Each kind has its words for the message, a mask of its rows, and its share in each segment.
     answered = answer_shares.sum(axis=1)
     kinds = [("answers", accepted, answered)]
     if needs_rejected:
         kinds.append(("rejects", ~accepted, 1 - answered))
     kinds += [
-        ("answers with its commonest label", accepted & (said == label), answer_shares[:, label])
+        (
+            "answers with its commonest label",
+            accepted & (predicted == label),
+            answer_shares[:, label],
+        )
         for label in np.flatnonzero(answer_shares.max(axis=0) > 0.5)
         if needs_every_label
     ]
@@ -128,12 +152,13 @@ def check_complete(
     for position, (verb, is_of_kind, shares) in enumerate(kinds):
         if is_of_kind.any():
             continue
-        share = np.maximum(shares[segment[rows]] - ALLOWANCE, 0)
+        # Each labelled row had these odds of being of the missing kind instead.
+        share = np.maximum(shares[segment[rows]] - SHARE_ALLOWANCE, 0)
         odds = share / (1 - share) * smallest_chance / sampling.chance[rows]
         log_chances[position] = -np.log1p(odds).sum()
         if log_chances[position] < np.log(level):
             raise ValueError(
-                f"None of these {len(said):,} rows is one that the rejector {verb}, though it "
+                f"None of these {len(predicted):,} rows is one that the rejector {verb}, though it "
                 "did so for many of its calibration rows. Give all the labels of a period in one "
                 "call, the review queue and the spot checks together, each with its own "
                 "label_probability. If these are all of them, add the next period's, or give the "

@@ -6,7 +6,7 @@ from sklearn_wuq._rejection import bounds
 
 
 def one(p_values, starts=(0,), shares=(1.0,)):
-    return bounds.Tests(np.array(p_values), np.array(starts), np.array(shares))
+    return bounds.HypothesisSequence(np.array(p_values), np.array(starts), np.array(shares))
 
 
 @pytest.mark.parametrize(("rate", "level"), [(0.05, 0.1), (0.01, 0.1), (0.3, 0.004)])
@@ -19,12 +19,12 @@ def test_counts_agree_with_scipy_s_exact_test(rate, level):
     none, most = bounds.most_errors(np.array([fewest - 1, 1000]), rate, level)
     assert none == -1
     assert p(most, 1000) <= level < p(most + 1, 1000)
-    assert bounds.p_value(7, 300, rate) == pytest.approx(p(7, 300))
+    assert bounds.binomial_p_value(7, 300, rate) == pytest.approx(p(7, 300))
 
 
 def test_a_failure_stops_only_the_budget_that_reached_it():
     tests = one([0.01, 0.06, 0.001, 0.02, 0.045, 0.06], [0, 3, 4], [0.5, 0.3, 0.2])
-    passed, left = bounds.fall_back(tests, 0.1)
+    passed, left = bounds.fallback_procedure(tests, 0.1)
     assert (passed.tolist(), left) == ([True, False, False, True, True, False], 0)
 
 

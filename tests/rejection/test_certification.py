@@ -5,7 +5,7 @@ import pytest
 from scipy.special import softmax
 
 from sklearn_wuq._rejection.certification import certify
-from sklearn_wuq._rejection.promises import Promise, Rows
+from sklearn_wuq._rejection.promises import Promise, ScoredRows
 
 GRID = (np.arange(5000) + 0.5) / 5000
 CURVES = {
@@ -28,7 +28,7 @@ def test_a_risk_holds_whatever_the_model_believes(curve, boast):
     for _ in range(150):
         u = rng.random(1500)
         belief, wrong = boast * 0.3 * u, rng.random(1500) < CURVES[curve](u)
-        rows = Rows(u, np.zeros(1500, int), wrong * 1, np.c_[1 - belief, belief])
+        rows = ScoredRows(u, np.zeros(1500, int), wrong * 1, np.c_[1 - belief, belief])
         (result,) = certify([rows], [[Promise("risk", 0.1)]], 0.8)
         reached.append(GRID.searchsorted(result.thresholds[0]))
     assert np.mean(risks[reached] > 0.1) < most_broken(150)
@@ -42,11 +42,11 @@ def population(prior, distance, cost=None):
     points = distance * corners[y] + rng.normal(size=(len(y), len(prior)))
     proba = softmax(np.log(prior) + distance * points, axis=1)
     losses = proba @ (1 - corners if cost is None else cost)
-    return Rows(losses.min(axis=1), losses.argmin(axis=1), y, proba)
+    return ScoredRows(losses.min(axis=1), losses.argmin(axis=1), y, proba)
 
 
 def keeps(rows, answered, promise):
-    truth, said = rows.truth, np.where(answered, rows.said, -1)
+    truth, said = rows.truth, np.where(answered, rows.predicted, -1)
     if promise.name == "risk":
         return (said != truth)[answered].sum() <= promise.target * answered.sum()
     among = (said if promise.name == "precision" else truth) == promise.label
@@ -105,6 +105,6 @@ def test_thresholds_per_label_keep_more_rows_under_costs():
     ("n_rows", "is_certified"), [(0, False), (44, False), (45, True), (60, True)]
 )
 def test_planning_spares_the_fewest_rows_that_can_certify(n_rows, is_certified):
-    rows = RARE[np.flatnonzero(RARE.truth == RARE.said)[:n_rows]]
+    rows = RARE[np.flatnonzero(RARE.truth == RARE.predicted)[:n_rows]]
     (result,) = certify([rows], [[Promise("risk", 0.05)]], 0.9)
     assert rows.answered(result.thresholds).sum() == n_rows * is_certified

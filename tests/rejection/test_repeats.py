@@ -11,10 +11,9 @@ from numpy.testing import assert_array_equal
 from sklearn.neighbors import KNeighborsClassifier
 
 from sklearn_wuq import Empirical, RejectionClassifier
-from sklearn_wuq._rejection.certification import certify
-from sklearn_wuq._rejection.fit_model import split_rows
-from sklearn_wuq._rejection.promises import Promise, Rows
-from sklearn_wuq._rejection.repeats import certify_with_repeats
+from sklearn_wuq._rejection.certification import certify, certify_with_repeats
+from sklearn_wuq._rejection.promises import Promise, ScoredRows
+from sklearn_wuq._rejection.split import split_rows
 from sklearn_wuq._utils.splitting import Sample
 from tests.rejection.worlds import Oracle, rejector, true_risk, uniform
 
@@ -59,8 +58,8 @@ def test_each_sample_is_like_the_rows_to_come(share):
     copied = np.arange(len(sizes)).repeat(sizes)
     for items in (copied, rng.integers(30_000, size=60_000)):
         sample = Sample(items[:, None], items % 2, np.ones(len(items)), None, RandomState(0))
-        split = split_rows(Oracle(), sample, share, shuffle=True, to_promise=True)
-        plain, distinct = (items[split.held[is_in]] for is_in in split.samples.T)
+        split = split_rows(Oracle(), sample, share, shuffle=True, has_promise=True)
+        plain, distinct = (items[split.held[is_in]] for is_in in split.reading_masks.T)
         is_seen = np.isin(np.arange(30_000), items[split.fitted])
         assert not is_seen[distinct].any()
         assert len(set(distinct)) == len(distinct)
@@ -160,7 +159,7 @@ def test_two_rules_of_which_either_may_be_chosen_share_the_budget():
     n_rows, budgets = 400, []
     zeros, is_first = np.zeros(n_rows, dtype=int), np.arange(n_rows) % 2 == 0
     samples = np.c_[np.ones(n_rows, dtype=bool), is_first]
-    rows = Rows(
+    rows = ScoredRows(
         np.linspace(0, 0.01, n_rows), zeros, zeros, np.tile([0.99, 0.01], (n_rows, 1)), samples
     )
 

@@ -13,7 +13,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 
 from sklearn_wuq import RejectionClassifier
-from sklearn_wuq._rejection.promises import Promise, Rows
+from sklearn_wuq._rejection.promises import Promise, ScoredRows
 from tests.rejection.worlds import payments, queue, rejector, uniform
 
 
@@ -29,11 +29,11 @@ def test_thinning_leaves_the_error_rate_that_is_tested():
     chances = np.where(wrong, 0.1, 0.4) * rng.choice([1, 2.5], len(wrong))
     _, truth, chance = chosen(wrong, wrong * 1, chances, rng).values()
     zeros = np.zeros_like(truth)
-    rows = Rows(zeros, zeros, truth, np.ones((len(truth), 2)), None, chance)
-    rows.draw = chance * rng.random(len(chance))
+    rows = ScoredRows(zeros, zeros, truth, np.ones((len(truth), 2)), None, chance)
+    rows.thinning_draw = chance * rng.random(len(chance))
     risk = Promise("risk", 0.2, error_chance=0.1, pass_chance=0.4)
     assert risk.rate == pytest.approx(0.02 / (0.02 + 0.32))
-    assert truth[risk.keeps(rows)].mean() == pytest.approx(risk.rate, rel=0.03)
+    assert truth[risk.survives_thinning(rows)].mean() == pytest.approx(risk.rate, rel=0.03)
 
 
 @pytest.mark.parametrize("target", [{"precision": {1: 0.75}}, {"recall": {1: 0.8}}, {"risk": 0.02}])
