@@ -2,9 +2,12 @@
 Which rows to label next
 ========================
 
-Start from 20 handwritten digits (E. Alpaydin and C. Kaynak), and label 20 more at a time. Margin
-sampling takes the closest calls between two classes, which are often alike. `select_to_label`
-takes close calls that differ from each other and stand for many others.
+This example compares three ways to choose rows for active learning. Each starts from 20 labelled
+handwritten digits (data by E. Alpaydin and C. Kaynak), and labels 20 more at a time.
+
+Margin sampling takes the images whose two likeliest classes are closest in probability, and these
+are often alike. `select_to_label` also takes such close calls, but chooses ones that differ from
+each other and that each resemble many others. Random choice is the baseline.
 """
 
 import matplotlib.pyplot as plt

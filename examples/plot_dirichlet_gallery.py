@@ -1,13 +1,17 @@
 """
-Six Dirichlets
-==============
+The three uncertainties of six Dirichlet distributions
+======================================================
 
-In the manner of Figure 2 of Sale, Bengs, Caprio and Hüllermeier (2024), with parameters chosen to
-fit its description, and values normalised to [0, 1]. Darker means denser.
+A second-order distribution is a belief about what a row's class probabilities may be. Here are six
+for three classes, each with its total (TU), aleatoric (AU) and epistemic (EU) uncertainty,
+normalised to [0, 1]. Each point of a triangle is one vector of probabilities, each corner is
+certainty about one class, and darker means denser. The picture follows Figure 2 of Sale, Bengs,
+Caprio and Hüllermeier (2024), with parameters chosen to fit its description.
 
-Total uncertainty is greatest whenever the mean is uniform (a, b, c, f). It is aleatoric where the
-belief gathers at the centre, and epistemic where it gathers at the corners. Spreading (c) into
-(b) keeps the mean and raises the epistemic part. In (e), all three are low.
+Total uncertainty is greatest whenever the mean gives all classes the same probability (a, b, c, f).
+It is aleatoric where the belief gathers at the centre, and epistemic where it gathers at the
+corners. Spreading (c) into (b) keeps the mean, and raises the epistemic uncertainty. In (e), all
+three are low.
 """
 
 import matplotlib.pyplot as plt

@@ -2,9 +2,12 @@
 Why this row, and what changed
 ==============================
 
-A new field team measures Palmer Station's penguins (K. Gorman). It gives bill lengths in
-centimetres, not millimetres, and often leaves out the sex. Without any labels, one row's
-explanation names the column, and the batch's report tells the harmful change from the harmless.
+This example finds a fault in the input without any labels. Suppose that a new field team measures
+Palmer Station's penguins (data by K. Gorman). It gives bill lengths in centimetres instead of
+millimetres, and often leaves out the sex.
+
+`explain_uncertainty` shows which column makes one row unfamiliar. `drift_report` looks at the whole
+batch, and tells the change that harms the predictions from the one that does not.
 """
 
 import matplotlib.pyplot as plt

@@ -2,9 +2,10 @@
 Catch a promised share of fraud, under costs
 ============================================
 
-Three in a hundred of these made-up payments are fraud. A missed fraud costs 200, a blocked honest
-payment 20, and a review by a person 3. The bank has also promised that in each sales channel at
-least 95% of the fraud is blocked or reviewed.
+This example compares three rules for sending payments to a person for review. Three in a hundred of
+these made-up payments are fraud. A missed fraud costs 200, a blocked honest payment 20, and a
+review 3. The bank also wants a statistical guarantee, which we call a promise: in each sales
+channel, at least 95% of the fraud is blocked or reviewed.
 """
 
 import warnings
@@ -32,7 +33,7 @@ def payments(n):
 
 
 labels = ["fraud", "honest"]
-cost = pd.DataFrame([[0, 200], [20, 0]], index=labels, columns=labels)  # Truth by answer.
+cost = pd.DataFrame([[0, 200], [20, 0]], index=labels, columns=labels)  # Rows: true class.
 booster = HistGradientBoostingClassifier(max_depth=3, random_state=0)
 plain = UncertaintyClassifier(booster, random_state=0).fit(*payments(20_000))
 costed = UncertaintyClassifier(booster, measure=Wasserstein(cost=cost), random_state=0)
@@ -40,15 +41,17 @@ costed.fit(*payments(20_000))
 (X, y), (X_new, y_new) = payments(20_000), payments(50_000)
 
 # %%
-# A promise on all rows together is kept by letting most of the fraud through, and ``fit`` says so.
+# The first rule limits the error rate over all payments to 5%. Fraud is so rare that this limit is
+# met while most of the fraud gets through, and ``fit`` warns of that.
 with warnings.catch_warnings(record=True) as caught:
     warnings.simplefilter("always")
     pooled = RejectionClassifier(FrozenEstimator(plain), risk=0.05, random_state=0).fit(X, y)
 print(caught[0].message)
 
 # %%
-# Under the costs, total uncertainty is the expected cost of an answer. Reviewing every payment for
-# which that exceeds 3 is cheapest, but promises nothing. ``recall`` does, in each channel.
+# With a cost matrix, total uncertainty is the expected cost of the model's answer. The second rule
+# reviews every payment for which that exceeds 3, the cost of a review. This is the cheapest rule,
+# but it guarantees nothing. The third rule promises the ``recall`` of fraud in each channel.
 cheapest = RejectionClassifier(FrozenEstimator(costed), threshold=3).fit(X, y)
 promised = RejectionClassifier(
     FrozenEstimator(costed), recall={"fraud": 0.95}, by="channel", random_state=0
@@ -57,8 +60,8 @@ print(promised.certificate_, end="\n\n")
 print(rejection_report(y_new, promised.decide(X_new), by=X_new["channel"]))
 
 # %%
-# The cheapest rule falls short online, where fraud hides, and the promise moves the reviews there.
-# The black lines are 90% intervals.
+# The cheapest rule catches too little of the online fraud, which is harder to recognise. The
+# promise moves reviews to that channel. The black lines are 90% intervals.
 rules = {"risk=0.05": pooled, "threshold=3": cheapest, "recall=0.95\nby channel": promised}
 mean_cost = make_uncertainty_scorer("neg_rejection_cost", cost=3, cost_matrix=cost)
 _, (left, middle, right) = plt.subplots(1, 3, figsize=(11, 3.8), layout="constrained")

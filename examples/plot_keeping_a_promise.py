@@ -2,13 +2,17 @@
 Keep a promise after deployment
 ===============================
 
-A model tells who is employed, and promises that at most 10% of its answers are wrong. People label
-the rows that it rejects, and check a tenth of the others. From 2017 on, we pretend that one job in
-seven no longer counts as employment. The rows look as they did, so only labels can show it.
+This example monitors a guarantee on the error rate, and renews it when it fails. A model predicts
+who is employed. It rejects the rows that it is unsure about, and promises that at most 10% of its
+other answers are wrong. People label all the rejected rows, and a random tenth of the answered
+ones.
 
-The rows are simulated, unless ``CENSUS_CSV`` names a file of the US Census Bureau's American
-Community Survey for Massachusetts, 2015 to 2018, in time order. NannyML's
-``load_us_census_ma_employment_data`` has them, by way of folktables.
+From 2017 on, we pretend that one job in seven no longer counts as employment. The features look as
+they did before, so only labels can reveal the change.
+
+The rows are simulated, unless the environment variable ``CENSUS_CSV`` names a file of the US Census
+Bureau's American Community Survey for Massachusetts, 2015 to 2018, in time order. NannyML's
+``load_us_census_ma_employment_data`` has those rows, by way of folktables.
 """
 
 import copy
@@ -35,15 +39,17 @@ else:
 y = np.where((year >= 2017) & (rng.random(len(y)) < 1 / 7), 0, y)
 
 # %%
-# Certify. Some people have the same features by chance, so ``groups`` says that each one counts.
+# Set the threshold on held-out rows. Some people have the same features by chance. Giving each row
+# a group of its own says that these are not accidental copies, so that each of them counts.
 booster = HistGradientBoostingClassifier(random_state=0).fit(X[:15_000], y[:15_000])
 model = RejectionClassifier(FrozenEstimator(booster), risk=0.1, random_state=0)
 model.fit(X[15_000:30_000], y[15_000:30_000], groups=np.arange(15_000))
 never_renewed, monitor = copy.deepcopy(model), PromiseMonitor(model)
 
 # %%
-# Serve, spot-check and watch. After an alarm, half of the next batch's answers are checked, and
-# those fresh labels set new thresholds.
+# Serve the rows in batches, and give each batch's labels to the monitor. After an alarm, half of
+# the next batch's answers are checked, and ``recertify`` sets new thresholds from those fresh
+# labels.
 starts, risks, alarms = range(30_000, len(y) - 5000, 5000), [], []
 for start in starts:
     rows, truth = X[start : start + 5000], y[start : start + 5000]
@@ -62,7 +68,8 @@ for start in starts:
         print(monitor, end="\n\n")
 
 # %%
-# The real risk of each batch, from labels that nobody would have in production.
+# Plot the real error rate among each batch's answers. This takes the labels of all rows, which
+# nobody would have in production.
 _, ax = plt.subplots(figsize=(8, 4), layout="constrained")
 renewed, stale = np.transpose(risks)
 middles = np.array(starts) + 2500

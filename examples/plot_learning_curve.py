@@ -2,9 +2,12 @@
 More data lowers only the epistemic part
 ========================================
 
-Will a patient's diabetes progress faster than the median (B. Efron, T. Hastie, I. Johnstone and
-R. Tibshirani)? Epistemic uncertainty falls as patients are added. Aleatoric uncertainty does not:
-it settles at the noise that three measurements leave in the outcome.
+This example plots mean uncertainty against the number of training rows. The task is to predict
+whether a patient's diabetes will progress faster than the median (data by B. Efron, T. Hastie, I.
+Johnstone and R. Tibshirani).
+
+Epistemic uncertainty, the model's ignorance, falls as patients are added. Aleatoric uncertainty
+does not. It settles at the noise in the outcome that the three measurements cannot explain.
 """
 
 import matplotlib.pyplot as plt

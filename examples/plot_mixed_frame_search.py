@@ -2,8 +2,12 @@
 A mixed frame, a pipeline and a search by AURC
 ==============================================
 
-Tell a penguin's sex from a table with text and missing values (K. Gorman, Palmer Station), and
-pick the forest whose uncertainty best ranks its own mistakes.
+This example uses uncertainty in a grid search. The task is to tell a penguin's sex from a table
+with text columns and missing values (data by K. Gorman, Palmer Station).
+
+The search picks the forest with the lowest AURC, the area under the risk-coverage curve. That is
+the error rate among the surest rows, averaged over all shares of rows that might be kept. It is low
+if a model makes few mistakes, and is unsure where it makes them.
 """
 
 import matplotlib.pyplot as plt
@@ -37,7 +41,8 @@ scores = pd.DataFrame(search.cv_results_).filter(regex="param_|mean_test")
 print(scores.round(3).to_string(index=False))
 
 # %%
-# A search has no ``predict_uncertainty`` method; the function reaches through it.
+# A search has no ``predict_uncertainty`` method. The function of that name finds our estimator
+# inside the search, and applies the pipeline's earlier steps.
 print(predict_uncertainty(search, X_new).to_frame(X_new.index).nlargest(3, "total").round(2))
 RiskCoverageDisplay.from_estimator(search, X_new, y_new)
 plt.show()

@@ -2,9 +2,15 @@
 Noise and ignorance on a map
 ============================
 
-Where two penguin species overlap (K. Gorman, Palmer Station), more birds would not settle the
-matter: that is aleatoric. Where no bird has been seen, they might: that is epistemic. A value
-far out of range is treated as unknown, which draws the frame. A plain forest tells neither.
+This example maps the three kinds of uncertainty over two measurements of penguins (data by K.
+Gorman, Palmer Station).
+
+Where two species overlap, more birds would not settle the matter, so the uncertainty is aleatoric
+(noise). Where no bird has been seen, more birds might, so it is epistemic (ignorance). A value far
+outside its column's range is treated as unknown, which causes the frame around the first map.
+
+The second map uses a forest's trees without calibration or out-of-distribution detection. It finds
+hardly any noise, and does not notice where birds are lacking.
 """
 
 import matplotlib.pyplot as plt

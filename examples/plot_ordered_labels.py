@@ -2,10 +2,12 @@
 Labels with an order
 ====================
 
-Grade the progression of diabetes (B. Efron, T. Hastie, I. Johnstone and R. Tibshirani) in four
-steps. Calling a severe case "slight" is worse than calling it "moderate". Given the order, the
-model predicts the grade of least expected distance, and total uncertainty is that distance.
-This usually trades some exact hits for smaller misses.
+This example grades the progression of diabetes in four ordered steps (data by B. Efron, T. Hastie,
+I. Johnstone and R. Tibshirani). Calling a severe case "slight" is worse than calling it "moderate".
+
+If the measure is given the order, the model predicts the grade that is expected to be the fewest
+steps from the truth, and total uncertainty is that expected number of steps. The model then usually
+gets fewer grades exactly right, but its mistakes are smaller.
 """
 
 import matplotlib.pyplot as plt

@@ -2,9 +2,12 @@
 Text that is out of scope
 =========================
 
-An assistant sorts made-up requests into six intents. A request that fits two of them is ambiguous,
-which is aleatoric. A request about something else is unfamiliar, which is epistemic. The pipeline's
-own top probability is low for both, and cannot tell them apart.
+An assistant sorts made-up requests into six intents. A request can be hard for two reasons. If it
+fits two intents, it is ambiguous, and its uncertainty is aleatoric. If it fits none, it is out of
+scope, and its uncertainty is epistemic.
+
+The pipeline's own highest probability is low in both cases, so it cannot tell them apart. The two
+kinds of uncertainty can.
 """
 
 import matplotlib.pyplot as plt

@@ -1,9 +1,13 @@
 """
-Confidence is not precision
-===========================
+Moving from the prior is not the same as being precise
+======================================================
 
-How far a prediction has moved from the prior, and how widely it is spread, are separate things.
-The first two pictures follow the post "Quantifying uncertainty in probability predictions".
+How far a prediction has moved from the prior, and how precisely it is known, are separate things.
+`distance_from` measures the first, and epistemic uncertainty (EU) the second.
+
+The first two pictures each show a prior and a posterior for the probability of an event. On the
+left the posterior has moved far, but is wide. On the right it has not moved, but is narrow. They
+follow the post "Quantifying uncertainty in probability predictions".
 """
 
 import matplotlib.pyplot as plt
@@ -22,8 +26,9 @@ for ax, betas in zip(axes, [[(2, 4), (95, 5)], [(120, 30), (60, 15)]], strict=Tr
     ax.set_title(f"Beta{betas[0]} after Beta{betas[1]}\nmoved {moved:.2f}, EU {spread:.2f}")
 
 # %%
-# The same for one breast biopsy (W. Wolberg, N. Street and O. Mangasarian), judged by its
-# texture and smoothness. Whether such probabilities can be trusted shows on a reliability diagram.
+# Here are the prior and the posterior of a Bayesian logistic regression for one breast biopsy (data
+# by W. Wolberg, N. Street and O. Mangasarian), judged by its texture and smoothness. The
+# reliability diagram on the right shows whether the model's probabilities are calibrated.
 data = load_breast_cancer(as_frame=True)
 X, y = data.data[["mean texture", "mean smoothness"]], data.target_names[data.target]
 X, X_new, y, y_new = train_test_split(X, y, test_size=0.5, random_state=0)

@@ -2,10 +2,13 @@
 A booster that is already trained
 =================================
 
-On made-up rows whose true probabilities are known, a booster claims to be surer than it is.
-Wrapping it leaves its labels as they are. Total uncertainty then matches its real error rate, and
-epistemic uncertainty is about the size of the error in the probabilities. Real rows do not come
-with their probabilities, so the report at the end checks what labels alone can.
+This example wraps a trained booster that is too sure of itself. The rows are made up, so their true
+probabilities are known, and both total and epistemic uncertainty can be checked.
+
+Wrapping leaves the booster's labels as they are. Total uncertainty then matches its real error rate
+(left), and epistemic uncertainty is about as large as the real error in the probabilities (right).
+The true probabilities of real rows are unknown, so the report at the end checks what can be checked
+from labels alone.
 """
 
 import matplotlib.pyplot as plt
@@ -34,7 +37,8 @@ X, y, truth = draw(20_000)
 epistemic = model.predict_uncertainty(X).epistemic
 missed_by = np.abs(model.predict_proba(X)[:, 1] - truth)
 print(f"Same labels as the booster: {(model.predict(X) == booster.predict(X)).all()}")
-# From one label a row, the level of EU comes from a rule. Here that overstates it.
+# The wrapper was not given the booster's training rows, so it could not measure a learning curve.
+# The overall size of epistemic uncertainty then comes from a prior, which overstates it here.
 print(f"Error in the probabilities {missed_by.mean():.3f}; epistemic {epistemic.mean():.3f}")
 
 _, (left, right) = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")

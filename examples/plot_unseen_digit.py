@@ -2,9 +2,13 @@
 A digit that the model has never seen
 =====================================
 
-Train on handwritten digits (E. Alpaydin and C. Kaynak) without the 4, and with a third of the 1s
-and 7s labelled as each other. Both raise the doubt. On the muddled digits it is mostly aleatoric,
-and on the unseen one mostly epistemic. The novelty score is the best way to find the 4.
+This example separates label noise from an unknown class. A model is trained on handwritten digits
+(data by E. Alpaydin and C. Kaynak) without any 4, and with about a third of the 1s and 7s labelled
+as each other.
+
+Both changes make it less sure. On the muddled 1s and 7s the uncertainty is mostly aleatoric, and on
+the unseen 4 it is mostly epistemic. The best way to find the 4 is `novelty_score`, the
+out-of-distribution score.
 """
 
 import matplotlib.pyplot as plt

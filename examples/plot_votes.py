@@ -2,9 +2,13 @@
 Votes tell noise from ignorance
 ===============================
 
-Two problems look alike from one label a row. In the first, every label is a toss of a weighted coin
-that the columns describe. In the second, each row is nearly clear-cut, for a reason that the
-columns do not show. Five votes a row tell them apart.
+Votes are several labels for the same row, as from several annotators. This example shows what they
+add, on two made-up problems that look alike if each row has only one label.
+
+In the first, every label is the toss of a weighted coin, and the columns determine the weight. In
+the second, most rows have a nearly certain label, but for a reason that the columns do not show. So
+the first has much more noise, or aleatoric uncertainty. With five votes for each row, the model can
+tell the two apart.
 """
 
 import matplotlib.pyplot as plt

@@ -2,10 +2,13 @@
 Would more data help?
 =====================
 
-Before you buy three times the labels, ask the fitted model what they would bring. For handwritten
-digits (E. Alpaydin and C. Kaynak) they help. For whether diabetes will progress faster than the
-median (B. Efron and others) they do not: three measurements leave that open, however many patients
-there are. Then the rows are really added, to check both answers.
+Before you pay for three times as many labels, `learning_forecast` estimates what they would bring.
+For handwritten digits (data by E. Alpaydin and C. Kaynak), more rows help. For predicting whether
+diabetes will progress faster than the median (data by B. Efron and others), they do not: three
+measurements cannot settle that, however many patients there are.
+
+To check both forecasts, the example then trains on the larger numbers of rows, and marks the real
+error rates.
 """
 
 import matplotlib.pyplot as plt
