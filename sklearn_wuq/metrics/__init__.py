@@ -1,4 +1,10 @@
-"""How well uncertainty tells errors from right answers."""
+"""Metrics that judge uncertainty estimates and rejections against the true labels.
+
+Ranking metrics ask whether the errors are the most uncertain rows, and :func:`calibration_error`
+whether the stated chance of an error is the real one. :func:`rejection_report` breaks a rejector's
+results down by class and segment. :func:`make_uncertainty_scorer` brings the metrics to
+scikit-learn's model selection.
+"""
 
 from sklearn_wuq._utils.storage import publish
 from sklearn_wuq.metrics._calibration import calibration_error

@@ -1,10 +1,17 @@
-"""Scorers for scikit-learn's model selection."""
+"""Scorers that bring the uncertainty metrics to scikit-learn's model selection.
+
+`sklearn.metrics.make_scorer` cannot call `predict_uncertainty`, and pipelines and searches do not
+forward that method. The scorer here finds the step that has it, predicts once, and computes all
+requested metrics from that one pass. For a plain classifier, the total uncertainty is one minus its
+probability of the label that it predicts.
+"""
 
 import numbers
 from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.utils.metadata_routing import MetadataRequest
@@ -30,8 +37,10 @@ from sklearn_wuq.measures._quantify import Assessment
 from sklearn_wuq.metrics._calibration import calibration_error
 from sklearn_wuq.metrics._ranking import accuracy_at_coverage, augrc, aurc, error_auroc
 
-MEANS = {f"neg_mean_{kind}": kind for kind in Uncertainty._fields}
-NAMES = [
+# The metrics that are the mean of one kind of uncertainty, each with its kind.
+MEAN_METRICS = {f"neg_mean_{kind}": kind for kind in Uncertainty._fields}
+# All metrics that are computed here. Any other name is passed on to scikit-learn.
+METRICS = [
     "neg_aurc",
     "neg_augrc",
     "accuracy_at_coverage",
@@ -39,21 +48,151 @@ NAMES = [
     "neg_calibration_error",
     "neg_rejection_cost",
     "neg_mean_uncertainty",
-    *MEANS,
+    *MEAN_METRICS,
 ]
-PARAMETERS = {
+# The keyword arguments that a scorer takes, each with the metric that it belongs to.
+METRIC_OF_PARAMETER = {
     "coverage": "accuracy_at_coverage",
     "cost": "neg_rejection_cost",
     "cost_matrix": "neg_rejection_cost",
 }
 
 
+@stored
+class UncertaintyScorer:
+    """The callable that :func:`make_uncertainty_scorer` returns, with its checked arguments.
+
+    It follows scikit-learn's protocol for scorers, including metadata routing. A fitted search
+    holds it, so it is part of the stored format.
+    """
+
+    def __init__(self, metric: str | list[Any], kind: str, params: dict[str, Any]) -> None:
+        self.metric = metric
+        self.kind = kind
+        self.params = params
+        self._weights_alias: bool | str | None = True
+
+    def __repr__(self) -> str:
+        params = "".join(f", {name}={value!r}" for name, value in self.params.items())
+        return f"make_uncertainty_scorer({self.metric!r}, kind={self.kind!r}{params})"
+
+    def __call__(
+        self, estimator: Estimator, X: Table, y_true: Labels, sample_weight: ArrayLike | None = None
+    ) -> float | dict[str, float]:
+        """Return the score of a fitted model or, for a list of metrics, a dict of scores."""
+        names = [self.metric] if isinstance(self.metric, str) else self.metric
+        ours = [name for name in names if name in METRICS]
+        scores = self._score(ours, estimator, X, y_true, sample_weight) if ours else {}
+        for name in set(names) - set(ours):
+            scores[name] = get_scorer(name)(estimator, X, y_true, sample_weight=sample_weight)
+        if isinstance(self.metric, str):
+            return scores[self.metric]
+        return {name: scores[name] for name in names}
+
+    def _score(
+        self,
+        names: list[str],
+        model: Estimator,
+        X: Table,
+        y: Labels,
+        sample_weight: ArrayLike | None,
+    ) -> dict[str, float]:
+        """Return the named `METRICS`, all from one pass through the model."""
+        kinds = {
+            MEAN_METRICS.get(name, self.kind) for name in names if name != "neg_calibration_error"
+        }
+        if gives_uncertainty(model):
+            model, X = last_step_and_features(model, X)
+            assessment = assess(model, X, kinds)
+        else:
+            assessment = _assess_plain_classifier(model, X, y, kinds)
+        wrong = find_errors(y, assessment.labels)
+        weights = check_weights(sample_weight, len(wrong))
+        scores = assessment.ranking(self.kind)
+        # The labels are compared only once. In their place, the metrics get true labels that are
+        # all False, and predictions that are True where the real ones are wrong.
+        labels = np.zeros_like(wrong), wrong
+
+        def mean(values: np.ndarray) -> float:
+            # A row of weight 0 is left out, as its value may be infinite.
+            return float(np.average(values[weights > 0], weights=weights[weights > 0]))
+
+        def score(name: str) -> float:
+            if name == "neg_aurc":
+                return -aurc(*labels, scores, sample_weight=weights)
+            if name == "neg_augrc":
+                return -augrc(*labels, scores, sample_weight=weights)
+            if name == "accuracy_at_coverage":
+                share = self.params.get("coverage", 0.8)
+                return accuracy_at_coverage(*labels, scores, coverage=share, sample_weight=weights)
+            if name == "error_auroc":
+                if 0 < mean(wrong) < 1:
+                    return error_auroc(*labels, scores, sample_weight=weights)
+                return mean(~wrong)  # AUROC is undefined: give 1 for no errors, and 0 for all.
+            if name == "neg_calibration_error":
+                predicted = positions_in(classes_of(model), assessment.labels)
+                stated = chance_of_error(assessment.proba, predicted)
+                return -calibration_error(*labels, stated, sample_weight=weights)
+            if name == "neg_rejection_cost":
+                return -mean(self._row_costs(model, X, y, assessment))
+            return -mean(getattr(assessment.uncertainty, MEAN_METRICS.get(name, self.kind)))
+
+        return {name: score(name) for name in names}
+
+    def _row_costs(
+        self, model: Estimator, X: Table, y: Labels, assessment: Assessment
+    ) -> np.ndarray:
+        """Return what each row costs: the price of a rejection, or else the loss of its label.
+
+        A rejector makes its own decisions. Any other model follows Chow's rule, and rejects a row
+        whose uncertainty exceeds the price of a rejection.
+        """
+        classes = classes_of(model)
+        matrix = _cost_matrix(model, self.params.get("cost_matrix"), classes)
+        truth, predicted = (
+            positions_in(classes, labels) for labels in label_pair(y, assessment.labels)
+        )
+        # Shape (row, class): what the row's label would cost if that class were the true one.
+        cost_by_truth = (1 - np.eye(len(classes)) if matrix is None else matrix).T[predicted]
+        uncertainty = assessment.ranking(self.kind)
+        if matrix is not None and self.kind == "total":
+            uncertainty = np.einsum("rk,rk->r", assessment.proba, cost_by_truth)
+        if hasattr(model, "read_stakes"):
+            cost_by_truth = cost_by_truth * model.read_stakes(X)
+        # A true label that the model does not know has the position -1, and costs the most.
+        losses = np.where(
+            truth < 0, cost_by_truth.max(axis=1), cost_by_truth[np.arange(len(truth)), truth]
+        )
+        price = self.params["cost"]
+        accepted = model.accept(X, assessment) if hasattr(model, "accept") else uncertainty <= price
+        return np.where(accepted, losses, price)
+
+    def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
+        """Under metadata routing, decline the weights or take them under another name."""
+        self._weights_alias = sample_weight
+        return self
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        """Return the request for `sample_weight`, the only metadata that the scorer takes."""
+        request = MetadataRequest(owner=repr(self))
+        request.score.add_request(param="sample_weight", alias=self._weights_alias)
+        return request
+
+    def _accept_sample_weight(self) -> bool:
+        """Tell scikit-learn that the scorer takes weights.
+
+        A weighted search asks this of each scorer in a dict, and crashes without an answer.
+        """
+        return True
+
+
 def make_uncertainty_scorer(
     metric: str | Sequence[str], *, kind: str = "total", **params: Any
-) -> "UncertaintyScorer":
-    """Return a scorer for `cross_validate`, searches, `learning_curve` and the like.
+) -> UncertaintyScorer:
+    """Make a scorer from one or more uncertainty metrics.
 
-    As always in scikit-learn, higher is better.
+    The scorer works wherever scikit-learn takes one: in `cross_validate`, searches,
+    `learning_curve` and the like. As always there, higher is better, so losses are negated.
 
     Parameters
     ----------
@@ -108,132 +247,43 @@ def make_uncertainty_scorer(
     >>> sorted(cross_validate(UncertaintyClassifier(GaussianNB()), X, y, scoring=scoring))
     ['fit_time', 'score_time', 'test_accuracy', 'test_neg_aurc']
     """
-    # A search turns a scorer's error into NaN, so everything possible is checked here.
+    # A search turns a scorer's error into NaN, so everything that can be checked is checked here.
     names = list(metric) if isinstance(metric, list | tuple | set) else [metric]
-    if not names or any(name not in [*NAMES, *get_scorer_names()] for name in names):
-        raise ValueError(f"metric must be one of {NAMES}, or a list of them; got {metric!r}.")
+    if not names or any(name not in [*METRICS, *get_scorer_names()] for name in names):
+        raise ValueError(f"metric must be one of {METRICS}, or a list of them; got {metric!r}.")
     for name in params:
-        if PARAMETERS.get(name) not in names:
-            raise ValueError(f"{name!r} is no parameter of {metric!r}; there are {PARAMETERS}.")
+        if METRIC_OF_PARAMETER.get(name) not in names:
+            raise ValueError(
+                f"{name!r} is no parameter of {metric!r}; there are {METRIC_OF_PARAMETER}."
+            )
     check_share(params.get("coverage", 1), "coverage", may_be_one=True)
-    cost = params.get("cost")
-    if "neg_rejection_cost" in names and not (
-        isinstance(cost, numbers.Real) and 0 < float(cost) < np.inf
-    ):
-        raise ValueError(
-            "neg_rejection_cost needs cost=, the positive price of a rejection where an error "
-            f"costs 1; got {cost!r}."
-        )
-    if (matrix := params.get("cost_matrix")) is not None:
-        if np.ndim(matrix) != 2:
-            raise ValueError(f"cost_matrix must be a square matrix or data frame, got {matrix!r}.")
-        labels = np.array(getattr(matrix, "columns", range(len(matrix))), dtype=object)
-        Wasserstein(cost=matrix).costs(labels)
+    if "neg_rejection_cost" in names:
+        _check_costs(params.get("cost"), params.get("cost_matrix"))
     check_choice(kind, "kind", Uncertainty._fields)
     return UncertaintyScorer(metric if isinstance(metric, str) else names, kind, params)
 
 
-@stored
-class UncertaintyScorer:
-    """What :func:`make_uncertainty_scorer` returns."""
-
-    def __init__(self, metric: str | list[Any], kind: str, params: dict[str, Any]) -> None:
-        self.metric, self.kind, self.params = metric, kind, params
-        self._weights_alias: bool | str | None = True
-
-    def __repr__(self) -> str:
-        params = "".join(f", {name}={value!r}" for name, value in self.params.items())
-        return f"make_uncertainty_scorer({self.metric!r}, kind={self.kind!r}{params})"
-
-    def __call__(
-        self, estimator: Estimator, X: Table, y_true: Labels, sample_weight: Any = None
-    ) -> Any:
-        names = [self.metric] if isinstance(self.metric, str) else self.metric
-        ours = [name for name in names if name in NAMES]
-        scores = self._score(ours, estimator, X, y_true, sample_weight) if ours else {}
-        for name in set(names) - set(ours):
-            scores[name] = get_scorer(name)(estimator, X, y_true, sample_weight=sample_weight)
-        return (
-            scores[self.metric] if isinstance(self.metric, str) else {n: scores[n] for n in names}
+def _check_costs(cost: Any, matrix: Any) -> None:
+    """Refuse a price of a rejection or a cost matrix that would fail during scoring."""
+    if not (isinstance(cost, numbers.Real) and 0 < float(cost) < np.inf):
+        raise ValueError(
+            "neg_rejection_cost needs cost=, the positive price of a rejection where an error "
+            f"costs 1; got {cost!r}."
         )
-
-    def _score(
-        self, names: list[str], model: Estimator, X: Table, y: Labels, weights: Any
-    ) -> dict[str, float]:
-        kinds = {MEANS.get(name, self.kind) for name in names if name != "neg_calibration_error"}
-        if gives_uncertainty(model):
-            model, X = last_step_and_features(model, X)
-            result = assess(model, X, kinds)
-        else:
-            result = _assess_plain(model, X, y, kinds)
-        wrong = find_errors(y, result.labels)
-        weights = check_weights(weights, len(wrong))
-        # The labels are compared once; the metrics see only whether they matched.
-        ranking = (np.zeros_like(wrong), wrong, result.ranking(self.kind))
-
-        def mean(values: np.ndarray) -> float:
-            return float(np.average(values[weights > 0], weights=weights[weights > 0]))
-
-        def score(name: str) -> float:
-            if name in ("neg_aurc", "neg_augrc"):
-                return -(aurc if name == "neg_aurc" else augrc)(*ranking, sample_weight=weights)
-            if name == "accuracy_at_coverage":
-                coverage = self.params.get("coverage", 0.8)
-                return accuracy_at_coverage(*ranking, coverage=coverage, sample_weight=weights)
-            if name == "error_auroc":
-                is_defined = 0 < mean(wrong) < 1
-                return error_auroc(*ranking, sample_weight=weights) if is_defined else mean(~wrong)
-            if name == "neg_calibration_error":
-                said = positions_in(classes_of(model), result.labels)
-                stated = chance_of_error(result.proba, said)
-                return -calibration_error(*ranking[:2], stated, sample_weight=weights)
-            if name == "neg_rejection_cost":
-                return -mean(self._costs(model, X, y, result))
-            return -mean(getattr(result.uncertainty, MEANS.get(name, self.kind)))
-
-        return {name: score(name) for name in names}
-
-    def _costs(self, model: Estimator, X: Table, y: Labels, result: Assessment) -> np.ndarray:
-        """Return what each row costs, answered or rejected."""
-        classes, given = classes_of(model), self.params.get("cost_matrix")
-        matrix = _cost_matrix(model, given, classes)
-        truth, said = (positions_in(classes, each) for each in label_pair(y, result.labels))
-        by_truth = (1 - np.eye(len(classes)) if matrix is None else matrix).T[said]
-        doubt = result.ranking(self.kind)
-        if matrix is not None and self.kind == "total":
-            doubt = np.einsum("rk,rk->r", result.proba, by_truth)
-        if hasattr(model, "read_stakes"):
-            by_truth = by_truth * model.read_stakes(X)
-        # A true label that the model does not know has the position -1.
-        losses = np.where(truth < 0, by_truth.max(axis=1), by_truth[np.arange(len(truth)), truth])
-        cost = self.params["cost"]
-        accepted = model.accept(X, result) if hasattr(model, "accept") else doubt <= cost
-        return np.where(accepted, losses, cost)
-
-    def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
-        """Under metadata routing, decline the weights or take them under another name."""
-        self._weights_alias = sample_weight
-        return self
-
-    def get_metadata_routing(self) -> MetadataRequest:
-        """Return the request for weights."""
-        request = MetadataRequest(owner=repr(self))
-        request.score.add_request(param="sample_weight", alias=self._weights_alias)
-        return request
-
-    def _accept_sample_weight(self) -> bool:
-        # A weighted search asks this of each scorer in a dict, and crashes without an answer.
-        return True
+    if matrix is None:
+        return
+    if np.ndim(matrix) != 2:
+        raise ValueError(f"cost_matrix must be a square matrix or data frame, got {matrix!r}.")
+    # The model's classes are not known yet, so the measure checks the matrix against its own.
+    labels = np.array(getattr(matrix, "columns", range(len(matrix))), dtype=object)
+    Wasserstein(cost=matrix).costs(labels)
 
 
-def _cost_matrix(model: Estimator, given: Any, classes: np.ndarray) -> np.ndarray | None:
-    """Return the cost of each (truth, label): as given, or else by the measure of the model."""
-    measure = measure_of(model) if given is None else Wasserstein(cost=given)
-    return measure.costs(classes) if isinstance(measure, Measure) else None
+def _assess_plain_classifier(model: Estimator, X: Table, y: Labels, kinds: set[str]) -> Assessment:
+    """Assess a model that has no uncertainty of its own. AU and EU are NaN.
 
-
-def _assess_plain(model: Estimator, X: Table, y: Labels, kinds: set[str]) -> Assessment:
-    """Take the total from the model's own probabilities, or from its calibrated scores."""
+    TU is one minus the probability of the predicted label.
+    """
     if kinds - {"total"}:
         raise TypeError(
             f"{type(last_step(model)).__name__} has no aleatoric or epistemic uncertainty to "
@@ -243,16 +293,32 @@ def _assess_plain(model: Estimator, X: Table, y: Labels, kinds: set[str]) -> Ass
     if hasattr(model, "predict_proba"):
         proba = model.predict_proba(X)
     else:
-        # A scorer has no random_state, and must give one model one score.
-        wrapper = UncertaintyClassifier(
-            FrozenEstimator(model), novelty=None, seen=False, random_state=0
-        )
-        sample = Sample.checked(wrapper, X, y, {}, np.random.RandomState(0))
-        proba = out_of_fold(_probabilities, wrapper, sample, sample.folds(2, shuffle=True))
-    labels, proba = np.ravel(model.predict(X)), proba / proba.sum(axis=1, keepdims=True)
+        proba = _cross_calibrated_probabilities(model, X, y)
+    labels = np.ravel(model.predict(X))
+    proba = proba / proba.sum(axis=1, keepdims=True)
     total = chance_of_error(proba, positions_in(classes_of(model), labels))
     return Assessment(labels, proba, Uncertainty(total, total * np.nan, total * np.nan), total)
 
 
-def _probabilities(wrapper: Any, X: Table, y: np.ndarray) -> np.ndarray:
+def _cross_calibrated_probabilities(model: Estimator, X: Table, y: Labels) -> np.ndarray:
+    """Turn a model's scores into probabilities, calibrating each half of the rows on the other."""
+    # The seeds are fixed: a scorer has no random_state, and must give one model one score.
+    wrapper = UncertaintyClassifier(
+        FrozenEstimator(model), novelty=None, seen=False, random_state=0
+    )
+    sample = Sample.checked(wrapper, X, y, {}, np.random.RandomState(0))
+    return out_of_fold(_predict_proba, wrapper, sample, sample.folds(2, shuffle=True))
+
+
+def _predict_proba(wrapper: Estimator, X: Table, y: np.ndarray) -> np.ndarray:
+    """Return the probabilities of one fold. `out_of_fold` also passes its labels."""
     return np.asarray(wrapper.predict_proba(X))
+
+
+def _cost_matrix(model: Estimator, given: Any, classes: np.ndarray) -> np.ndarray | None:
+    """Return the cost of each (true class, label): as given, or else by the model's measure.
+
+    It is None if all errors cost the same.
+    """
+    measure = measure_of(model) if given is None else Wasserstein(cost=given)
+    return measure.costs(classes) if isinstance(measure, Measure) else None
