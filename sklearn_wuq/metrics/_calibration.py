@@ -1,6 +1,17 @@
-"""The stated chance of an error against the errors that were made."""
+"""The debiased, binned L2 calibration error of the stated chance that a label is wrong.
 
-from typing import Any, NamedTuple
+Rows are binned by their stated chance of an error, and each bin is called a level. With w_l the
+share of the rows at level l,
+
+    calibration error = sqrt(sum over l of w_l * (error rate at l - mean stated chance at l)^2).
+
+Plugging in the observed error rates would add their sampling variance to each square, so that a
+calibrated model would look wrong on few rows. Each square is therefore estimated by a U-statistic:
+the mean product of the residuals (error - stated chance) over pairs of distinct rows at that level.
+The noise of two distinct rows is independent and cancels, which that of a row with itself does not.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,63 +21,43 @@ from sklearn_wuq._utils.labels import find_errors
 from sklearn_wuq._utils.sampling import rate_interval
 from sklearn_wuq._utils.typing import Labels
 
-# The edges of the levels. Fixed ones compare across models and segments, and need no sorting.
+# The edges of the ten levels. They are closest near 0, where a good model has most of its rows.
+# Fixed edges, unlike quantiles, compare across models and segments, and need no sorting.
 EDGES = np.array([0, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.7, 1])
 
 
-class Levels(NamedTuple):
-    """Sums over the rows at each level of stated uncertainty, which is the last axis."""
+class LevelSums(NamedTuple):
+    """Weighted sums over the rows at each level. Each field has shape (n_levels,)."""
 
-    #: The weight of the rows.
-    rows: np.ndarray
-    #: The weighted sums of the stated chances and of the errors.
+    #: The total weight of the rows.
+    weight: np.ndarray
+    #: The weighted sums of the stated chances, and of the errors.
     stated: np.ndarray
     errors: np.ndarray
     #: The sums of the squared weights: alone, times the error, and times the squared residual.
-    squares: np.ndarray
+    weight_squares: np.ndarray
     error_squares: np.ndarray
     residual_squares: np.ndarray
 
-    def interval(self, confidence: float) -> np.ndarray:
-        """Return an interval for the error rate at each level."""
-        sums = np.array([self.errors, self.rows - self.errors])
-        squares = np.array([self.error_squares, self.squares - self.error_squares])
-        return rate_interval(sums, confidence, squares)
+    def calibration_error(self) -> float:
+        """Return the root of the unbiased estimate of the mean squared gap.
 
-    def squared_gap(self) -> np.ndarray:
-        """Return an unbiased estimate of the mean squared gap between stated and real rates.
-
-        It averages the product of the residuals over pairs of distinct rows at one level. Their
-        noise is independent and cancels, which that of a row with itself would not.
+        That estimate can be negative by chance, and then counts as 0.
         """
-        pairs = self.rows**2 - self.squares
-        products = (self.errors - self.stated) ** 2 - self.residual_squares
-        gaps = products / np.where(pairs > 1e-9 * self.squares, pairs, np.inf)
-        return np.asarray((self.rows * gaps).sum(axis=-1) / self.rows.sum(axis=-1))
+        # A sum over pairs of distinct rows is the square of the sum, less the sum of the squares.
+        pair_weights = self.weight**2 - self.weight_squares
+        pair_products = (self.errors - self.stated) ** 2 - self.residual_squares
+        # A level with fewer than two rows has no pairs, and adds nothing.
+        has_pairs = pair_weights > 1e-9 * self.weight_squares
+        squared_gaps = pair_products / np.where(has_pairs, pair_weights, np.inf)
+        mean_squared_gap = (self.weight * squared_gaps).sum() / self.weight.sum()
+        return float(np.sqrt(np.maximum(mean_squared_gap, 0)))
 
-    def calibration_error(self) -> np.ndarray:
-        """Return the root of that estimate, or 0 where it is negative."""
-        return np.asarray(np.sqrt(np.maximum(self.squared_gap(), 0)))
-
-
-def sum_by_level(errors: np.ndarray, stated: np.ndarray, weights: np.ndarray) -> Levels:
-    """Return the sums as one group of shape (1, level)."""
-    levels, ones = EDGES[1:-1].searchsorted(stated), np.ones(len(stated))
-    terms = [weights * term for term in (ones, stated, errors)]
-    terms += [weights**2 * term for term in (ones, errors, (errors - stated) ** 2)]
-    return Levels(*(np.bincount(levels, term, len(EDGES) - 1)[None] for term in terms))
-
-
-def checked_levels(y_true: Labels, y_pred: Labels, uncertainty: Any, sample_weight: Any) -> Levels:
-    """Return the sums for a user's labels and chances of an error, as one group."""
-    wrong, stated = find_errors(y_true, y_pred), np.asarray(uncertainty, dtype=np.float64)
-    if stated.shape != wrong.shape or not (abs(stated - 0.5) <= 0.5 + 1e-6).all():
-        raise ValueError(
-            f"uncertainty must hold each of the {len(wrong)} rows' chance of an error, from 0 to "
-            "1, such as predict_uncertainty(X).total under the default measure."
-        )
-    weights = check_weights(sample_weight, len(wrong))
-    return sum_by_level(wrong, stated, weights / weights.max())
+    def error_intervals(self, confidence: float) -> np.ndarray:
+        """Return a Clopper-Pearson interval for each level's error rate, as (level, end)."""
+        sums = np.array([self.errors, self.weight - self.errors])
+        squares = np.array([self.error_squares, self.weight_squares - self.error_squares])
+        return rate_interval(sums, confidence, squares)
 
 
 def calibration_error(
@@ -76,11 +67,12 @@ def calibration_error(
     *,
     sample_weight: ArrayLike | None = None,
 ) -> float:
-    """Return how far the stated chance of an error is from the real one. Lower is better.
+    """Compute the calibration error of the stated chance that a label is wrong.
 
-    Rows are grouped into ten levels of uncertainty. The result is the root of the mean squared gap
-    between a level's mean uncertainty and its error rate. The part of that gap which chance
-    explains is taken out, so few rows do not make a truthful model look wrong.
+    Rows are binned into ten fixed levels of uncertainty. The result is the root of the mean squared
+    gap between a level's mean uncertainty and its error rate. It is debiased: the part of that gap
+    which sampling noise explains is taken out, so few rows do not make a calibrated model look
+    wrong. Lower is better.
 
     Parameters
     ----------
@@ -112,4 +104,33 @@ def calibration_error(
     >>> round(calibration_error([0] * 300 + [1] * 700, [1] * 1000, [0.1] * 1000), 2)
     0.2
     """
-    return float(checked_levels(y_true, y_pred, uncertainty, sample_weight).calibration_error()[0])
+    return sum_by_level(y_true, y_pred, uncertainty, sample_weight).calibration_error()
+
+
+def sum_by_level(
+    y_true: Labels, y_pred: Labels, uncertainty: ArrayLike, sample_weight: ArrayLike | None
+) -> LevelSums:
+    """Check the arguments of `calibration_error`, and sum the rows at each level."""
+    wrong = find_errors(y_true, y_pred)
+    stated = np.asarray(uncertainty, dtype=np.float64)
+    # The range check allows for rounding, and fails on NaN.
+    if stated.shape != wrong.shape or not (abs(stated - 0.5) <= 0.5 + 1e-6).all():
+        raise ValueError(
+            f"uncertainty must hold each of the {len(wrong)} rows' chance of an error, from 0 to "
+            "1, such as predict_uncertainty(X).total under the default measure."
+        )
+    weights = check_weights(sample_weight, len(wrong))
+    weights = weights / weights.max()
+    level = EDGES[1:-1].searchsorted(stated)
+
+    def sum_levels(values: np.ndarray) -> np.ndarray:
+        return np.bincount(level, values, len(EDGES) - 1)
+
+    return LevelSums(
+        weight=sum_levels(weights),
+        stated=sum_levels(weights * stated),
+        errors=sum_levels(weights * wrong),
+        weight_squares=sum_levels(weights**2),
+        error_squares=sum_levels(weights**2 * wrong),
+        residual_squares=sum_levels(weights**2 * (wrong - stated) ** 2),
+    )

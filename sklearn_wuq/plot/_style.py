@@ -1,19 +1,31 @@
-"""Colours, text and axes shared by the displays."""
+"""The colours, text and axes that all displays share."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
-# From Okabe and Ito's palette, which stays distinct under colour blindness.
-BLUE, ORANGE, VERMILION, GREY = "#0072B2", "#E69F00", "#D55E00", "#777777"
+#: A matplotlib `Axes`. That class is not imported, as matplotlib is optional.
+Axes: TypeAlias = Any
+
+# The colours are from Okabe and Ito's palette, which stays distinct under colour blindness.
+BLUE = "#0072B2"
+SKY_BLUE = "#56B4E9"
+ORANGE = "#E69F00"
+VERMILION = "#D55E00"
+# For lines of reference, such as a diagonal or a prior.
+GREY = "#777777"
+# The colour and the line style of each kind of uncertainty. Either alone tells the kinds apart.
 KIND_STYLES = {"total": ("black", "-"), "aleatoric": (ORANGE, "--"), "epistemic": (BLUE, "-.")}
 
 
-def plain(text: Any) -> str:
-    """Keep matplotlib from reading a name such as "$5-$10" as a formula."""
-    return str(text).replace("$", r"\$")
+def escaped(name: Any) -> str:
+    """Return a name as text that matplotlib will not read as a formula, as it would "$5-$10"."""
+    return str(name).replace("$", r"\$")
 
 
-def axes_or_new(ax: Any, n_columns: int = 1, **options: Any) -> Any:
-    """Return the axes given, or those of a new figure."""
+def axes_or_new(ax: Axes | None, n_columns: int = 1, **options: Any) -> Axes:
+    """Return the axes given or, for None, those of a new figure with `n_columns` side by side.
+
+    The `options` go to `matplotlib.pyplot.subplots`.
+    """
     if ax is not None:
         return ax
     try:

@@ -1,11 +1,11 @@
-"""One row's second-order distribution.
+"""Displays of the uncertainty itself: for one row, over a plane, and for many rows.
 
-The three kinds of uncertainty over two features.
-
-Aleatoric against epistemic uncertainty.
+One row's second-order distribution is drawn as a density, a ternary plot or credible intervals. The
+map is a slice through the space of features, at the typical values of all other columns. The
+scatter plot places each row by its aleatoric and epistemic uncertainty.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import cycle
 from typing import Any, Self, cast
 
@@ -23,24 +23,27 @@ from sklearn_wuq._utils.typing import Estimator, Table
 from sklearn_wuq._utils.validation import check_choice
 from sklearn_wuq.distributions import Dirichlet, Distribution, Empirical
 from sklearn_wuq.measures._base import Uncertainty
-from sklearn_wuq.plot._style import BLUE, GREY, VERMILION, axes_or_new, plain
+from sklearn_wuq.plot._style import BLUE, GREY, SKY_BLUE, VERMILION, Axes, axes_or_new, escaped
 
+# The corners of the ternary plot, one for each class: an equilateral triangle with sides of 1.
+# Three probabilities times this matrix are a point in it.
 CORNERS = np.array([[0, 0], [1, 0], [0.5, np.sqrt(0.75)]])
+# Intervals are drawn for at most this many classes, so that their names stay legible.
 MOST_CLASSES = 20
 
 
 class DistributionDisplay:
-    """What the model believes about one row's class probabilities.
+    """Plot of one row's second-order distribution over the class probabilities.
 
-    Two classes give a density, three a simplex, and more an interval for each of the 20
-    likeliest classes.
+    Two classes give a density of the second class's probability, and three a ternary plot. More
+    give a credible interval for each of the 20 likeliest classes.
 
     Parameters
     ----------
     distribution : Empirical or Dirichlet
-        One row.
+        The distribution of one row.
     prior : Empirical or Dirichlet, default=None
-        One row to compare with. Beyond two classes, its mean is marked.
+        A distribution of one row to compare with. Beyond two classes, only its mean is marked.
     level : float, default=0.95
         The share of the distribution inside each interval.
 
@@ -55,12 +58,20 @@ class DistributionDisplay:
     --------
     sklearn_wuq.predict_distribution : The distribution of each row.
     UncertaintyScatterDisplay : The uncertainty of many rows at once.
+
+    Examples
+    --------
+    >>> from sklearn_wuq import Dirichlet
+    >>> from sklearn_wuq.plot import DistributionDisplay
+    >>> display = DistributionDisplay.from_predictions(Dirichlet([[8, 3, 2]]))
     """
 
     def __init__(
         self, distribution: Distribution, *, prior: Distribution | None = None, level: float = 0.95
     ) -> None:
-        self.distribution, self.prior, self.level = distribution, prior, level
+        self.distribution = distribution
+        self.prior = prior
+        self.level = level
 
     @classmethod
     def from_estimator(
@@ -71,17 +82,37 @@ class DistributionDisplay:
         row: int = 0,
         prior: bool = False,
         level: float = 0.95,
-        ax: Any = None,
+        ax: Axes | None = None,
     ) -> Self:
-        """Plot a fitted model's belief about the row of `X` at position `row`.
+        """Plot the distribution that a fitted model predicts for one row.
 
-        `prior=True` adds the prior of a model that has `predict_prior_distribution`.
+        Parameters
+        ----------
+        estimator : fitted estimator
+            A model with uncertainty or a rejector, inside any nesting of pipelines, searches and
+            frozen estimators.
+        X : array-like, frame, sparse matrix or list of texts
+            Rows, as `estimator.predict` takes them.
+        row : int, default=0
+            The position in `X` of the row to plot.
+        prior : bool, default=False
+            Whether to add the prior. The model must have `predict_prior_distribution`.
+        level : float, default=0.95
+            The share of the distribution inside each interval.
+        ax : matplotlib Axes, default=None
+            The axes to draw on. By default, a new figure is made.
+
+        Returns
+        -------
+        DistributionDisplay
+            The display, with the axes in `ax_`.
         """
         last, features = last_step_and_features(estimator, take_rows(X, np.array([row])))
         if prior and not hasattr(last, "predict_prior_distribution"):
             raise ValueError(f"{type(last).__name__} has no prior to show; set prior=False.")
-        before = last.predict_prior_distribution(features) if prior else None
-        return cls(predict_distribution(last, features), prior=before, level=level).plot(ax=ax)
+        prior_distribution = last.predict_prior_distribution(features) if prior else None
+        distribution = predict_distribution(last, features)
+        return cls(distribution, prior=prior_distribution, level=level).plot(ax=ax)
 
     @classmethod
     def from_predictions(
@@ -90,117 +121,124 @@ class DistributionDisplay:
         *,
         prior: Distribution | None = None,
         level: float = 0.95,
-        ax: Any = None,
+        ax: Axes | None = None,
     ) -> Self:
-        """Plot a distribution of one row, such as ``distribution[3]``."""
+        """Plot a distribution that you already have.
+
+        Parameters
+        ----------
+        distribution : Empirical or Dirichlet
+            The distribution of one row, such as ``distribution[3]``.
+        prior : Empirical or Dirichlet, default=None
+            A distribution of one row to compare with.
+        level : float, default=0.95
+            The share of the distribution inside each interval.
+        ax : matplotlib Axes, default=None
+            The axes to draw on. By default, a new figure is made.
+
+        Returns
+        -------
+        DistributionDisplay
+            The display, with the axes in `ax_`.
+        """
         return cls(distribution, prior=prior, level=level).plot(ax=ax)
 
-    def plot(self, ax: Any = None) -> Self:
-        """Draw on `ax`, or on a new figure."""
+    def plot(self, ax: Axes | None = None) -> Self:
+        """Draw the distribution.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, default=None
+            The axes to draw on. By default, a new figure is made.
+
+        Returns
+        -------
+        DistributionDisplay
+            The display, with the axes in `ax_`.
+        """
         n_classes = len(self.distribution.classes)
-        for belief in (self.distribution, self.prior):
-            if belief is not None and (len(belief), len(belief.classes)) != (1, n_classes):
+        for distribution in (self.distribution, self.prior):
+            if distribution is None:
+                continue
+            if len(distribution) != 1 or len(distribution.classes) != n_classes:
                 raise ValueError(
-                    f"Expected one row with {n_classes} classes, got {belief!r}. "
+                    f"Expected one row with {n_classes} classes, got {distribution!r}. "
                     "Pick a row, as in distribution[0]."
                 )
         ax = axes_or_new(ax)
-        {2: self._density, 3: self._simplex}.get(n_classes, self._intervals)(ax)
+        if n_classes == 2:
+            self._draw_density(ax)
+        elif n_classes == 3:
+            self._draw_ternary(ax)
+        else:
+            self._draw_intervals(ax)
         self.ax_, self.figure_ = ax, ax.figure
         return self
 
-    def _density(self, ax: Any) -> None:
+    def _draw_density(self, ax: Axes) -> None:
+        """Draw the density of the second class's probability, and that of any prior."""
         name = "belief" if self.prior is None else "posterior"
-        for belief, label, colour, dashes in [
+        for distribution, label, colour, dashes in [
             (self.prior, "prior", GREY, "--"),
             (self.distribution, name, BLUE, "-"),
         ]:
-            if belief is None:
+            if distribution is None:
                 continue
-            x, height = _binary_density(belief)
-            ax.plot(
-                x, height, dashes, color=colour, label=f"{label}, mean {belief.mean()[0, 1]:.2f}"
-            )
+            x, height = _binary_density(distribution)
+            mean = distribution.mean()[0, 1]
+            ax.plot(x, height, dashes, color=colour, label=f"{label}, mean {mean:.2f}")
             ax.fill_between(x, height, color=colour, alpha=0.2, linewidth=0)
-        label = f"Probability of {plain(self.distribution.classes[1])}"
+        label = f"Probability of {escaped(self.distribution.classes[1])}"
         ax.set(xlabel=label, ylabel="Density", xlim=(0, 1), ylim=(0, None))
         ax.legend()
 
-    def _simplex(self, ax: Any) -> None:
-        belief = self.distribution
-        if isinstance(belief, Empirical):
-            weights = _member_weights(belief)
+    def _draw_ternary(self, ax: Axes) -> None:
+        """Draw the simplex of three classes, with the members as dots or the density as shading."""
+        distribution = self.distribution
+        if isinstance(distribution, Empirical):
+            weights = _member_weights(distribution)
             sizes = (2000 * weights).clip(8, 200) * (weights > 0)
-            points = belief.probabilities[0] @ CORNERS
+            points = distribution.probabilities[0] @ CORNERS
             ax.scatter(*points.T, s=sizes, color=BLUE, alpha=0.35, linewidths=0, label="members")
-        elif isinstance(belief, Dirichlet):
-            _shade_dirichlet(ax, belief.alpha[0])
+        elif isinstance(distribution, Dirichlet):
+            _shade_dirichlet(ax, distribution.alpha[0])
         ax.fill(*CORNERS.T, fill=False, edgecolor="k", linewidth=0.8)
         self._mark_means(ax, lambda mean: mean @ CORNERS)
-        for label, corner, rise in zip(belief.classes, CORNERS, (-13, -13, 6), strict=True):
-            ax.annotate(plain(label), corner, (0, rise), textcoords="offset points", ha="center")
+        # The names go below the two lower corners and above the top one, by this many points.
+        for label, corner, rise in zip(distribution.classes, CORNERS, (-13, -13, 6), strict=True):
+            ax.annotate(escaped(label), corner, (0, rise), textcoords="offset points", ha="center")
         ax.set(aspect="equal", xlim=(-0.1, 1.1), ylim=(-0.1, 0.97))
         ax.set_axis_off()
         ax.legend(loc="upper right", frameon=False, handletextpad=0.1)
 
-    def _intervals(self, ax: Any) -> None:
-        belief = self.distribution
-        shown = np.sort(np.argsort(-belief.mean()[0], kind="stable")[:MOST_CLASSES])
+    def _draw_intervals(self, ax: Axes) -> None:
+        """Draw an interval and a mean for each of the likeliest classes, in the classes' order."""
+        distribution = self.distribution
+        shown = np.sort(np.argsort(-distribution.mean()[0], kind="stable")[:MOST_CLASSES])
         places = np.arange(len(shown))
-        lower, upper = (end[0, shown] for end in belief.interval(self.level))
+        lower, upper = (end[0, shown] for end in distribution.interval(self.level))
         ax.hlines(places, lower, upper, color=BLUE, linewidth=4, label=f"{self.level:.0%} interval")
         self._mark_means(ax, lambda mean: (mean[shown], places))
-        ax.set_yticks(places, [plain(label) for label in belief.classes[shown]])
+        ax.set_yticks(places, [escaped(label) for label in distribution.classes[shown]])
         ax.set(
             xlabel="Probability", ylabel="Class", xlim=(-0.02, 1.02), ylim=(len(shown) - 0.5, -0.5)
         )
         ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
 
-    def _mark_means(self, ax: Any, place: Any) -> None:
-        ax.plot(
-            *place(self.distribution.mean()[0]), "D", color=VERMILION, mec="white", label="mean"
-        )
+    def _mark_means(self, ax: Axes, locate: Callable[[np.ndarray], Any]) -> None:
+        """Mark the mean, and that of any prior. `locate` turns probabilities into x and y."""
+        x, y = locate(self.distribution.mean()[0])
+        ax.plot(x, y, "D", color=VERMILION, mec="white", label="mean")
         if self.prior is not None:
-            ax.plot(*place(self.prior.mean()[0]), "x", color="k", label="prior mean")
-
-
-def _member_weights(belief: Empirical) -> np.ndarray:
-    """Return the weights of the members of a one-row distribution. They sum to 1."""
-    n_members = belief.probabilities.shape[1]
-    return np.full(n_members, 1 / n_members) if belief.weights is None else belief.weights.ravel()
-
-
-def _binary_density(belief: Distribution) -> tuple[np.ndarray, np.ndarray]:
-    """Return a curve over the second class's probability: exact, or a histogram's outline."""
-    if isinstance(belief, Empirical):
-        p = belief.probabilities[0, :, 1]
-        n_bins = int(np.clip(2 * np.sqrt(len(p)), 20, 50))
-        heights, edges = np.histogram(p, n_bins, (0, 1), True, _member_weights(belief))
-        return edges.repeat(2)[1:-1], heights.repeat(2)
-    beta = stats.beta(*cast(Dirichlet, belief).alpha[0, ::-1].astype(np.float64))
-    # The quantiles resolve a peak that is narrower than the grid.
-    x = np.union1d(np.linspace(0.002, 0.998, 499), beta.ppf(np.linspace(1e-4, 1 - 1e-4, 99)))
-    x = x if min(beta.args) >= 1 else x.clip(0.002, 0.998)
-    return x, beta.pdf(x)
-
-
-def _shade_dirichlet(ax: Any, alpha: np.ndarray) -> None:
-    """Shade by density, darker where it is higher."""
-    steps = 120
-    counts = np.array(
-        [(i, j, steps - i - j) for i in range(steps + 1) for j in range(steps + 1 - i)]
-    )
-    logs = np.log((counts + 0.5) / (steps + 1.5)) @ (alpha - 1.0)
-    # The density is unbounded where alpha is below 1, which would leave all else blank.
-    top = logs.max() if alpha.min() >= 1 else np.quantile(logs, 0.98)
-    shade = np.exp(np.minimum(logs - top, 0))
-    ax.tripcolor(
-        *(counts / steps @ CORNERS).T, shade, shading="gouraud", cmap="Blues", vmin=0, vmax=1.2
-    )
+            x, y = locate(self.prior.mean()[0])
+            ax.plot(x, y, "x", color="k", label="prior mean")
 
 
 class UncertaintyMapDisplay:
-    """Total, aleatoric and epistemic uncertainty over a plane, on one colour scale.
+    """Heat maps of total, aleatoric and epistemic uncertainty over the plane of two features.
+
+    The three maps stand side by side and share one colour scale. Rows can be drawn on top, by
+    class.
 
     Parameters
     ----------
@@ -209,7 +247,7 @@ class UncertaintyMapDisplay:
     uncertainty : Uncertainty
         The values at the flattened grid.
     names : pair of str, default=("x0", "x1")
-        The two features.
+        The names of the two features.
     points : ndarray of shape (n_samples, 2), default=None
         Rows to draw on top.
     labels : array-like of shape (n_samples,), default=None
@@ -227,6 +265,18 @@ class UncertaintyMapDisplay:
     See Also
     --------
     UncertaintyScatterDisplay : The uncertainty of given rows, with any number of columns.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from sklearn_wuq import UncertaintyClassifier
+    >>> from sklearn_wuq.plot import UncertaintyMapDisplay
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = UncertaintyClassifier(GaussianNB(), random_state=0).fit(X, y)
+    >>> display = UncertaintyMapDisplay.from_estimator(
+    ...     model, X, y, features=(2, 3), grid_resolution=30
+    ... )
     """
 
     def __init__(
@@ -239,8 +289,12 @@ class UncertaintyMapDisplay:
         points: np.ndarray | None = None,
         labels: ArrayLike | None = None,
     ) -> None:
-        self.xx, self.yy, self.uncertainty = xx, yy, uncertainty
-        self.names, self.points, self.labels = names, points, labels
+        self.xx = xx
+        self.yy = yy
+        self.uncertainty = uncertainty
+        self.names = names
+        self.points = points
+        self.labels = labels
 
     @classmethod
     def from_estimator(
@@ -252,54 +306,96 @@ class UncertaintyMapDisplay:
         features: Sequence[int | str] = (0, 1),
         grid_resolution: int = 120,
         margin: float = 0.5,
-        ax: Any = None,
+        ax: Axes | None = None,
     ) -> Self:
-        """Map a fitted model around the rows `X`, and draw them, by class if `y` is given.
+        """Map a fitted model's uncertainty around some rows, and draw those rows on top.
 
-        `features` picks two numeric columns by name or position; any others are held at their
-        median or commonest value. `margin` extends each side by that share of the range.
+        Parameters
+        ----------
+        estimator : fitted estimator
+            A model with uncertainty or a rejector, inside any nesting of pipelines, searches and
+            frozen estimators.
+        X : array-like, frame or sparse matrix
+            Rows, as `estimator.predict` takes them. They set the range of the grid.
+        y : array-like of shape (n_samples,), default=None
+            Their labels, to draw each class with a marker of its own.
+        features : pair of int or str, default=(0, 1)
+            Two numeric columns, by name or position. Any others are held at their median or
+            commonest value.
+        grid_resolution : int, default=120
+            The number of grid points along each side.
+        margin : float, default=0.5
+            How far the grid extends beyond the rows on each side, as a share of their range.
+        ax : sequence of three matplotlib Axes, default=None
+            The axes to draw on, one for each kind. By default, a new figure is made.
+
+        Returns
+        -------
+        UncertaintyMapDisplay
+            The display, with the axes in `ax_`.
         """
         X = X.toarray() if sparse.issparse(X) else X
         schema = fit_schema(X)
-        names = schema.names or [f"x{index}" for index in range(schema.n_columns)]
-        pair = [names.index(f) if f in names else f for f in features]
-        if len(set(pair)) != 2 or any(f not in range(len(names)) for f in pair):
-            raise ValueError(f"features must pick two of the columns {names}, got {features!r}.")
-        columns = np.array(pair)
-        if len(others := np.setdiff1d(columns, schema.numeric)):
-            raise ValueError(
-                f"The {schema.name(others[0])} does not hold numbers. features must pick two of "
-                f"{[names[index] for index in schema.numeric]}."
-            )
+        columns, names = _checked_features(schema, features)
+
+        # Lay a grid over the range of the two columns, and the margin around it.
         cells = schema.read(X)
         points = cells.numbers[:, np.searchsorted(schema.numeric, columns)]
         low, high = np.nanmin(points, axis=0), np.nanmax(points, axis=0)
-        ends = low - margin * (high - low), high + margin * (high - low)
-        xx, yy = np.meshgrid(*np.linspace(*ends, grid_resolution).T)
+        extension = margin * (high - low)
+        xx, yy = np.meshgrid(*np.linspace(low - extension, high + extension, grid_resolution).T)
 
-        index = np.tile(_typical_rows(schema, cells), (xx.size, 1))
-        # Periods and the like cannot be made from a number, so the grid needs some to choose from.
-        index[:, columns] = np.linspace(0, len(points) - 1, xx.size, dtype=np.intp)[:, None]
-        grid = with_numbers(
-            gather_cells(X, index), {columns[0]: xx.ravel(), columns[1]: yy.ravel()}
-        )
+        # Build the grid's rows from cells of X, so that they keep its container and its dtypes.
+        source_rows = np.tile(_typical_rows(schema, cells), (xx.size, 1))
+        # Periods and the like cannot be made from a number, so the two columns get cells from all
+        # over X, among which the nearest can be chosen.
+        source_rows[:, columns] = np.linspace(0, len(points) - 1, xx.size, dtype=np.intp)[:, None]
+        numbers = {columns[0]: xx.ravel(), columns[1]: yy.ravel()}
+        grid = with_numbers(gather_cells(X, source_rows), numbers)
+
         uncertainty = predict_uncertainty(estimator, grid)
-        shown = [names[index] for index in columns]
-        return cls(xx, yy, uncertainty, names=shown, points=points, labels=y).plot(ax=ax)
+        return cls(xx, yy, uncertainty, names=names, points=points, labels=y).plot(ax=ax)
 
     @classmethod
     def from_predictions(
-        cls, xx: np.ndarray, yy: np.ndarray, uncertainty: Uncertainty, *, ax: Any = None
+        cls, xx: np.ndarray, yy: np.ndarray, uncertainty: Uncertainty, *, ax: Axes | None = None
     ) -> Self:
-        """Map uncertainty that was computed at the flattened grid `xx`, `yy`."""
+        """Map uncertainty that you have already computed on a grid.
+
+        Parameters
+        ----------
+        xx, yy : ndarray of shape (n_rows, n_columns)
+            The grid, as from :func:`numpy.meshgrid`.
+        uncertainty : Uncertainty
+            The values at the flattened grid.
+        ax : sequence of three matplotlib Axes, default=None
+            The axes to draw on, one for each kind. By default, a new figure is made.
+
+        Returns
+        -------
+        UncertaintyMapDisplay
+            The display, with the axes in `ax_`.
+        """
         return cls(xx, yy, uncertainty).plot(ax=ax)
 
-    def plot(self, ax: Any = None) -> Self:
-        """Draw on `ax`, a sequence of three axes, or on a new figure."""
+    def plot(self, ax: Axes | None = None) -> Self:
+        """Draw the three maps.
+
+        Parameters
+        ----------
+        ax : sequence of three matplotlib Axes, default=None
+            The axes to draw on, one for each kind. By default, a new figure is made.
+
+        Returns
+        -------
+        UncertaintyMapDisplay
+            The display, with the axes in `ax_`.
+        """
         axes = np.ravel(axes_or_new(ax, 3, figsize=(11, 3.9), sharex=True, sharey=True))
         if len(axes) != 3:
             raise ValueError(f"ax must hold three axes, one per kind; got {len(axes)}.")
         values = np.array(self.uncertainty)
+        # The scale ends at the largest finite value. Some measures give infinite ones too.
         top = values[np.isfinite(values)].max(initial=0) or 1
         self.meshes_ = []
         for axis, kind, surface in zip(axes, Uncertainty._fields, values, strict=True):
@@ -308,43 +404,32 @@ class UncertaintyMapDisplay:
                 axis.pcolormesh(self.xx, self.yy, surface, vmin=0, vmax=top, cmap="cividis")
             )
             self._draw_points(axis)
-            axis.set(title=kind.capitalize(), xlabel=plain(self.names[0]))
-        axes[0].set_ylabel(plain(self.names[1]))
+            axis.set(title=kind.capitalize(), xlabel=escaped(self.names[0]))
+        axes[0].set_ylabel(escaped(self.names[1]))
         if self.points is not None and self.labels is not None:
             axes[0].legend(loc="upper left", fontsize="small", markerscale=1.4)
         self.ax_, self.figure_ = axes, axes[0].figure
         self.figure_.colorbar(self.meshes_[0], ax=list(axes), label="Uncertainty")
         return self
 
-    def _draw_points(self, axis: Any) -> None:
+    def _draw_points(self, axis: Axes) -> None:
+        """Draw any rows on one map, with a marker and a colour for each class."""
         if self.points is None:
             return
         labels = np.zeros(len(self.points)) if self.labels is None else np.asarray(self.labels)
-        looks = zip(cycle("o^sDvP*"), cycle(["white", "#D55E00", "#56B4E9"]))
+        looks = zip(cycle("o^sDvP*"), cycle(["white", VERMILION, SKY_BLUE]))
         for label, (marker, colour) in zip(np.unique(labels), looks, strict=False):
             style = {"marker": marker, "c": colour, "s": 12, "edgecolors": "k", "linewidths": 0.3}
-            # A legend drops labels that start with an underscore.
-            axis.scatter(*self.points[labels == label].T, label=f" {plain(label)}", **style)
-
-
-def _typical_rows(schema: Schema, cells: Cells) -> np.ndarray:
-    """Return, for each column, a row that holds its median, commonest level or a middling text."""
-    rows = np.zeros(schema.n_columns, dtype=np.intp)
-    for position, numbers in zip(schema.numeric, cells.numbers.T, strict=True):
-        rows[position] = np.argsort(numbers)[np.count_nonzero(~np.isnan(numbers)) // 2]
-    for position, codes in zip(schema.categorical, cells.codes.T, strict=True):
-        commonest = np.bincount(codes[codes >= 0], minlength=1).argmax()
-        rows[position] = np.argmax(codes == commonest)
-    for position, texts in zip(schema.text, cells.texts, strict=True):
-        rows[position] = np.argsort([len(text) for text in texts])[len(texts) // 2]
-    return rows
+            # The leading space keeps a name that starts with an underscore in the legend.
+            axis.scatter(*self.points[labels == label].T, label=f" {escaped(label)}", **style)
 
 
 class UncertaintyScatterDisplay:
-    """Each row by its aleatoric and epistemic uncertainty, with errors and rejections marked.
+    """Scatter plot of epistemic against aleatoric uncertainty, with errors and rejections marked.
 
-    The shaded region is rejected. A threshold on the total rejects rows outside it too,
-    because the total exceeds both parts; those show as rings like all rejected rows.
+    Wrong labels are crosses, and rejected rows have a ring. The region that the thresholds reject
+    is shaded. A threshold on the total rejects some rows outside that region too, because the total
+    exceeds both parts.
 
     Parameters
     ----------
@@ -355,7 +440,7 @@ class UncertaintyScatterDisplay:
     thresholds : dict, default=None
         A rejection threshold by kind.
     accepted : ndarray of bool, of shape (n_samples,), default=None
-        The rows answered. By default, those within `thresholds`.
+        The rows that are answered. By default, those within `thresholds`.
 
     Attributes
     ----------
@@ -367,7 +452,17 @@ class UncertaintyScatterDisplay:
     See Also
     --------
     UncertaintyMapDisplay : Uncertainty over the plane of two features.
-    DistributionDisplay : The whole belief about one row.
+    DistributionDisplay : The whole distribution of one row.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from sklearn_wuq import UncertaintyClassifier
+    >>> from sklearn_wuq.plot import UncertaintyScatterDisplay
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = UncertaintyClassifier(GaussianNB(), random_state=0).fit(X[::2], y[::2])
+    >>> display = UncertaintyScatterDisplay.from_estimator(model, X[1::2], y[1::2])
     """
 
     def __init__(
@@ -378,27 +473,50 @@ class UncertaintyScatterDisplay:
         thresholds: Mapping[str, float] | None = None,
         accepted: np.ndarray | None = None,
     ) -> None:
-        self.uncertainty, self.wrong = uncertainty, wrong
-        self.thresholds, self.accepted = thresholds, accepted
+        self.uncertainty = uncertainty
+        self.wrong = wrong
+        self.thresholds = thresholds
+        self.accepted = accepted
 
     @classmethod
     def from_estimator(
-        cls, estimator: Estimator, X: Table, y: ArrayLike, *, ax: Any = None
+        cls, estimator: Estimator, X: Table, y: ArrayLike, *, ax: Axes | None = None
     ) -> Self:
-        """Plot held-out rows `X` with labels `y`. A rejector brings its own decisions.
+        """Plot a fitted model's uncertainty on held-out rows.
 
-        Its region is shaded only if one threshold holds for all labels and segments.
+        A rejector's own decisions are marked. Its region is shaded only if the same thresholds hold
+        for all labels and segments.
+
+        Parameters
+        ----------
+        estimator : fitted estimator
+            A model with uncertainty or a rejector, inside any nesting of pipelines, searches and
+            frozen estimators.
+        X : array-like, frame, sparse matrix or list of texts
+            Rows that played no part in fitting it, as `estimator.predict` takes them.
+        y : array-like of shape (n_samples,)
+            Their labels.
+        ax : matplotlib Axes, default=None
+            The axes to draw on. By default, a new figure is made.
+
+        Returns
+        -------
+        UncertaintyScatterDisplay
+            The display, with the axes in `ax_`.
         """
-        last, X = last_step_and_features(estimator, X)
-        result, thresholds, accepted = assess(last, X), None, None
+        last, features = last_step_and_features(estimator, X)
+        assessment = assess(last, features)
+        thresholds = accepted = None
         if hasattr(last, "accept"):
-            accepted = last.accept(X, result)
+            accepted = last.accept(features, assessment)
             if not isinstance(last.threshold_, Mapping):
                 thresholds = {last.kind: last.threshold_}
-            elif last.threshold is not None:  # The user's own are by kind, and not by label.
+            elif last.threshold is not None:
+                # Thresholds that the user set are by kind. Fitted ones are by label or by segment.
                 thresholds = dict(last.threshold_)
-        wrong = find_errors(y, result.labels)
-        return cls(result.uncertainty, wrong, thresholds=thresholds, accepted=accepted).plot(ax=ax)
+        wrong = find_errors(y, assessment.labels)
+        display = cls(assessment.uncertainty, wrong, thresholds=thresholds, accepted=accepted)
+        return display.plot(ax=ax)
 
     @classmethod
     def from_predictions(
@@ -408,31 +526,61 @@ class UncertaintyScatterDisplay:
         uncertainty: Uncertainty,
         *,
         thresholds: Mapping[str, float] | None = None,
-        ax: Any = None,
+        ax: Axes | None = None,
     ) -> Self:
-        """Plot rows from their labels before any rejection, and their uncertainty."""
+        """Plot predictions and uncertainty that you already have.
+
+        Parameters
+        ----------
+        y_true : array-like of shape (n_samples,)
+            The true labels.
+        y_pred : array-like of shape (n_samples,)
+            The predicted labels, before any rejection.
+        uncertainty : Uncertainty
+            The rows' uncertainty.
+        thresholds : dict, default=None
+            A rejection threshold by kind, such as ``{"epistemic": 0.2}``.
+        ax : matplotlib Axes, default=None
+            The axes to draw on. By default, a new figure is made.
+
+        Returns
+        -------
+        UncertaintyScatterDisplay
+            The display, with the axes in `ax_`.
+        """
         return cls(uncertainty, find_errors(y_true, y_pred), thresholds=thresholds).plot(ax=ax)
 
-    def plot(self, ax: Any = None) -> Self:
-        """Draw on `ax`, or on a new figure."""
+    def plot(self, ax: Axes | None = None) -> Self:
+        """Draw the rows.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, default=None
+            The axes to draw on. By default, a new figure is made.
+
+        Returns
+        -------
+        UncertaintyScatterDisplay
+            The display, with the axes in `ax_`.
+        """
         # No axis shows the novelty score, so its threshold has no region.
         limits = {kind: t for kind, t in (self.thresholds or {}).items() if kind != "novelty"}
         for kind in limits:
             check_choice(kind, "kind", Uncertainty._fields)
         ax = axes_or_new(ax)
-        _, x, y = self.uncertainty
+        _, aleatoric, epistemic = self.uncertainty
         for rows, style in [
             (~self.wrong, {"label": "right", "color": BLUE, "s": 9, "alpha": 0.6, "linewidths": 0}),
             (self.wrong, {"label": "wrong", "color": VERMILION, "s": 22, "marker": "x"}),
         ]:
-            ax.scatter(x[rows], y[rows], **style)
+            ax.scatter(aleatoric[rows], epistemic[rows], **style)
         if limits or self.accepted is not None:
             crossed = [getattr(self.uncertainty, kind) > limit for kind, limit in limits.items()]
             rows = np.any(crossed, axis=0) if self.accepted is None else ~self.accepted
             ring = {"facecolors": "none", "edgecolors": GREY, "linewidths": 0.6, "s": 60}
-            ax.scatter(x[rows], y[rows], label="rejected", zorder=0.5, **ring)
+            ax.scatter(aleatoric[rows], epistemic[rows], label="rejected", zorder=0.5, **ring)
         if limits:
-            _shade(ax, limits)
+            _shade_rejected_region(ax, limits)
         ax.set(
             xlabel="Aleatoric uncertainty (ambiguous)", ylabel="Epistemic uncertainty (unfamiliar)"
         )
@@ -443,11 +591,93 @@ class UncertaintyScatterDisplay:
         return self
 
 
-def _shade(ax: Any, limits: Mapping[str, float]) -> None:
-    (left, right), (bottom, top) = ax.get_xlim(), ax.get_ylim()
+def _binary_density(distribution: Distribution) -> tuple[np.ndarray, np.ndarray]:
+    """Return the x and y of the density of the second class's probability.
+
+    Members give the outline of a weighted histogram, and a Dirichlet its exact beta density.
+    """
+    if isinstance(distribution, Empirical):
+        p = distribution.probabilities[0, :, 1]
+        n_bins = int(np.clip(2 * np.sqrt(len(p)), 20, 50))
+        weights = _member_weights(distribution)
+        heights, edges = np.histogram(p, n_bins, range=(0, 1), density=True, weights=weights)
+        return edges.repeat(2)[1:-1], heights.repeat(2)
+    beta = stats.beta(*cast(Dirichlet, distribution).alpha[0, ::-1].astype(np.float64))
+    # The quantiles resolve a peak that is narrower than the grid.
+    x = np.union1d(np.linspace(0.002, 0.998, 499), beta.ppf(np.linspace(1e-4, 1 - 1e-4, 99)))
+    if min(beta.args) < 1:  # The density is then unbounded at an end.
+        x = x.clip(0.002, 0.998)
+    return x, beta.pdf(x)
+
+
+def _member_weights(distribution: Empirical) -> np.ndarray:
+    """Return the weights of the members of a one-row distribution. They sum to 1."""
+    if distribution.weights is not None:
+        return distribution.weights.ravel()
+    n_members = distribution.probabilities.shape[1]
+    return np.full(n_members, 1 / n_members)
+
+
+def _shade_dirichlet(ax: Axes, alpha: np.ndarray) -> None:
+    """Shade the ternary plot by the density of a Dirichlet distribution, darker where higher."""
+    # A triangular lattice, whose points are the triples of whole numbers that sum to `steps`.
+    steps = 120
+    lattice = np.array(
+        [(i, j, steps - i - j) for i in range(steps + 1) for j in range(steps + 1 - i)]
+    )
+    # The density is taken half a step inwards, so that its logarithm is finite on the edges.
+    log_density = np.log((lattice + 0.5) / (steps + 1.5)) @ (alpha - 1.0)
+    # The density is unbounded where alpha is below 1, which would leave all else blank.
+    darkest = log_density.max() if alpha.min() >= 1 else np.quantile(log_density, 0.98)
+    shade = np.exp(np.minimum(log_density - darkest, 0))
+    x, y = (lattice / steps @ CORNERS).T
+    ax.tripcolor(x, y, shade, shading="gouraud", cmap="Blues", vmin=0, vmax=1.2)
+
+
+def _checked_features(
+    schema: Schema, features: Sequence[int | str]
+) -> tuple[np.ndarray, list[Any]]:
+    """Return the positions and the names of the two columns to map, which must hold numbers."""
+    names = schema.names or [f"x{index}" for index in range(schema.n_columns)]
+    pair = [names.index(feature) if feature in names else feature for feature in features]
+    if len(set(pair)) != 2 or any(position not in range(len(names)) for position in pair):
+        raise ValueError(f"features must pick two of the columns {names}, got {features!r}.")
+    columns = np.array(pair)
+    not_numeric = np.setdiff1d(columns, schema.numeric)
+    if len(not_numeric):
+        raise ValueError(
+            f"The {schema.name(not_numeric[0])} does not hold numbers. features must pick two of "
+            f"{[names[index] for index in schema.numeric]}."
+        )
+    return columns, [names[index] for index in columns]
+
+
+def _typical_rows(schema: Schema, cells: Cells) -> np.ndarray:
+    """Return, for each column, the position of a row that holds a typical value of it.
+
+    That is the median of a number, the commonest category, or a text of median length.
+    """
+    rows = np.zeros(schema.n_columns, dtype=np.intp)
+    for position, numbers in zip(schema.numeric, cells.numbers.T, strict=True):
+        rows[position] = np.argsort(numbers)[np.count_nonzero(~np.isnan(numbers)) // 2]
+    for position, codes in zip(schema.categorical, cells.codes.T, strict=True):
+        commonest = np.bincount(codes[codes >= 0], minlength=1).argmax()
+        rows[position] = np.argmax(codes == commonest)
+    for position, texts in zip(schema.text, cells.texts, strict=True):
+        rows[position] = np.argsort([len(text) for text in texts])[len(texts) // 2]
+    return rows
+
+
+def _shade_rejected_region(ax: Axes, limits: Mapping[str, float]) -> None:
+    """Shade the part of a scatter plot in which AU or EU is above its threshold.
+
+    The total is at least as large as either part, so its threshold applies to both.
+    """
+    left, right = ax.get_xlim()
+    bottom, top = ax.get_ylim()
     total = limits.get("total", np.inf)
     x = np.clip(min(limits.get("aleatoric", np.inf), total), left, right)
     y = np.clip(min(limits.get("epistemic", np.inf), total), bottom, top)
     outline = [left, x, x, right, right, left], [y, y, bottom, bottom, top, top]
     ax.fill(*outline, color="0.9", zorder=0, label="rejected region")
-    ax.set(xlim=(left, right), ylim=(bottom, top))
+    ax.set(xlim=(left, right), ylim=(bottom, top))  # The shading must not widen the view.
