@@ -1,4 +1,10 @@
-"""Check the numbers, explain a row, watch a batch, find wrong labels, and plan new ones."""
+"""Diagnostics for a fitted model and its data.
+
+With labels, :func:`validation_report` checks a model's numbers and :func:`find_label_issues` checks
+the labels. Without labels, :func:`explain_uncertainty` says why a row is uncertain,
+:func:`drift_report` whether a batch has changed, :func:`learning_forecast` whether more rows would
+help, and :func:`select_to_label` which rows to label next.
+"""
 
 from sklearn_wuq._utils.storage import publish
 from sklearn_wuq.inspection._drift import DriftReport, drift_report

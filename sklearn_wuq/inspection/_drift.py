@@ -1,8 +1,10 @@
-"""What a drift report holds, and how it prints.
+"""The drift report: detection of dataset shift, and estimation of the error rate without labels.
 
-The steps that make a drift report.
-
-Setting aside the rows of a batch on which the model raises an error.
+`_drift_columns` tests which columns have changed. `_drift_scenarios` measures their harm, and finds
+the kinds of shift that fit the batch, each with its own probabilities for the true classes. This
+file runs those steps, and turns the probabilities into the report: the expected error is the mean
+chance that the predicted label is wrong, and the expected failures of a rejector's promises are
+counted in the same way.
 """
 
 from collections.abc import Callable
@@ -22,90 +24,131 @@ from sklearn_wuq._utils.sampling import rate_interval
 from sklearn_wuq._utils.typing import Estimator, Seed, Table
 from sklearn_wuq.inspection._drift_columns import PooledColumns, pool_columns
 from sklearn_wuq.inspection._drift_scenarios import (
-    LEVEL,
+    ALPHA,
+    Predictions,
+    count_audit_rows,
     find_scenarios,
     map_to_reference,
     measure_harm,
-)
-from sklearn_wuq.inspection._inputs import (
-    Predictions,
-    check_rows,
-    count_labelled,
-    name_tied,
-    pool_rows,
     predictions_of,
-    tally_promises,
-    tied_columns,
 )
+from sklearn_wuq.inspection._inputs import check_comparable, pool_rows, reported_name, tied_columns
 
 if TYPE_CHECKING:
     import pandas as pd
 
-# Classes whose shares are printed.
-MOST_SHIFTS = 3
-# On fewer rows, a column that has moved by a whole standard deviation is often missed.
-FEW_ROWS = 30
-
-# Rows of each side that are tested, and rows of the batch that are predicted again.
-MOST_TESTED, MOST_MAPPED = 10_000, 2000
-# The model's own estimate of its error is taken to be at best as good as a count on this many rows.
-TRUSTED_ROWS = 1000
+# At most this many rows of each side are tested, which bounds the cost on large inputs.
+MOST_TESTED_ROWS = 10_000
+# At most this many of those are mapped back. They are fewer, as each column predicts them again.
+MOST_MAPPED_ROWS = 2000
+# The search for rows on which the model raises an error stops once it has found this many, as each
+# takes several calls to find.
+MOST_REFUSED_ROWS = 200
+# A model's own estimate of its error is taken to be at best as good as a count of errors on this
+# many rows. That keeps the interval of a large batch from shrinking to nothing.
+MOST_TRUSTED_ROWS = 1000
 # A promise is in danger if its failures may be this many times what it allows. That leaves room
 # for the error of the estimate, between a promise that is just kept and twice its risk.
-DANGER = 1.25
+DANGER_FACTOR = 1.25
 
-# Each row that a model refuses takes several calls to find, so the search stops at this many.
-MOST_REFUSED = 200
+# A report prints the shares of this many classes, those that moved most, to keep to one line.
+MOST_PRINTED_CLASSES = 3
+# A report that finds no drift on fewer rows than this says that they are too few. A column that has
+# moved by a whole standard deviation is then often missed.
+FEW_ROWS = 30
 
 
 @printable()
 class DriftReport(NamedTuple):
-    """What changed in a batch, and what it does to the model. It prints as a table."""
+    """Which columns of a batch have drifted, and what that does to the model's error.
 
-    #: Whether a column that reaches the model has changed, or the rows have become less familiar.
+    :func:`drift_report` returns it. It prints as a summary and a table of the columns.
+
+    Attributes
+    ----------
+    drifted : bool
+        Whether a column that reaches the model has changed, or the rows have become less familiar.
+    columns : list
+        The names or positions of the columns that changed, the most harmful first.
+    error : float
+        The estimated share of rows whose label is wrong, before any rejection.
+    error_interval : tuple of two floats
+        A 95% interval for that share, which allows for every explanation of the batch.
+    harm : ndarray of shape (n_drifted,)
+        For each of `columns`, the share of labels that its drift changes. NaN beyond 50 columns.
+    changes : list of str
+        For each of `columns`, the clearest sign of its drift, in words.
+    shares : ndarray of shape (n_drifted, 2)
+        For each of `columns`, the share of rows with that sign in the reference and in the batch.
+    reference_error : float
+        The same estimate as `error`, for the reference. It is too low on the model's training rows.
+    predicted_shares : dict
+        For each class, the share of rows that get its label in the reference and in the batch.
+    coverage : float or None
+        The share of rows that a rejector answers. None for other models.
+    promise_applies : bool or None
+        False if some explanation of the batch would clearly break a promised risk, precision or
+        recall. None without such a promise.
+    class_shares : dict or None
+        For each class, its estimated true share of the reference and of the batch.
+    confusion : ndarray of shape (n_classes, n_classes) or None
+        The estimated shares of the batch by true class and predicted class, before any rejection.
+    unknown_share : float
+        The share of rows that may be of no known class, to judge by how unfamiliar the batch is.
+    refused_share : float
+        The share of rows on which the model raises an error. The estimates are for the other rows.
+    n_compared : int or None
+        The number of rows that were compared, on the smaller side.
+    """
+
     drifted: bool
-    #: The names or positions of the columns that changed, the most harmful first.
     columns: list[Any]
-    #: The estimated share of rows whose label is wrong, before any rejection.
     error: float
-    #: The least and the most that this share is likely to be.
     error_interval: tuple[float, float]
-    #: For each of `columns`, the share of labels that its drift changes. NaN beyond 50 columns.
     harm: np.ndarray
-    #: For each of `columns`, the clearest sign of its drift, in words.
     changes: list[str]
-    #: For each of `columns`, the share of rows with that sign in the reference and in the batch.
     shares: np.ndarray
-    #: The same estimate as `error`, for the reference. It is too low on the model's training rows.
     reference_error: float
-    #: For each class, the share of rows that get its label in the reference and in the batch.
     predicted_shares: dict[Any, tuple[float, float]]
-    #: The share of rows that a rejector answers. None for other models.
     coverage: float | None = None
-    #: False if some explanation of the batch would clearly break a promised risk, precision or
-    #: recall. None without such a promise.
     promise_applies: bool | None = None
-    #: For each class, its estimated true share of the reference and of the batch.
     class_shares: dict[Any, tuple[float, float]] | None = None
-    #: The estimated shares of the batch, true classes by predicted classes, before any rejection.
     confusion: np.ndarray | None = None
-    #: The share of rows that may be of no known class, to judge by how unfamiliar the batch is.
     unknown_share: float = 0.0
-    #: The share of rows on which the model raises an error. The estimates are of the others.
     refused_share: float = 0.0
-    #: The number of rows that were compared, on the smaller side.
     n_compared: int | None = None
 
     def to_frame(self) -> "pd.DataFrame":
-        """Return a row for each column that drifted. Needs pandas."""
+        """Return the columns that drifted as a data frame. Needs pandas.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each of `columns`, with its "harm", the clearest sign of its "change", and the
+            shares of the "reference" and of the "batch" that have that sign.
+        """
         import pandas as pd
 
-        before, now = self.shares.T
-        table = {"harm": self.harm, "change": self.changes, "reference": before, "batch": now}
+        reference, batch = self.shares.T
+        table = {"harm": self.harm, "change": self.changes, "reference": reference, "batch": batch}
         return pd.DataFrame(table, index=pd.Index(self.columns, name="column", tupleize_cols=False))
 
+    def _page(self) -> list[Section]:
+        """Return the sections to print: the summary, above a table of any drifted columns."""
+        summary = "\n".join([self._headline(), *self._estimate_lines(), *self._class_lines()])
+        if not self.columns:
+            return [(summary, [])]
+        rows = (
+            [column, format_share(harm), change, *map(format_share, shares)]
+            for column, harm, change, shares in zip(
+                self.columns, self.harm, self.changes, self.shares, strict=True
+            )
+        )
+        header = ["column", "labels changed", "clearest sign", "reference", "batch"]
+        return first_lines(summary, header, rows, len(self.columns))
+
     def _headline(self) -> str:
-        """Return the verdict, with everything that should not be missed beside it."""
+        """Return the first line: the verdict, and any warning that must not be missed."""
         verdict = "Drift found" if self.drifted else "No drift found"
         if not self.drifted and self.n_compared is not None and self.n_compared < FEW_ROWS:
             verdict += f", but with {self.n_compared} on one side the rows are too few to tell"
@@ -118,14 +161,15 @@ class DriftReport(NamedTuple):
             )
         return " ".join(sentences)
 
-    def _page(self) -> list[Section]:
-        error, low, high, usual = map(
+    def _estimate_lines(self) -> list[str]:
+        """Return the lines on the error, the coverage and the share of unknown classes."""
+        error, low, high, reference_error = map(
             format_share, (self.error, *self.error_interval, self.reference_error)
         )
         name = "error" if self.coverage is None else "error before rejection"
         lines = [
-            self._headline(),
-            f"Estimated {name}: {error} ({low} to {high}), against {usual} in the reference.",
+            f"Estimated {name}: {error} ({low} to {high}), against {reference_error} in the "
+            "reference."
         ]
         if self.coverage is not None:
             lines.append(f"The rejector answers {format_share(self.coverage)} of the rows.")
@@ -133,41 +177,41 @@ class DriftReport(NamedTuple):
             lines[-1] += " Fix the input, or label a sample and call recertify."
         if self.unknown_share:
             lines.append(f"About {self.unknown_share:.0%} of the rows may be of no known class.")
+        return lines
+
+    def _class_lines(self) -> list[str]:
+        """Return the lines on the predicted and the estimated class shares that moved most."""
+        lines = []
         for name, pairs in [("Predicted", self.predicted_shares), ("Estimated", self.class_shares)]:
-            moved = sorted((pairs or {}).items(), key=lambda item: -abs(np.diff(item[1])[0]))
+            if not pairs:
+                continue
+            by_movement = sorted(pairs.items(), key=lambda item: -abs(item[1][1] - item[1][0]))
             shifts = [
-                f"{label} from {format_share(a)} to {format_share(b)}"
-                for label, (a, b) in moved[:MOST_SHIFTS]
+                f"{label} from {format_share(reference)} to {format_share(batch)}"
+                for label, (reference, batch) in by_movement[:MOST_PRINTED_CLASSES]
             ]
-            lines += [f"{name} class shares that moved most: {', '.join(shifts)}."] * bool(shifts)
-        if not self.columns:
-            return [("\n".join(lines), [])]
-        rows = (
-            [column, format_share(harm), change, *map(format_share, shares)]
-            for column, harm, change, shares in zip(
-                self.columns, self.harm, self.changes, self.shares, strict=True
-            )
-        )
-        header = ["column", "labels changed", "clearest sign", "reference", "batch"]
-        return first_lines("\n".join(lines), header, rows, len(self.columns))
+            lines.append(f"{name} class shares that moved most: {', '.join(shifts)}.")
+        return lines
 
 
 def drift_report(
-    model: Estimator, X: Table, reference: Any, *, random_state: Seed = 0
+    model: Estimator, X: Table, reference: Table, *, random_state: Seed = 0
 ) -> DriftReport:
-    """Tell, without labels, whether a batch has changed, where, and how often the model errs now.
+    """Detect drift in a batch, and estimate the model's error rate on it, without labels.
 
     Each column is tested against the reference, so that at most 5% of clean batches raise an
     alarm, however many columns there are. To measure the harm, a copy of each drifted column is
     mapped back onto the reference's quantiles or categories, and predicted again.
 
-    The same cells may be real rows, a fault, new shares of the classes or unknown classes. The
-    estimates follow the explanation that fits best. The interval, and the verdict on a promise,
-    allow for each that the batch shows signs of. A batch that looks like reference rows selected by
-    one column, with the other columns moving along, is taken for real rows.
+    The same cells may be real rows (covariate shift), new shares of the classes (label shift), a
+    fault or unknown classes. The estimates follow the explanation that fits best. The interval, and
+    the verdict on a rejector's promise, allow for each that the batch shows signs of. A batch that
+    looks like reference rows selected by one column, with the other columns moving along, is taken
+    for real rows.
 
-    Labels that change their meaning cannot be seen. A column that keeps its own distribution, but
-    lands in the wrong rows, is found only if it is numeric and correlated with others.
+    Labels that change their meaning (concept drift) cannot be seen. A column that keeps its own
+    distribution, but lands in the wrong rows, is found only if it is numeric and correlated with
+    others.
 
     Parameters
     ----------
@@ -205,143 +249,196 @@ def drift_report(
     >>> drift_report(model, X[1::2] / [1, 1, 2.54, 1], X[::2]).columns
     [2]
     """
-    names, rng = check_rows(X, reference), check_random_state(random_state)
-    ask = partial(assess, model, kinds=("total",))
-    reference = take_rows(reference, subsample_rows(count_rows(reference), MOST_TESTED, rng))
-    tested, columns = _pool(X, reference, rng)
-    changes, refused = columns.changes(LEVEL, rng), 0.0
+    names = check_comparable(X, reference)
+    rng = check_random_state(random_state)
+
+    # 1. Test the columns. This comes first, so that it also sees the cells that the model refuses.
+    reference = take_rows(reference, subsample_rows(count_rows(reference), MOST_TESTED_ROWS, rng))
+    tested, columns = _pool_sample(X, reference, rng)
+    changes = columns.find_changes(ALPHA, rng)
+
+    # 2. Predict the batch and the reference. Rows on which the model raises an error are set aside.
+    predict = partial(assess, model, kinds=("total",))
+    refused_share = 0.0
     try:
-        found = ask(X)
+        assessment = predict(X)
     except Exception:
-        ask(reference)  # If this fails too, the batch is not to blame.
-        X, refused = without_refused(ask, X, reference, rng)
+        predict(reference)  # If this fails too, the batch is not to blame.
+        X, refused_share = _without_refused_rows(predict, X, reference, rng)
         if X is None:
             raise
-        found, (tested, columns) = ask(X), _pool(X, reference, rng)
+        assessment = predict(X)
+        tested, columns = _pool_sample(X, reference, rng)
     classes = classes_of(model)
-    whole = Predictions(found.proba, positions_in(classes, found.labels))
-    usual_rows = take_rows(columns.pool, slice(len(tested), None))
-    usual = predictions_of(model, usual_rows)
+    on_batch = Predictions(assessment.proba, positions_in(classes, assessment.labels))
+    reference = columns.reference_rows()
+    on_reference = predictions_of(model, reference)
 
-    rows = subsample_rows(len(tested), MOST_MAPPED, rng)
-    mapping = map_to_reference(columns, changes, rows, tied_columns(model, X), rng)
+    # 3. Map a sample of the batch back onto the reference, and rank the changes by their harm.
+    sample = subsample_rows(len(tested), MOST_MAPPED_ROWS, rng)
+    on_sample = Predictions(on_batch.proba[tested[sample]], on_batch.predicted[tested[sample]])
+    mapping = map_to_reference(columns, changes, sample, tied_columns(model, X), rng)
     harm = measure_harm(model, mapping)
-    # A column that the model drops changes nothing, and one that it refuses was left out above.
-    changes = {j: changes[j] for j in [*harm, *(mapping.donors if refused else ())]}
-    sample = Predictions(*(part[tested[rows]] for part in whole))
-    scenarios = find_scenarios(model, columns, changes, mapping, sample, usual, rng)
+    # Columns that the model does not read are dropped. If it refused some rows, all are kept: the
+    # cells that are to blame have left with those rows, so their column may show no harm.
+    changes = {j: changes[j] for j in [*harm, *(mapping.donors if refused_share else ())]}
 
-    n_labelled = count_labelled(model) or columns.n_reference
-    confusion, interval = _estimate(whole, sample, scenarios.beliefs, n_labelled)
+    # 4. Find the explanations that fit, and estimate the error under each.
+    scenarios = find_scenarios(
+        model, columns, changes, mapping, on_sample.proba, on_reference.proba, rng
+    )
+    n_labelled = count_audit_rows(model) or columns.n_reference
+    confusion, interval = _estimate_errors(on_batch, on_sample, scenarios.probas, n_labelled)
 
+    # 5. For a rejector, find its coverage and judge its promises.
     coverage = promise_applies = None
     if hasattr(last_step(model), "decide"):
         rejector, features = last_step_and_features(model, X)
-        coverage = float(rejector.accept(features, found).mean())
+        coverage = float(rejector.accept(features, assessment).mean())
         if rejector.certificate_ is not None:
-            sample_rows = mapping.apply([])
             # If nothing shows that the rows are unlike the reference, the certificate stands.
-            has_changed = bool(changes) or len(scenarios.beliefs) > 1
+            has_changed = bool(changes) or len(scenarios.probas) > 1
             promise_applies = not (
-                has_changed and _in_danger(model, sample_rows, scenarios.beliefs, usual_rows)
+                has_changed
+                and _promise_in_danger(model, mapping.original_rows(), scenarios.probas, reference)
             )
 
     return DriftReport(
         drifted=bool(changes or scenarios.unknown_share),
-        columns=[name_tied(names, mapping.tied, j) for j in changes],
+        columns=[reported_name(names, mapping.tied, j) for j in changes],
         error=float(1 - confusion.trace()),
         error_interval=interval,
         harm=np.array([harm.get(j, 0.0) for j in changes]),
         changes=[change.event for change in changes.values()],
         shares=np.reshape([[c.reference_share, c.batch_share] for c in changes.values()], (-1, 2)),
-        reference_error=usual.error(),
-        predicted_shares=_by_class(classes, usual.predicted_shares(), whole.predicted_shares()),
+        reference_error=on_reference.error(),
+        predicted_shares=_pairs_by_class(
+            classes, on_reference.predicted_shares(), on_batch.predicted_shares()
+        ),
         coverage=coverage,
         promise_applies=promise_applies,
-        class_shares=_by_class(classes, usual.proba.mean(axis=0), confusion.sum(axis=1)),
+        class_shares=_pairs_by_class(
+            classes, on_reference.proba.mean(axis=0), confusion.sum(axis=1)
+        ),
         confusion=confusion,
         unknown_share=scenarios.unknown_share,
-        refused_share=refused,
+        refused_share=refused_share,
         n_compared=min(columns.n_batch, columns.n_reference),
     )
 
 
-def _pool(X: Table, reference: Any, rng: np.random.RandomState) -> tuple[np.ndarray, PooledColumns]:
-    """Return the rows of the batch to test, and their columns together with the reference's."""
-    tested = subsample_rows(count_rows(X), MOST_TESTED, rng)
-    return tested, pool_columns(pool_rows(take_rows(X, tested), reference), len(tested), rng)
+def _pool_sample(
+    X: Table, reference: Table, rng: np.random.RandomState
+) -> tuple[np.ndarray, PooledColumns]:
+    """Return which rows of the batch are tested, and those rows pooled with the reference."""
+    tested = subsample_rows(count_rows(X), MOST_TESTED_ROWS, rng)
+    pool = pool_rows(take_rows(X, tested), reference)
+    return tested, pool_columns(pool, len(tested), rng)
 
 
-def _estimate(
-    whole: Predictions, sample: Predictions, beliefs: list[np.ndarray], n_labelled: int
-) -> tuple[np.ndarray, tuple[float, float]]:
-    """Return the confusion matrix under the first belief, and an interval of the error under any.
+def _without_refused_rows(
+    predict: Callable[[Table], Any], X: Table, reference: Table, rng: np.random.RandomState
+) -> tuple[Table | None, float]:
+    """Return the rows on which `predict` raises no error, or None, and the share of the others.
 
-    The beliefs are about the sample. What they change there carries over to the whole batch.
-    """
-    believed = [Predictions(belief, sample.said) for belief in beliefs]
-    confusion = np.maximum(whole.confusion() + believed[0].confusion() - sample.confusion(), 0)
-    errors = [whole.error() + each.error() - sample.error() for each in believed]
-    n_rows = 1 / (1 / len(whole.said) + 1 / min(n_labelled, TRUSTED_ROWS))
-    least_and_most = np.clip([min(errors), max(errors)], 0, 1)
-    ends = rate_interval(n_rows * np.array([least_and_most, 1 - least_and_most]), 0.95)
-    return confusion / confusion.sum(), (float(ends[0, 0]), float(ends[1, 1]))
-
-
-def _by_class(classes: np.ndarray, before: np.ndarray, now: np.ndarray) -> dict[Any, Any]:
-    return dict(zip(classes.tolist(), zip(before.tolist(), now.tolist(), strict=True), strict=True))
-
-
-def _in_danger(model: Estimator, X: Table, beliefs: list[np.ndarray], reference: Any) -> bool:
-    """Tell whether a promise would clearly fail on these rows under any of these beliefs."""
-    rejector = last_step(model)
-
-    def tallies(rows: Any, beliefs: list[np.ndarray] | None = None) -> np.ndarray:
-        """Return the rows that are expected to fail and to pass, for each belief and promise."""
-        found = rejector.assess(features := last_step_and_features(model, rows)[1], ())
-        said, expected = positions_in(rejector.classes_, found.labels), []
-        for belief in beliefs or [found.proba]:
-            chance_of = partial(_chance_of, belief, rejector.classes_)
-            wrong = chance_of_error(belief, said)
-            expected.append(tally_promises(rejector, features, found, wrong, chance_of))
-        return np.array(expected)
-
-    now, (before,) = tallies(X, beliefs), tallies(reference)
-    # Labels certified the promise on rows like the reference, whatever the model expects of them.
-    usual = before[:, 0] / np.maximum(before.sum(axis=1), 1)
-    limits = DANGER * np.maximum([line.allowed for line in rejector.certificate_.lines], usual)
-    return bool((now[..., 0] > limits * now.sum(axis=2) + 1).any())
-
-
-def _chance_of(belief: np.ndarray, classes: np.ndarray, label: Any) -> np.ndarray:
-    return np.asarray(belief @ (classes == label))
-
-
-def without_refused(
-    ask: Callable[[Any], Any], X: Table, reference: Any, rng: np.random.RandomState
-) -> tuple[Any, float]:
-    """Return the rows on which `ask` raises no error, and the share of the others.
-
-    Rows are halved until each part passes or is one row. Where many fail, only a sample is tried.
+    The rows are shuffled, and bisected until each part passes or is a single row. Where many fail
+    the search stops early, and both results are those of the random sample that was tried.
     """
 
-    def held_like_reference(rows: np.ndarray) -> Any:  # XGBoost refuses even an unused category.
-        return take_rows(
-            pool_rows(take_rows(reference, slice(1)), take_rows(X, rows)), slice(1, None)
-        )
+    def in_reference_types(rows: np.ndarray) -> Table:
+        """Return these rows in the reference's dtypes: XGBoost refuses even an unused category."""
+        pool = pool_rows(take_rows(reference, slice(1)), take_rows(X, rows))
+        return take_rows(pool, slice(1, None))
 
-    def answer(rows: np.ndarray) -> Any:
+    def attempt(rows: np.ndarray) -> Any:
         try:
-            return ask(held_like_reference(rows))
+            return predict(in_reference_types(rows))
         except Exception:  # Libraries have errors of their own for a cell that they cannot read.
             return None
 
-    taken: list[int] = []
+    passed: list[int] = []
     n_refused = 0
-    for rows, found in bisect_failures(answer, rng.permutation(count_rows(X))):
-        if found is not None:
-            taken.extend(rows)
-        elif (n_refused := n_refused + 1) == MOST_REFUSED:
+    for rows, result in bisect_failures(attempt, rng.permutation(count_rows(X))):
+        if result is not None:
+            passed.extend(rows)
+            continue
+        n_refused += 1
+        if n_refused == MOST_REFUSED_ROWS:
             break
-    kept = held_like_reference(np.sort(taken)) if taken else None
-    return kept, n_refused / (n_refused + len(taken))
+    kept = in_reference_types(np.sort(passed)) if passed else None
+    return kept, n_refused / (n_refused + len(passed))
+
+
+def _estimate_errors(
+    on_batch: Predictions, on_sample: Predictions, probas: list[np.ndarray], n_labelled: int
+) -> tuple[np.ndarray, tuple[float, float]]:
+    """Return the confusion matrix under the first scenario, and an interval of the error under any.
+
+    The scenarios' `probas` are for the sample only. So the estimates are difference estimators: the
+    model's own figure for the whole batch, plus what a scenario changes of it on the sample.
+    """
+    scenarios = [Predictions(proba, on_sample.predicted) for proba in probas]
+    confusion = on_batch.confusion() + scenarios[0].confusion() - on_sample.confusion()
+    confusion = np.maximum(confusion, 0)
+    errors = [on_batch.error() + each.error() - on_sample.error() for each in scenarios]
+
+    # The binomial noise of the batch adds to that of the labels behind the model's probabilities.
+    # The result spans the Clopper-Pearson intervals of the lowest and of the highest estimate.
+    n_effective = 1 / (1 / len(on_batch.predicted) + 1 / min(n_labelled, MOST_TRUSTED_ROWS))
+    extremes = np.clip([min(errors), max(errors)], 0, 1)
+    (low, _), (_, high) = rate_interval(n_effective * np.array([extremes, 1 - extremes]), 0.95)
+    return confusion / confusion.sum(), (float(low), float(high))
+
+
+def _promise_in_danger(
+    model: Estimator, X: Table, probas: list[np.ndarray], reference: Table
+) -> bool:
+    """Tell whether a promise would clearly fail on the rows `X`, under any scenario's `probas`."""
+    in_batch = _expected_outcomes(model, X, probas)
+    (in_reference,) = _expected_outcomes(model, reference)
+    # Labels certified each promise on rows like the reference. If the model expects more failures
+    # there than the promise allows, it is too pessimistic, and only a rise from that rate counts.
+    reference_rates = in_reference[:, 0] / np.maximum(in_reference.sum(axis=1), 1)
+    allowed_rates = [line.allowed for line in last_step(model).certificate_.lines]
+    limits = DANGER_FACTOR * np.maximum(allowed_rates, reference_rates)
+    # One failure more is allowed, so that a promise which counts few rows raises no alarm.
+    return bool((in_batch[..., 0] > limits * in_batch.sum(axis=2) + 1).any())
+
+
+def _expected_outcomes(
+    model: Estimator, X: Table, probas: list[np.ndarray] | None = None
+) -> np.ndarray:
+    """Return how many rows are expected to fail and to pass, with shape (scenario, promise, 2).
+
+    `probas` are the probabilities of the true classes under each scenario. The default is a single
+    scenario, with the rejector's own.
+    """
+    rejector, features = last_step_and_features(model, X)
+    assessment = rejector.assess(features, ())
+    predicted = positions_in(rejector.classes_, assessment.labels)
+    segment = rejector.read_segments(features)
+    accepted = rejector.accept(features, assessment)
+
+    def outcomes_under(proba: np.ndarray) -> list[list[float]]:
+        def chance_of(label: Any) -> np.ndarray:
+            return np.asarray(proba @ (rejector.classes_ == label))
+
+        wrong = chance_of_error(proba, predicted)
+        by_promise = rejector.certificate_.observe(
+            segment, assessment.labels, accepted, wrong, chance_of
+        )
+        outcomes = []
+        for counted, fails in by_promise:
+            counted = counted.astype(float)  # A product of two masks would not be a count.
+            outcomes.append([counted @ fails, counted @ (1 - fails)])
+        return outcomes
+
+    return np.array([outcomes_under(proba) for proba in probas or [assessment.proba]])
+
+
+def _pairs_by_class(
+    classes: np.ndarray, in_reference: np.ndarray, in_batch: np.ndarray
+) -> dict[Any, tuple[float, float]]:
+    """Return each class's share of the reference and of the batch, by its label."""
+    pairs = zip(in_reference.tolist(), in_batch.tolist(), strict=True)
+    return dict(zip(classes.tolist(), pairs, strict=True))

@@ -1,9 +1,14 @@
-"""Which columns, or words, make a row uncertain.
+"""Shapley values of a row's uncertainty, with a set of reference rows as the background.
 
-Shapley values of turning each of several reference rows into one row, a part at a time.
+The players are the row's columns, or its distinct words. For one reference row, the worth of a
+coalition of players is the uncertainty of a hybrid row, which has the explained row's cells in that
+coalition and the reference row's elsewhere. A player's value is its mean marginal contribution over
+all orders of the players and all reference rows. So the values add up to the row's uncertainty,
+less the mean uncertainty of the reference rows.
 
-A coalition is a set of parts that have been turned. Parts in which the two rows agree change
-nothing, so they cost no evaluation.
+With few players, all coalitions are tried. With more, orders are sampled (Štrumbelj and Kononenko,
+2014), in antithetic pairs and balanced by Latin squares. A player in which the two rows agree
+changes nothing, and costs no prediction.
 """
 
 import string
@@ -32,10 +37,10 @@ from sklearn_wuq._utils.typing import Estimator, Seed, Table
 from sklearn_wuq._utils.validation import check_choice
 from sklearn_wuq._utils.values import factorize, to_text
 from sklearn_wuq.inspection._inputs import (
-    check_rows,
-    index_of,
-    name_tied,
+    check_comparable,
+    pandas_index,
     pool_rows,
+    reported_name,
     swap_cells,
     tied_columns,
 )
@@ -44,74 +49,135 @@ from sklearn_wuq.measures._base import Uncertainty
 if TYPE_CHECKING:
     import pandas as pd
 
-# Reference rows that a row is compared with, and how many are looked at to choose them.
+# A row is compared with at most this many reference rows. They are chosen from a random sample of
+# the second size, all of which must be predicted.
 MOST_REFERENCES, MOST_CANDIDATES = 100, 2000
-# Wide rows get fewer references, down to the least, to keep to this many evaluations a row.
+# The budget of predictions for one explained row. Rows with many players get fewer references to
+# keep to it, but never fewer than the second number.
 MOST_EVALUATIONS, FEWEST_REFERENCES = 12_000, 10
+# Up to this many players, the values are exact. Trying every coalition then costs at most three
+# times what sampling would.
+MOST_EXACT_PLAYERS = 7
 
-# Up to this many parts, trying every coalition costs at most three times what sampling would.
-MOST_EXACT = 7
-
-#: Takes, for each evaluation, a reference row and a mask of the parts that are turned.
-Evaluate = Callable[[np.ndarray, Callable[[np.ndarray], np.ndarray]], np.ndarray]
+#: Takes the positions of a block of coalitions, and returns a (coalition, player) mask of their
+#: members. The masks are made a block at a time, as all of them might not fit in memory.
+MaskMaker = Callable[[np.ndarray], np.ndarray]
 
 
 @printable()
 class Explanation(NamedTuple):
-    """How much each column adds to each row's uncertainty. It prints the largest values."""
+    """The Shapley values of some rows' uncertainty: how much each column adds to it.
 
-    #: Shape (n_samples, n_columns). A row's values and `baseline` add up to its uncertainty.
+    :func:`explain_uncertainty` returns it. It prints the three largest values of each row.
+
+    Attributes
+    ----------
+    values : ndarray of shape (n_samples, n_columns)
+        The Shapley values. A row's values and `baseline` add up to its uncertainty.
+    baseline : float
+        The mean uncertainty of the reference rows that were used.
+    columns : list
+        The names of the columns, their positions in an array, or the words of the texts.
+    kind : str
+        The kind of uncertainty that is explained, or "novelty".
+    row_index : pandas.Index or None
+        The index of the rows, if they had one.
+    """
+
     values: np.ndarray
-    #: The mean uncertainty of the reference rows that were used.
     baseline: float
-    #: The names of the columns, their positions in an array, or the words of the texts.
     columns: list[Any]
-    #: The kind of uncertainty that is explained.
     kind: str
-    #: The pandas index of the rows, if they had one.
     row_index: Any = None
 
     def to_frame(self, index: Any = None) -> "pd.DataFrame":
-        """Return the values by column, with `index` or else the rows' own. Needs pandas."""
+        """Return the Shapley values as a data frame. Needs pandas.
+
+        Parameters
+        ----------
+        index : array-like of shape (n_samples,), default=None
+            The index of the frame. By default it is that of the rows, if they had one.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each explained row, and a column for each of `columns`.
+        """
         import pandas as pd
 
         index = self.row_index if index is None else index
         return pd.DataFrame(self.values, index=index, columns=self.columns)
 
     def _page(self) -> list[Section]:
+        """Return the table to print: each row's uncertainty, and its three largest values."""
+
         def line(row: int) -> list[Any]:
             values = self.values[row]
             largest = np.argsort(-abs(values), kind="stable")[:3]
-            parts = [f"{self.columns[j]} {values[j]:+.3f}" for j in largest if values[j]]
+            changes = [f"{self.columns[j]} {values[j]:+.3f}" for j in largest if values[j]]
             name = row if self.row_index is None else self.row_index[row]
-            return [name, f"{self.baseline + values.sum():.3f}", ", ".join(parts)]
+            return [name, f"{self.baseline + values.sum():.3f}", ", ".join(changes)]
 
         header = ["row", self.kind, f"largest changes from the baseline of {self.baseline:.3f}"]
         n_rows = len(self.values)
         return first_lines("", header, map(line, range(n_rows)), n_rows)
 
 
-class Blend(NamedTuple):
-    """The rows that lie between the reference rows and one row."""
+class HybridRows(NamedTuple):
+    """The players of one explained row, and how to mix that row with the reference rows."""
 
-    #: The column of the result that each part of the row belongs to.
+    #: For each player, its column in the `values` of the explanation.
     columns: np.ndarray
-    #: Shape (n_references, n_parts): where a reference row differs from the row.
+    #: Shape (reference, player): where a reference row differs from the explained row.
     differs: np.ndarray
-    #: Makes rows from the positions of reference rows, and masks of the parts taken from the row.
-    build: Callable[[np.ndarray, np.ndarray], Any]
+    #: Builds hybrid rows. It takes the position of each one's reference row, and a (hybrid, player)
+    #: mask of what comes from the explained row.
+    build: Callable[[np.ndarray, np.ndarray], Table]
+
+
+class Game(NamedTuple):
+    """The cooperative game of one explained row, whose Shapley values are wanted."""
+
+    hybrids: HybridRows
+    #: Returns the uncertainty of any rows.
+    uncertainty: Callable[[Table], np.ndarray]
+    #: The worth of the empty coalition for each reference row, which is that row's uncertainty.
+    empty_worth: np.ndarray
+    #: The worth of all players together, which is the explained row's uncertainty.
+    full_worth: float
+    #: The number of values that a hybrid row holds. It sets the size of a block of predictions.
+    row_width: int
+
+    def worth(self, references: np.ndarray, make_masks: MaskMaker) -> np.ndarray:
+        """Return the worth of some coalitions, each against the reference row given for it."""
+
+        def predict_block(block: np.ndarray) -> list[np.ndarray]:
+            return [self.uncertainty(self.hybrids.build(references[block], make_masks(block)))]
+
+        if not len(references):
+            return np.empty(0)
+        positions = np.arange(len(references))
+        return map_blocks(
+            predict_block, positions, values_per_row=2 * self.row_width, block_values=BATCH_VALUES
+        )[0]
 
 
 def explain_uncertainty(
-    model: Estimator, X: Table, reference: Any, *, kind: str = "epistemic", random_state: Seed = 0
+    model: Estimator,
+    X: Table,
+    reference: Table,
+    *,
+    kind: str = "epistemic",
+    random_state: Seed = 0,
 ) -> Explanation:
-    """Split each row's uncertainty among its columns, as Shapley values.
+    """Attribute each row's uncertainty to its columns, as Shapley values.
 
-    A column's value is the mean change in uncertainty when an ordinary row gets this row's cell,
-    over all orders in which the cells could be handed over. It is exact for up to 7 columns, and
-    comes from seeded random orders beyond that. In a list of texts, each word is a column, and
-    takes the place of its share of an ordinary text. Precomputed scores count as one column,
-    which is named "(scores)".
+    A column's value is the mean change in uncertainty when a reference row gets this row's cell,
+    over all orders in which the cells could be replaced. It is exact for up to 7 columns, and
+    estimated from seeded random orders beyond that.
+
+    In a list of texts, each word is a column, and takes the place of its share of a reference text.
+    Precomputed scores count as one column, which is named "(scores)".
 
     Parameters
     ----------
@@ -155,186 +221,210 @@ def explain_uncertainty(
     array([2])
     """
     check_choice(kind, "kind", (*Uncertainty._fields, "novelty"))
-    columns, rng = check_rows(X, reference), check_random_state(random_state)
+    names = check_comparable(X, reference)
+    rng = check_random_state(random_state)
 
-    def uncertainty(rows: Any) -> np.ndarray:
+    def uncertainty(rows: Table) -> np.ndarray:
         if kind == "novelty":
             return novelty_score(model, rows)
         return np.asarray(getattr(assess(model, rows, (kind,)).uncertainty, kind))
 
-    ends = uncertainty(X)
-    pool, starts = _pool_with_references(X, reference, uncertainty, len(columns), rng)
-    # Each row starts from this seed, so that its values do not depend on the rows before it.
+    # 1. Predict the rows, and choose the reference rows.
+    explained = uncertainty(X)
+    n_rows = len(explained)
+    pool, baselines = _pool_with_references(X, reference, uncertainty, len(names), rng)
+    # Each row's orders start from this seed, so that its values do not depend on earlier rows.
     seed = rng.randint(2**31 - 1)
+
+    # 2. Name the players: the columns of a table, or the distinct words of the explained texts.
     if is_table(X):
-        blends = _blend_cells(pool, len(ends), tied := tied_columns(model, X))
-        for first in np.sort(tied)[:1]:
-            columns[first] = name_tied(columns, tied, first)
+        tied = tied_columns(model, X)
+        if len(tied):
+            names[tied.min()] = reported_name(names, tied, tied.min())
+        hybrids_by_row = _table_hybrids(pool, n_rows, tied)
     else:
         texts = [to_text(text).split() or [""] for text in pool]
-        columns = list(dict.fromkeys(_word(token) for text in texts[: len(ends)] for token in text))
-        blends = _blend_words(texts, len(ends), columns)
-    check_memory((len(ends), len(columns)))
-    values = np.zeros((len(ends), len(columns)))
-    for row, blend in enumerate(blends):
-        width = len(blend.columns) if sparse.issparse(X) or not is_table(X) else len(columns)
-        game = blend.differs, starts, ends[row], partial(_evaluate, uncertainty, blend, width)
-        if len(blend.columns) > MOST_EXACT:
-            n_repeats = max(1, _count_references(blend.differs.sum(axis=1).mean()) // len(starts))
-            values[row, blend.columns] = sampled_values(*game, n_repeats, seed)
-        elif len(blend.columns):
-            values[row, blend.columns] = exact_values(*game)
-    return Explanation(values, float(starts.mean()), columns, kind, index_of(X))
+        names = list(dict.fromkeys(_word(token) for text in texts[:n_rows] for token in text))
+        hybrids_by_row = _text_hybrids(texts, n_rows, names)
 
-
-def _count_references(n_parts: float) -> int:
-    return int(np.clip(MOST_EVALUATIONS / max(2 * n_parts, 1), FEWEST_REFERENCES, MOST_REFERENCES))
+    # 3. Solve each row's game.
+    check_memory((n_rows, len(names)))
+    values = np.zeros((n_rows, len(names)))
+    is_dense = is_table(X) and not sparse.issparse(X)
+    for row, hybrids in enumerate(hybrids_by_row):
+        n_players = len(hybrids.columns)
+        row_width = len(names) if is_dense else n_players
+        game = Game(hybrids, uncertainty, baselines, explained[row], row_width)
+        if n_players > MOST_EXACT_PLAYERS:
+            values[row, hybrids.columns] = _sampled_shapley_values(game, seed)
+        elif n_players:
+            values[row, hybrids.columns] = _exact_shapley_values(game)
+    return Explanation(values, float(baselines.mean()), names, kind, pandas_index(X))
 
 
 def _pool_with_references(
     X: Table,
-    reference: Any,
-    uncertainty: Callable[[Any], np.ndarray],
+    reference: Table,
+    uncertainty: Callable[[Table], np.ndarray],
     n_columns: int,
     rng: np.random.RandomState,
-) -> tuple[Any, np.ndarray]:
-    """Return `X` followed by some reference rows, and the uncertainty of those.
+) -> tuple[Table, np.ndarray]:
+    """Return `X` followed by the chosen reference rows, and the uncertainty of those.
 
-    They lie at even quantiles of uncertainty, which keeps its mean.
+    They are a systematic sample, at evenly spaced quantiles of uncertainty, which keeps its mean.
     """
-    rows = subsample_rows(count_rows(reference), MOST_CANDIDATES, rng)
-    pool, n_rows = pool_rows(X, take_rows(reference, rows)), count_rows(X)
-    reference = take_rows(pool, slice(n_rows, None))
-    scores, n_parts = uncertainty(reference), float(n_columns)
-    if sparse.issparse(reference):
-        n_parts = min(n_parts, 2 * reference.nnz / len(rows))
-    elif not is_table(reference):
-        n_parts = sum(len(to_text(text).split()) for text in reference) / len(rows)
-    n_chosen = min(len(rows), _count_references(n_parts))
+    n_rows = count_rows(X)
+    sampled = subsample_rows(count_rows(reference), MOST_CANDIDATES, rng)
+    pool = pool_rows(X, take_rows(reference, sampled))
+    candidates = take_rows(pool, slice(n_rows, None))
+    scores = uncertainty(candidates)
+
+    # Estimate the number of players. Two sparse rows can differ only where one has an entry.
+    n_players = float(n_columns)
+    if sparse.issparse(candidates):
+        n_players = min(n_players, 2 * candidates.nnz / len(sampled))
+    elif not is_table(candidates):
+        n_players = sum(len(to_text(text).split()) for text in candidates) / len(sampled)
+
+    n_chosen = min(len(sampled), _affordable_pairs(n_players))
     quantiles = (np.arange(n_chosen) + 0.5) / n_chosen
-    chosen = scores.argsort(kind="stable")[(quantiles * len(rows)).astype(int)]
+    chosen = scores.argsort(kind="stable")[(quantiles * len(sampled)).astype(int)]
     return take_rows(pool, np.r_[:n_rows, n_rows + chosen]), scores[chosen]
 
 
-def _evaluate(
-    uncertainty: Callable[[Any], np.ndarray],
-    blend: Blend,
-    width: int,
-    origins: np.ndarray,
-    masks: Callable[[np.ndarray], np.ndarray],
-) -> np.ndarray:
-    def batch(block: np.ndarray) -> list[np.ndarray]:
-        return [uncertainty(blend.build(origins[block], masks(block)))]
-
-    if not len(origins):
-        return np.empty(0)
-    steps = np.arange(len(origins))
-    return map_blocks(batch, steps, values_per_row=2 * width, block_values=BATCH_VALUES)[0]
+def _affordable_pairs(n_players: float) -> int:
+    """Return how many antithetic pairs of orders fit the budget. Each reference row takes one."""
+    n_pairs = MOST_EVALUATIONS / max(2 * n_players, 1)
+    return int(np.clip(n_pairs, FEWEST_REFERENCES, MOST_REFERENCES))
 
 
-def _blend_cells(pool: Any, n_rows: int, tied: np.ndarray) -> Iterator[Blend]:
-    """Yield a blend for each of the first rows of the pool. The others are the references."""
+def _table_hybrids(pool: Table, n_rows: int, tied: np.ndarray) -> Iterator[HybridRows]:
+    """Yield the hybrids of each of the pool's first `n_rows`. Its other rows are the references.
 
-    def build(row: int, columns: np.ndarray, origins: np.ndarray, masks: np.ndarray) -> Any:
-        origins = origins + n_rows
-        return swap_cells(pool, origins, columns, np.where(masks, row, origins[:, None]), tied)
+    A row's players are the columns in which it differs from at least one reference row.
+    """
+
+    def build(row: int, columns: np.ndarray, references: np.ndarray, masks: np.ndarray) -> Table:
+        reference_rows = references + n_rows
+        donors = np.where(masks, row, reference_rows[:, None])
+        return swap_cells(pool, reference_rows, columns, donors, tied)
 
     table = as_table(pool)
     if not sparse.issparse(table):
         codes = np.column_stack([factorize(column_at(table, j))[1] for j in range(table.shape[1])])
     for row in range(n_rows):
         if sparse.issparse(table):
-            rows = table[np.r_[row, n_rows : table.shape[0]]]
-            columns = np.unique(rows.indices)
-            cells = rows[:, columns].toarray()
+            row_and_references = table[np.r_[row, n_rows : table.shape[0]]]
+            columns = np.unique(row_and_references.indices)
+            cells = row_and_references[:, columns].toarray()
             differs = cells[1:] != cells[0]
         else:
-            columns, differs = np.arange(table.shape[1]), codes[n_rows:] != codes[row]
-        matters = differs.any(axis=0)
-        yield Blend(columns[matters], differs[:, matters], partial(build, row, columns[matters]))
+            columns = np.arange(table.shape[1])
+            differs = codes[n_rows:] != codes[row]
+        is_player = differs.any(axis=0)
+        players = columns[is_player]
+        yield HybridRows(players, differs[:, is_player], partial(build, row, players))
 
 
-def _blend_words(texts: list[list[str]], n_rows: int, words: list[str]) -> Iterator[Blend]:
-    """Yield the same for texts. Each token stands opposite an equal stretch of a reference."""
+def _text_hybrids(texts: list[list[str]], n_rows: int, words: list[str]) -> Iterator[HybridRows]:
+    """Yield the hybrids of each of the first `n_rows` texts. The other texts are the references.
+
+    Each text is a list of tokens, and its players are its distinct `words`. A reference text is cut
+    into as many equal stretches as the explained text has tokens, and each token can replace the
+    stretch at its own place.
+    """
+    reference_texts = texts[n_rows:]
 
     def build(
-        tokens: list[str], parts: np.ndarray, origins: np.ndarray, masks: np.ndarray
+        tokens: list[str], player_of_token: np.ndarray, references: np.ndarray, masks: np.ndarray
     ) -> list[str]:
-        stretches = np.empty((len(texts) - n_rows, len(tokens)), dtype=object)
-        for stretch, text in zip(stretches, texts[n_rows:], strict=True):
+        stretches = np.empty((len(reference_texts), len(tokens)), dtype=object)
+        for own_stretches, text in zip(stretches, reference_texts, strict=True):
             cuts = [len(text) * place // len(tokens) for place in range(len(tokens) + 1)]
-            stretch[:] = [" ".join(text[start:stop]) for start, stop in pairwise(cuts)]
-        mixed = np.where(masks[:, parts], np.array(tokens, dtype=object), stretches[origins])
+            own_stretches[:] = [" ".join(text[start:stop]) for start, stop in pairwise(cuts)]
+        takes_token = masks[:, player_of_token]
+        mixed = np.where(takes_token, np.array(tokens, dtype=object), stretches[references])
         return [" ".join(filter(None, pieces)) for pieces in mixed.tolist()]
 
-    positions = {word: position for position, word in enumerate(words)}
+    column_of_word = {word: position for position, word in enumerate(words)}
     for tokens in texts[:n_rows]:
-        columns, parts = np.unique([positions[_word(t)] for t in tokens], return_inverse=True)
-        differs = np.ones((len(texts) - n_rows, len(columns)), dtype=bool)
-        yield Blend(columns, differs, partial(build, tokens, parts))
+        token_columns = [column_of_word[_word(token)] for token in tokens]
+        columns, player_of_token = np.unique(token_columns, return_inverse=True)
+        differs = np.ones((len(reference_texts), len(columns)), dtype=bool)
+        yield HybridRows(columns, differs, partial(build, tokens, player_of_token))
 
 
 def _word(token: str) -> str:
+    """Return a token without the punctuation around it, unless that is all of it."""
     return token.strip(string.punctuation) or token
 
 
-def exact_values(
-    differs: np.ndarray, starts: np.ndarray, end: float, evaluate: Evaluate
-) -> np.ndarray:
-    """Return each part's mean value over the reference rows, from every coalition.
-
-    `differs` has shape (n_references, n_parts). `starts` is the worth of each reference row, and
-    `end` that of the row itself.
-    """
-    n_parts = differs.shape[1]
-    bits, coalitions = 1 << np.arange(n_parts), np.arange(1 << n_parts)
+def _exact_shapley_values(game: Game) -> np.ndarray:
+    """Return each player's Shapley value, averaged over the references, from all coalitions."""
+    differs = game.hybrids.differs
+    n_players = differs.shape[1]
+    # A coalition is an integer with a bit for each player.
+    bits = 1 << np.arange(n_players)
+    coalitions = np.arange(1 << n_players)
     masks = (coalitions[:, None] & bits) > 0
-    whole = (differs @ bits)[:, None]
-    effective = coalitions & whole
-    worth = np.where(effective == whole, end, starts[:, None])
-    rows, needed = np.nonzero((effective == coalitions) & (effective > 0) & (effective < whole))
-    worth[rows, needed] = evaluate(rows, lambda block: masks[needed[block]])
-    mean = np.take_along_axis(worth, effective, axis=1).mean(axis=0)
-    others = masks.sum(axis=1, keepdims=True) - masks
-    weights = 1 / (n_parts * comb(n_parts - 1, others))
-    return np.asarray(mean @ np.where(masks, weights, -weights))
+
+    # Against one reference row, a coalition is worth what its differing players are. Only the
+    # coalitions of some but not all of those need a prediction. Axes: (reference, coalition).
+    all_differing = (differs @ bits)[:, None]
+    effective = coalitions & all_differing
+    worth = np.where(effective == all_differing, game.full_worth, game.empty_worth[:, None])
+    is_needed = (effective == coalitions) & (effective > 0) & (effective < all_differing)
+    references, needed = np.nonzero(is_needed)
+    worth[references, needed] = game.worth(references, lambda block: masks[needed[block]])
+    mean_worth = np.take_along_axis(worth, effective, axis=1).mean(axis=0)
+
+    # Shapley's formula: a coalition's worth is added for its members and subtracted for the other
+    # players, with a weight that depends on its number of members besides that player.
+    n_others = masks.sum(axis=1, keepdims=True) - masks
+    weights = 1 / (n_players * comb(n_players - 1, n_others))
+    return np.asarray(mean_worth @ np.where(masks, weights, -weights))
 
 
-def sampled_values(
-    differs: np.ndarray,
-    starts: np.ndarray,
-    end: float,
-    evaluate: Evaluate,
-    n_repeats: int,
-    seed: int,
-) -> np.ndarray:
-    """Return the same from random orders of the parts, each walked forwards and backwards.
+def _sampled_shapley_values(game: Game, seed: int) -> np.ndarray:
+    """Estimate each player's Shapley value, averaged over the references, from random orders.
 
-    The pair is exact for effects of one or two parts, and every walk adds up to its whole change.
+    A walk turns one reference row into the explained row, a player at a time. Each order is walked
+    forwards and backwards. Such an antithetic pair is exact for main effects and for interactions
+    of two players, and the steps of every walk add up to its whole change.
     """
-    origins = np.tile(np.arange(len(differs)), 2 * n_repeats)
-    orders = _balanced_orders(len(origins) // 2, differs.shape[1], seed)
-    orders = np.r_[orders, orders[:, ::-1]]
-    ranks = orders.argsort(axis=1)
-    walks, steps = np.nonzero(np.take_along_axis(differs[origins], orders, axis=1))
+    differs = game.hybrids.differs
+    n_references, n_players = differs.shape
+    n_repeats = max(1, _affordable_pairs(differs.sum(axis=1).mean()) // n_references)
+    references = np.tile(np.arange(n_references), 2 * n_repeats)  # One for each walk.
+    orders = _balanced_orders(n_references * n_repeats, n_players, seed)
+    orders = np.r_[orders, orders[:, ::-1]]  # (walk, step): the player who joins.
+    step_of_player = orders.argsort(axis=1)
+
+    # List the steps that change a cell, walk by walk. The last of each walk reaches the explained
+    # row, so only the others need a prediction.
+    walks, steps = np.nonzero(np.take_along_axis(differs[references], orders, axis=1))
     inner = np.flatnonzero(np.diff(walks, append=-1) == 0)
-    after = np.full(len(walks), end)
-    after[inner] = evaluate(
-        origins[walks[inner]],
-        lambda block: ranks[walks[inner[block]]] <= steps[inner[block], None],
+    worth_after = np.full(len(walks), game.full_worth)
+    worth_after[inner] = game.worth(
+        references[walks[inner]],
+        lambda block: step_of_player[walks[inner[block]]] <= steps[inner[block], None],
     )
-    before = starts[origins[walks]]
-    before[inner + 1] = after[inner]
-    return np.bincount(orders[walks, steps], after - before, differs.shape[1]) / len(origins)
+    worth_before = game.empty_worth[references[walks]]
+    worth_before[inner + 1] = worth_after[inner]
+    contributions = np.bincount(orders[walks, steps], worth_after - worth_before, n_players)
+    return contributions / len(references)
 
 
-def _balanced_orders(n_orders: int, n_parts: int, seed: int) -> np.ndarray:
-    """Return rows of random Latin squares, so that each part takes each place equally often.
+def _balanced_orders(n_orders: int, n_players: int, seed: int) -> np.ndarray:
+    """Return orders of the players, as (order, step), that are the rows of random Latin squares.
 
-    Uncertainty saturates, so the first part that spoils a row gets most of the credit.
+    So each player takes each step equally often. That matters because uncertainty saturates: the
+    first player to spoil a row gets most of the credit.
     """
-    rng, squares = np.random.RandomState(seed), []
-    for start in range(0, n_orders, n_parts):
-        parts, shifts, places = (rng.permutation(n_parts) for _ in range(3))
-        squares.append(parts[(shifts[: n_orders - start, None] + places) % n_parts])
+    rng = np.random.RandomState(seed)
+    squares = []
+    for start in range(0, n_orders, n_players):
+        # A cyclic square, with its symbols, rows and columns shuffled.
+        symbols, rows, columns = (rng.permutation(n_players) for _ in range(3))
+        squares.append(symbols[(rows[: n_orders - start, None] + columns) % n_players])
     return np.concatenate(squares)

@@ -1,9 +1,13 @@
-"""The error to expect with more training rows, from the model's learning curve.
+"""Extrapolation of a model's learning curve by a power law, to forecast its error with more rows.
 
-More rows can remove the error between today's total uncertainty and its aleatoric part, the floor.
-That gap shrinks as a power of the number of rows, so with m times as many,
+Today's expected error is the mean total uncertainty. More rows can remove only the part of it above
+the mean aleatoric uncertainty, which is the floor. That gap shrinks as a power of the number of
+rows, so with m times as many,
 
     error = floor + (total - floor) * m^-exponent.
+
+The exponent comes from the model's `audit_.curve`. A model that keeps its own labels also keeps the
+errors of its form, and the curve then raises the floor. The interval is log-normal.
 """
 
 import copy
@@ -11,6 +15,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from sklearn_wuq._utils.containers import count_rows
@@ -33,30 +38,35 @@ from sklearn_wuq.measures import Wasserstein
 if TYPE_CHECKING:
     import pandas as pd
 
-# The standard deviation of a forecast's logarithm has three parts. Today's error is known to this
-# multiple of the binomial standard error of the audit's labels, and the fall of the logarithm to
-# this share of itself. The third is the binomial noise of the rows that are asked about.
-TODAY_DEVIATION, FALL_DEVIATION = 1.3, 0.5
-# The advice says that more rows would help, or help a little, if they remove these shares.
+# Today's error is known to this multiple of the binomial standard error of the audit's labels. This
+# and the next set the width of the intervals; see `_error_interval`.
+TODAY_DEVIATION = 1.3
+# The forecast fall of the error's logarithm has a standard deviation of this share of itself.
+FALL_DEVIATION = 0.5
+# The advice says that more rows would help if they remove the first share of the error, and that
+# they would help a little if they remove the second.
 LARGE_GAIN, SMALL_GAIN = 0.25, 0.1
-# More rows like the training rows do not reach a row whose novelty score is above the first of
-# these. The advice says so if such rows are more than the second share.
-UNFAMILIAR, MANY_UNFAMILIAR = 0.99, 0.05
+# More rows like the training rows do not reach a row whose novelty score is above this. One
+# ordinary row in a hundred has such a score.
+UNFAMILIAR_SCORE = 0.99
+# The advice is to label such rows if they are more than this share: five times as many as usual.
+MANY_UNFAMILIAR = 0.05
 
 
 @printable()
 @dataclass
 class LearningForecast:
-    """The error to expect with more training rows. It prints as a table, with advice.
+    """A forecast of a model's error rate with more training rows.
 
-    Under a measure with costs or an order, each error is a mean cost.
+    :func:`learning_forecast` returns it. It prints as a table, with advice. Under a measure with
+    costs or an order, each error is a mean cost.
 
     Parameters
     ----------
     factors : ndarray of shape (n_factors,)
         Multiples of today's training rows.
     error : ndarray of shape (n_factors,)
-        The error rate to expect with each.
+        The error rate to expect with each of the factors.
     error_interval : ndarray of shape (n_factors, 2)
         A 90% interval for the error rate that the larger model would have on the given rows.
     floor : float
@@ -97,7 +107,7 @@ class LearningForecast:
         factor, later = self.factors.max(), self.error.min()
         change = (
             f"{factor:g} times as many should take the {self.quantity} from "
-            f"{_format(self, self.error_now)} to {_format(self, later)}"
+            f"{_format_error(self, self.error_now)} to {_format_error(self, later)}"
         )
         if self.unfamiliar > MANY_UNFAMILIAR:
             return (
@@ -112,7 +122,13 @@ class LearningForecast:
         )
 
     def to_frame(self) -> "pd.DataFrame":
-        """Return a line for each segment and factor, all rows first. Needs pandas."""
+        """Return the forecast as a data frame. Needs pandas.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each segment and factor. The segment "(all)", of all rows, comes first.
+        """
         import pandas as pd
 
         lines = [
@@ -136,41 +152,34 @@ class LearningForecast:
         return pd.DataFrame(lines)
 
     def _page(self) -> list[Section]:
+        """Return the sections to print: the advice, the error at each size, and the segments."""
         n_rows = self.curve.n_rows
         sizes = [f"{round(factor * n_rows):,} ({factor:g}x)" for factor in self.factors]
-        heads = [f"{n_rows:,} (today)", *sizes, "any number"]
+        row_names = [f"{n_rows:,} (today)", *sizes, "any number"]
         header = ["training rows", f"{self.quantity} ({CONFIDENCE:.0%} interval)"]
-        page: list[Section] = [(self.advice, [header, *zip(heads, _cells(self), strict=True)])]
+        table = [header, *zip(row_names, _error_cells(self), strict=True)]
+        page: list[Section] = [(self.advice, table)]
         if self.segments:
             header = ["segment", "rows", "today", *(f"{m:g}x" for m in self.factors), "floor"]
             lines = (
-                [format_segment(name), f"{each.n_rows:,}", *_cells(each)]
+                [format_segment(name), f"{each.n_rows:,}", *_error_cells(each)]
                 for name, each in self.segments.items()
             )
             page += first_lines("By segment", header, lines, len(self.segments))
         return page
 
 
-def _cells(forecast: LearningForecast) -> list[str]:
-    """Return today's error, each later one with its interval, and the floor."""
-    as_text = format_rate if forecast.costs is None else "{:.3g} ({:.3g} to {:.3g})".format
-    later = [as_text(*cells) for cells in np.c_[forecast.error, forecast.error_interval]]
-    now, floor = (_format(forecast, each) for each in (forecast.error_now, forecast.floor))
-    return [now, *later, floor]
-
-
-def _format(forecast: LearningForecast, error: float) -> str:
-    return format_share(error) if forecast.costs is None else f"{error:.3g}"
-
-
 def learning_forecast(
-    model: Estimator, X: Table, *, factors: Any = (2, 5, 10), by: Any = None
+    model: Estimator, X: Table, *, factors: ArrayLike = (2, 5, 10), by: Any = None
 ) -> LearningForecast:
-    """Forecast the error of this model, were it trained on more rows like those that it had.
+    """Forecast a model's error rate with more training rows, from its learning curve.
 
-    It fits nothing and needs no labels: `UncertaintyClassifier.fit` has measured the learning
-    curve. The forecast is for the same kind of model with the same settings. A linear model on a
-    curved problem is not promised what only another model could reach.
+    The error falls as a power of the number of rows, from the mean total uncertainty towards a
+    floor. The function fits nothing and needs no labels: `UncertaintyClassifier.fit` has measured
+    the learning curve.
+
+    The forecast is for the same kind of model with the same settings, trained on more rows like its
+    own. A linear model on a curved problem is not promised what only another model could reach.
 
     Parameters
     ----------
@@ -210,14 +219,17 @@ def learning_forecast(
     >>> forecast.advice.split(":")[0]
     'More rows would help'
     """
-    multiples, audit = _checked_factors(factors), _measured_audit(model)
-    if not (n_rows := count_rows(X)):
+    multiples = _checked_factors(factors)
+    audit = _audit_with_curve(model)
+    n_rows = count_rows(X)
+    if not n_rows:
         raise ValueError("X has no rows. Give rows like those that the model will be used on.")
-    if keys := named_columns(by, n_rows):
-        model = with_columns_hidden(model, X, keys)
-    by_row, costs = _error_and_noise(model, X)
+    if by_columns := named_columns(by, n_rows):
+        model = with_columns_hidden(model, X, by_columns)
+    by_row, costs = _expected_losses(model, X)
 
     def forecast(means: np.ndarray, n_asked: int) -> LearningForecast:
+        # A segment is taken to have the same share of the audit's labels as of these rows.
         n_labels = audit.n_rows * n_asked / n_rows
         return _extrapolate(audit.curve, multiples, means, costs, n_labels, n_asked)
 
@@ -230,7 +242,8 @@ def learning_forecast(
     return overall
 
 
-def _checked_factors(factors: Any) -> np.ndarray:
+def _checked_factors(factors: ArrayLike) -> np.ndarray:
+    """Return the factors as an array of their own, if all are finite numbers of at least 1."""
     values = np.atleast_1d(factors)
     is_numbers = values.ndim == 1 and values.size and values.dtype.kind in "iuf"
     if not (is_numbers and np.isfinite(values).all() and values.min() >= 1):
@@ -241,7 +254,7 @@ def _checked_factors(factors: Any) -> np.ndarray:
     return values.copy()
 
 
-def _measured_audit(model: Estimator) -> Any:
+def _audit_with_curve(model: Estimator) -> Any:
     """Return the model's `audit_`, or refuse a model whose learning curve is unknown."""
     audits = [each.audit_ for each in wrappers(model) if getattr(each, "audit_", None) is not None]
     if not audits:
@@ -256,20 +269,30 @@ def _measured_audit(model: Estimator) -> Any:
     raise ValueError(f"This model's learning curve was not measured. {remedy}")
 
 
-def _error_and_noise(model: Estimator, X: Table) -> tuple[np.ndarray, np.ndarray | None]:
-    """Return each row's expected loss, what more rows would leave of it and if it is unfamiliar.
+def _expected_losses(model: Estimator, X: Table) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return a (3, row) array of the rows' losses, and the measure's cost matrix if it has one.
 
-    The second result is the measure's costs, if it has any.
+    The array holds each row's expected loss today, the part of it that more rows would leave, and
+    whether the row is unfamiliar. The first two are its TU and AU, but an unfamiliar row gains
+    nothing, and keeps all of its TU.
     """
+    # Look inside any rejectors.
     last, features = last_step_and_features(model, X)
     while hasattr(last, "decide"):
         last, features = last_step_and_features(last.estimator_, features)
-    own, last = last.measure, copy.copy(last)
-    is_own = isinstance(own, Wasserstein)
-    last.measure = Wasserstein(cost=own.cost, order=own.order) if is_own else Wasserstein()
+
+    # TU and AU are expected losses only under the Wasserstein measure, when it is not normalised.
+    # So a shallow copy of the model gets that measure, with the model's own costs or order.
+    measure = last.measure
+    last = copy.copy(last)
+    if isinstance(measure, Wasserstein):
+        last.measure = Wasserstein(cost=measure.cost, order=measure.order)
+    else:
+        last.measure = Wasserstein()
+
     total, aleatoric, _ = last.assess(features, ("aleatoric",)).uncertainty
-    novelty, is_score = novelty_of(last, features)
-    is_unfamiliar = is_score & (novelty > UNFAMILIAR)
+    novelty, is_novelty_score = novelty_of(last, features)
+    is_unfamiliar = is_novelty_score & (novelty > UNFAMILIAR_SCORE)
     by_row = np.array([total, np.where(is_unfamiliar, total, aleatoric), is_unfamiliar])
     return by_row, last.measure.costs(last.classes_)
 
@@ -282,25 +305,63 @@ def _extrapolate(
     n_labels: float,
     n_asked: int,
 ) -> LearningForecast:
-    """Take the means of `_error_and_noise` over some rows. The audit had `n_labels` like them."""
-    total, aleatoric, unfamiliar = means.tolist()
-    # Under costs, the labels follow the audit's probabilities and are not the model's own.
-    share = curve.reducible_share if costs is None else 1
-    reducible = np.clip(total - aleatoric, 0, share * total)
-    gain = reducible * (1 - factors.astype(float) ** -curve.exponent)
-    error, worst = total - gain, 1.0 if costs is None else costs.max()
+    """Apply the power law to some rows.
+
+    `means` are the three means of `_expected_losses` over those `n_asked` rows. The audit had about
+    `n_labels` labelled rows like them.
+    """
+    total, irreducible, unfamiliar = means.tolist()
+    # A model that keeps its own labels can lose only a share of its errors. That does not hold
+    # under costs, where the labels follow the audit's probabilities.
+    most_share = curve.reducible_share if costs is None else 1
+    reducible = np.clip(total - irreducible, 0, most_share * total)
+    error = total - reducible * (1 - factors.astype(float) ** -curve.exponent)
+    worst = 1.0 if costs is None else costs.max()
+    return LearningForecast(
+        factors=factors,
+        error=error,
+        error_interval=_error_interval(total, error, worst, n_labels, n_asked),
+        floor=float(total - reducible),
+        error_now=total,
+        n_rows=n_asked,
+        unfamiliar=unfamiliar,
+        curve=curve,
+        costs=costs,
+    )
+
+
+def _error_interval(
+    error_now: float, error: np.ndarray, worst: float, n_labels: float, n_asked: int
+) -> np.ndarray:
+    """Return a log-normal interval around each forecast error, with shape (factor, 2).
+
+    The variance of the logarithm has three parts: that of the fall from today's error, that of
+    today's error, and the binomial noise of the rows that are asked about. `worst` is the largest
+    loss that a row can have. One such loss is added to each mean, so that a mean of 0 has a finite
+    logarithm.
+    """
 
     def relative_variance(mean: Any, n: float) -> Any:
-        """That of the mean of n losses from 0 to `worst`, with one loss more to keep it finite."""
+        """Return the variance of a mean of n losses over its square: that of its logarithm."""
         return (mean * np.maximum(worst - mean, 0) / n + (worst / n) ** 2) / (mean + worst / n) ** 2
 
     one_loss = worst / n_asked
-    variance = (FALL_DEVIATION * np.log((total + one_loss) / (error + one_loss))) ** 2
-    variance += TODAY_DEVIATION**2 * relative_variance(total, n_labels)
+    variance = (FALL_DEVIATION * np.log((error_now + one_loss) / (error + one_loss))) ** 2
+    variance += TODAY_DEVIATION**2 * relative_variance(error_now, n_labels)
     variance += relative_variance(error, n_asked)
     half_width = ndtri((1 + CONFIDENCE) / 2) * np.sqrt(variance)
     ends = (error + one_loss)[:, None] * np.exp(np.outer(half_width, [-1, 1])) - one_loss
-    floor = float(total - reducible)
-    return LearningForecast(
-        factors, error, ends.clip(0, worst), floor, total, n_asked, unfamiliar, curve, costs
-    )
+    return np.asarray(ends.clip(0, worst))
+
+
+def _error_cells(forecast: LearningForecast) -> list[str]:
+    """Return as text today's error, each later one with its interval, and the floor."""
+    as_text = format_rate if forecast.costs is None else "{:.3g} ({:.3g} to {:.3g})".format
+    later = [as_text(*cells) for cells in np.c_[forecast.error, forecast.error_interval]]
+    today = _format_error(forecast, forecast.error_now)
+    return [today, *later, _format_error(forecast, forecast.floor)]
+
+
+def _format_error(forecast: LearningForecast, error: float) -> str:
+    """Return an error rate as a percentage, or a mean cost with three digits."""
+    return format_share(error) if forecast.costs is None else f"{error:.3g}"

@@ -1,12 +1,14 @@
-"""What the reports ask of a model, whatever its own measure is.
+"""How the inspection functions read their arguments: the model, the option `by`, and the rows.
 
-Reading the option `by` of a report. Unlike a rejector's, it may be the values themselves.
+The file holds no statistical method. Its three parts are shared by several reports:
 
-New rows and reference rows in one container, so that cells can pass between them.
+1. Asking a model for probabilities, uncertainty and novelty, through public methods only.
+2. Reading the segments that `by` stands for.
+3. Stacking new rows and reference rows in one container, called the pool, so that cells can be
+   copied between them and the model still gets the type of table that it expects.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -25,10 +27,8 @@ from sklearn_wuq._utils.containers import (
     take_rows,
 )
 from sklearn_wuq._utils.editing import gather_cells, stack_rows
-from sklearn_wuq._utils.labels import chance_of_error, positions_in
 from sklearn_wuq._utils.nesting import (
     check_fitted_step,
-    classes_of,
     has_several_outputs,
     is_precomputed,
     last_step,
@@ -36,7 +36,6 @@ from sklearn_wuq._utils.nesting import (
     nested_estimators,
     probabilities,
     score_columns,
-    wrappers,
 )
 from sklearn_wuq._utils.segments import as_columns, as_list, find_segments, segment_columns
 from sklearn_wuq._utils.typing import Estimator, Table
@@ -44,104 +43,79 @@ from sklearn_wuq.measures._base import Uncertainty
 from sklearn_wuq.measures._quantify import quantify
 
 
-def measured_by(measures: tuple[str, ...], model: Estimator, X: Table) -> tuple[Any, ...]:
-    """Return the probabilities of the rows, and their uncertainty under each of these measures."""
+def probabilities_and_uncertainty(
+    model: Estimator, X: Table, measures: tuple[str, ...]
+) -> tuple[np.ndarray, list[Uncertainty]]:
+    """Return the (row, class) probabilities, and the uncertainty under each of the named measures.
+
+    The model's own measure plays no part. The rows are predicted in blocks, to bound the memory.
+    """
     last, features = last_step_and_features(model, X)
 
-    def batch(rows: Any) -> list[np.ndarray]:
-        belief = predict_distribution(last, rows)
-        return [belief.mean(), *(np.column_stack(quantify(belief, name)) for name in measures)]
+    def predict_block(rows: Table) -> list[np.ndarray]:
+        distribution = predict_distribution(last, rows)
+        by_measure = (np.column_stack(quantify(distribution, name)) for name in measures)
+        return [distribution.mean(), *by_measure]
 
-    width = 100 * len(last.classes_)  # A hundred members, as in a forest.
-    proba, *results = map_blocks(batch, features, values_per_row=width, block_values=BATCH_VALUES)
-    return proba, *(Uncertainty(*parts.T) for parts in results)
+    values_per_row = 100 * len(last.classes_)  # Allow for a hundred members, as in a forest.
+    proba, *by_measure = map_blocks(
+        predict_block, features, values_per_row=values_per_row, block_values=BATCH_VALUES
+    )
+    return proba, [Uncertainty(*kinds.T) for kinds in by_measure]
 
 
 def plain_probabilities(model: Estimator, X: Table) -> np.ndarray:
-    """Return any classifier's probabilities, or the softmax of its scores."""
+    """Return the (row, class) probabilities of any fitted classifier.
+
+    They come from `predict_proba`, or else the softmax of `decision_function`, or else the mean of
+    `predict_distribution`.
+    """
     if not hasattr(model, "classes_"):
         check_is_fitted(model)
         if hasattr(model, "predict_proba"):
             return np.asarray(model.predict_proba(X), dtype=float)
-    if has_several_outputs(last := last_step(model)):
+    last = last_step(model)
+    if has_several_outputs(last):
         raise ValueError("The model has several outputs. Pass the model of one of them.")
     check_fitted_step(last)
     has_scores = hasattr(model, "predict_proba") or hasattr(model, "decision_function")
     return probabilities(model, X) if has_scores else assess(model, X, ()).proba
 
 
-class Predictions(NamedTuple):
-    """The class probabilities of some rows, and the positions of the labels that they got."""
-
-    proba: np.ndarray
-    said: np.ndarray
-
-    def error(self) -> float:
-        """Return the expected share of wrong labels."""
-        return float(chance_of_error(self.proba, self.said).mean())
-
-    def predicted_shares(self) -> np.ndarray:
-        """Return the share of rows that got each label."""
-        return np.bincount(self.said, minlength=self.proba.shape[1]) / len(self.said)
-
-    def confusion(self) -> np.ndarray:
-        """Return the expected shares of the rows, true classes by labels."""
-        sums = [np.bincount(self.said, column, self.proba.shape[1]) for column in self.proba.T]
-        return np.array(sums) / len(self.said)
-
-
-def predictions_of(model: Estimator, X: Table) -> Predictions:
-    """Return what a model with uncertainty says of these rows, before any rejection."""
-    labels, proba, *_ = assess(model, X, ("total",))
-    return Predictions(proba, positions_in(classes_of(model), labels))
-
-
 def novelty_of(model: Estimator, X: Table) -> tuple[np.ndarray, bool]:
-    """Return the novelty score and True or, from a model that has none, its EU and False."""
+    """Return how unfamiliar each row is, and whether that is the model's novelty score.
+
+    A novelty score is spread evenly from 0 to 1 on ordinary new rows. For a model without one,
+    epistemic uncertainty stands in, which has no such scale.
+    """
     try:
         return novelty_score(model, X), True
     except (TypeError, ValueError):
         return assess(model, X, ("epistemic",)).uncertainty.epistemic, False
 
 
-def count_labelled(model: Estimator) -> int | None:
-    """Return the number of labelled rows that the model was audited on, if it says."""
-    counts = (getattr(getattr(each, "audit_", None), "n_rows", None) for each in wrappers(model))
-    return next(filter(None, counts), None)
-
-
-def tally_promises(
-    rejector: Estimator,
-    X: Table,
-    found: Any,
-    wrong: np.ndarray,
-    chance_of: Callable[[Any], np.ndarray],
-) -> np.ndarray:
-    """Return, for each line of the certificate, the numbers of rows that fail and that pass.
-
-    `found` is the rejector's assessment of `X`, `wrong` each row's chance of a wrong label, and
-    `chance_of(label)` its chance of being of that class.
-    """
-    given = rejector.read_segments(X), found.labels, rejector.accept(X, found), wrong, chance_of
-    pairs = ((counted * 1.0, fails) for counted, fails in rejector.certificate_.observe(*given))
-    return np.array([[counted @ fails, counted @ (1 - fails)] for counted, fails in pairs])
-
-
 def named_columns(by: Any, n_rows: int) -> list[Any]:
-    """Return the columns of X that `by` names, if it names any."""
+    """Return the columns of X that `by` names, or an empty list if it is values or a function.
+
+    Unlike a rejector's `by`, a report's may be the values themselves. So a list of several strings
+    or integers names columns only if it is shorter than X.
+    """
     keys = as_list(by)
     return keys if are_column_keys(keys) and (len(keys) < n_rows or len(keys) == 1) else []
 
 
 def segments_of(X: Table, by: Any) -> tuple[list[Any], np.ndarray]:
-    """Return the distinct segments, and the position of each row's among them."""
+    """Return the distinct segments, and the position of each row's segment among them."""
     n_rows = count_rows(X)
     is_from_X = named_columns(by, n_rows) or callable(by)
     return find_segments(segment_columns(X, by) if is_from_X else as_columns(by), n_rows)
 
 
-def check_rows(X: Table, reference: Any) -> list[Any]:
-    """Return the names of the columns, or their positions. Texts are the one column "text"."""
+def check_comparable(X: Table, reference: Table) -> list[Any]:
+    """Check that `X` and `reference` hold the same kind of rows, and return their columns' names.
+
+    Columns without names go by their positions. A list of texts is the one column "text".
+    """
     for name, rows in [("X", X), ("reference", reference)]:
         if not count_rows(rows):
             raise ValueError(f"{name} has no rows. Give at least one.")
@@ -164,48 +138,59 @@ def check_rows(X: Table, reference: Any) -> list[Any]:
     return names or other_names or list(range(count_columns(X)))
 
 
-def index_of(*containers: Any) -> Any:
-    """Return the first pandas index that these have, or None. A list's `index` is a method."""
-    found = (getattr(rows, "index", None) for rows in containers)
-    return next((index for index in found if index is not None and not callable(index)), None)
+def pandas_index(*containers: Any) -> Any:
+    """Return the index of the first of these that is a pandas object, or None."""
+    indexes = (getattr(rows, "index", None) for rows in containers)
+    # A list has an `index` too, but that is a method.
+    return next((index for index in indexes if index is not None and not callable(index)), None)
 
 
-def pool_rows(X: Table, reference: Any) -> Any:
-    """Return the rows of `X` and then those of `reference`, held as `X` is."""
+def pool_rows(X: Table, reference: Table) -> Table:
+    """Return the rows of `X` and then those of `reference`, in a container like that of `X`."""
     return stack_rows([X, reference]) if is_table(X) else [*X, *reference]
 
 
 def tied_columns(model: Estimator, X: Table) -> np.ndarray:
-    """Return the columns that make sense only together: the scores that a model reads from X."""
-    inner = list(nested_estimators(model, fitted=True))
-    if any(isinstance(part, Pipeline) for part in inner):  # Its steps may have made the scores.
+    """Return the positions of the columns that must always be copied together.
+
+    These are the scores that a `PrecomputedClassifier` reads from X. A mix of two rows' scores
+    would be no valid prediction. Other models have no tied columns.
+    """
+    parts = list(nested_estimators(model, fitted=True))
+    if any(isinstance(part, Pipeline) for part in parts):  # Its steps may have made the scores.
         return np.arange(0)
-    return score_columns(next(filter(is_precomputed, inner), None), X)
+    return score_columns(next(filter(is_precomputed, parts), None), X)
 
 
-def name_tied(names: list[Any], tied: np.ndarray, position: int) -> Any:
-    """Return a column's name, or that of the scores if it stands for several."""
+def reported_name(names: list[Any], tied: np.ndarray, position: int) -> Any:
+    """Return a column's name, or "(scores)" if it stands for several tied columns."""
     return "(scores)" if len(tied) > 1 and position in tied else names[position]
 
 
 def swap_cells(
-    pool: Any, rows: np.ndarray, columns: np.ndarray, donors: np.ndarray, tied: np.ndarray
-) -> Any:
-    """Return these rows of the pool, with `columns[j]` of the i-th taken from `donors[i, j]`.
+    pool: Table, rows: np.ndarray, columns: np.ndarray, donors: np.ndarray, tied: np.ndarray
+) -> Table:
+    """Return some rows of the pool, with the cells of some columns copied from other rows.
 
-    The `tied` columns all follow the first of them that is among `columns`.
+    `donors` has shape (len(rows), len(columns)): `rows[i]` gets its cell of `columns[j]` from the
+    pool's row `donors[i, j]`. The `tied` columns all follow the first of them in `columns`.
     """
-    if (is_tied := np.isin(columns, tied)).any():
-        leader = donors[:, [is_tied.argmax()] * len(tied)]
-        columns, donors = np.r_[columns[~is_tied], tied], np.c_[donors[:, ~is_tied], leader]
-    if not is_table(pool):
+    is_tied = np.isin(columns, tied)
+    if is_tied.any():
+        tied_donors = donors[:, [is_tied.argmax()] * len(tied)]
+        columns = np.r_[columns[~is_tied], tied]
+        donors = np.c_[donors[:, ~is_tied], tied_donors]
+    if not is_table(pool):  # A text is a single cell.
         return take_rows(pool, donors[:, 0])
     if not sparse.issparse(pool):
-        index = np.repeat(rows[:, None], count_columns(pool), axis=1)
-        index[:, columns] = donors
-        return gather_cells(pool, index)
-    # The work follows the columns that are swapped, which may be few of very many.
-    kept, taken = pool[rows], gather_cells(pool[:, columns], donors)
+        source_rows = np.repeat(rows[:, None], count_columns(pool), axis=1)
+        source_rows[:, columns] = donors
+        return gather_cells(pool, source_rows)
+
+    # A sparse table may have very many columns, so only the swapped ones are gathered. They are
+    # zeroed in the rows, and the donors' cells are added in their place.
+    kept = pool[rows]
+    copied = gather_cells(pool[:, columns], donors)
     kept.data[np.isin(kept.indices, columns)] = 0
-    positions = columns[taken.indices].astype(taken.indptr.dtype)
-    return kept + type(pool)((taken.data, positions, taken.indptr), shape=kept.shape)
+    positions = columns[copied.indices].astype(copied.indptr.dtype)
+    return kept + type(pool)((copied.data, positions, copied.indptr), shape=kept.shape)

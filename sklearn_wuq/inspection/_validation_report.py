@@ -1,6 +1,7 @@
-"""What a validation report holds.
+"""The result of `validation_report`, and how it prints.
 
-How a validation report prints: its verdicts first, and then the tables behind them.
+The file computes no statistics. The printed page starts with the verdicts in sentences, and goes on
+with the tables behind them: calibration, promises, the comparison, and the split into AU and EU.
 """
 
 from collections import Counter
@@ -22,13 +23,22 @@ from sklearn_wuq._utils.validation import check_choice
 if TYPE_CHECKING:
     import pandas as pd
 
-Records = list[dict[str, Any]]
+#: One line of a report's table, by the names of its columns, and a whole table.
+Record = dict[str, Any]
+Records = list[Record]
 
-OUTCOMES = ("right", "wrong", "rejected")
-
-# The verdicts as they print, the worst first. Text cuts a long table short, so it is in this order.
-CALIBRATED = {"failed": "NO", "unclear": "unclear", "passed": "yes"}
-PROMISED = ["broken", "not certified", "needs groups", "one-sided sample", "unclear", "kept"]
+# The verdicts on calibration, each with the word that is printed for it, and those on a promise.
+# Both have the worst first. Tables are printed in this order, since text cuts a long one short.
+CALIBRATION_VERDICTS = {"failed": "NO", "unclear": "unclear", "passed": "yes"}
+PROMISE_VERDICTS = [
+    "broken",
+    "not certified",
+    "needs groups",
+    "one-sided sample",
+    "unclear",
+    "kept",
+]
+# What the summary advises if promises could not be judged for one of these reasons.
 REMEDIES = {
     "needs groups": "They are about a random row of a new group, so give groups.",
     "one-sided sample": "Recall takes answered and rejected rows, with their label_probability.",
@@ -37,130 +47,180 @@ REMEDIES = {
 
 @printable()
 class ValidationReport(NamedTuple):
-    """What held-out labels say of a model's numbers. It prints as one page, with 90% intervals."""
+    """The results of checking a model's uncertainty against held-out labels.
 
-    #: False if the labels show that TU is off by enough to matter, overall or in a segment of `by`.
-    #: True is no proof of the opposite: the "verdict" in `groups` says if the rows were enough.
+    :func:`validation_report` returns it. It prints as one page, with 90% intervals. Each table is a
+    list with a dict for each line, which :meth:`to_frame` turns into a data frame. TU, AU and EU
+    stand for total, aleatoric and epistemic uncertainty.
+
+    Attributes
+    ----------
+    calibrated : bool
+        False if the labels show that TU is off by enough to matter, overall or in a segment of
+        `by`. True is no proof of the opposite: the "verdict" in `groups` says whether the rows were
+        enough.
+    calibration_error : float
+        The calibration error of all rows. See :func:`~sklearn_wuq.metrics.calibration_error`.
+    levels : list of dict
+        The mean TU and the error rate at each level of TU: overall, by predicted class and by
+        segment.
+    groups : list of dict
+        The same over all levels together. Each line also has its "calibration_error", the "limit"
+        above which that fails, and the "verdict": "passed", "failed" or "unclear".
+    helped : bool or None
+        Whether log loss or AURC is clearly better than the other model's, and neither is clearly
+        worse. The other model is the baseline, or else the bare model. None if there is neither.
+    comparison : list of dict
+        The metrics of the model ("wrapped") and of the other ("bare"), with a paired interval for
+        each difference.
+    promises : list of dict
+        Each promise of a rejector against what was observed. The intervals hold together. The
+        "verdict" is "kept", "broken" or "unclear", or says why there is none.
+    spread_ratio : float or None
+        With votes: how far the model says that its probabilities are from the truth, over how far
+        they are. Below 1, EU is too small. Infinite if the votes show no distance.
+    aleatoric : float or None
+        With votes: the mean AU that the model states, under the default measure.
+    aleatoric_bounds : tuple of two floats or None
+        With votes: the least and the most that the real mean AU can be, but for sampling noise.
+    outcomes : list of dict or None
+        With a baseline: a line each for its right, wrong and rejected rows, with the numbers of
+        those that the model gets right, gets wrong and rejects.
+    regressions : float or None
+        With a baseline: the number of rows that the model answers wrongly, where the baseline was
+        right or rejected them.
+    is_weighted : bool
+        Whether some rows had a chance of a label below 1. Rates and `outcomes` are then estimates
+        for all rows, labelled or not, while "rows" still counts the labelled ones.
+    """
+
     calibrated: bool
-    #: That of all rows. See :func:`~sklearn_wuq.metrics.calibration_error`.
     calibration_error: float
-    #: TU and the error rate at each level of TU: overall, by predicted class and by segment.
     levels: Records
-    #: The same over all levels, with each group's calibration error, the "limit" above which that
-    #: fails, and the "verdict": "passed", "failed" or "unclear".
     groups: Records
-    #: Whether log loss or AURC is clearly better than the other model's, and neither clearly worse.
-    #: The other is the baseline, or else the bare model. None if there is neither.
     helped: bool | None
-    #: The figures of the model ("wrapped") and of the other ("bare"), with paired intervals.
     comparison: Records
-    #: Each promise of a rejector against what was observed. The intervals hold together. The
-    #: "verdict" is "kept", "broken" or "unclear", or names why there is none.
     promises: Records
-    #: With votes: how far the model says that its probabilities are from the truth, over how far
-    #: they are. Below 1, EU is too small. Infinite if the votes show no distance. Otherwise None.
     spread_ratio: float | None = None
-    #: With votes: the mean AU that the model states, under the default measure.
     aleatoric: float | None = None
-    #: With votes: the least and the most that the real mean AU can be, but for sampling noise.
     aleatoric_bounds: tuple[float, float] | None = None
-    #: With a baseline: a line for its right, wrong and rejected rows, with the numbers of those
-    #: that the model gets right, gets wrong and rejects. Otherwise None.
     outcomes: Records | None = None
-    #: With a baseline: the number of rows that the model answers wrongly, where the baseline was
-    #: right or passed them on. Otherwise None.
     regressions: float | None = None
-    #: Whether some rows had a chance of a label below 1. Rates and `outcomes` are then estimates
-    #: for all rows, labelled or not; "rows" still counts the labelled ones.
     is_weighted: bool = False
 
     def to_frame(self, table: str = "levels") -> "pd.DataFrame":
-        """Return "levels", "groups", "comparison", "promises" or "outcomes". Needs pandas."""
+        """Return one of the report's tables as a data frame. Needs pandas.
+
+        Parameters
+        ----------
+        table : {"levels", "groups", "comparison", "promises", "outcomes"}, default="levels"
+            The attribute to convert.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each line of the table. It is empty if the report has no such lines.
+        """
         import pandas as pd
 
         check_choice(table, "table", ("levels", "groups", "comparison", "promises", "outcomes"))
         return pd.DataFrame(getattr(self, table))
 
     def _page(self) -> list[Section]:
-        return page_of(self)
+        """Return the sections to print: the summary, and then the tables behind it."""
+        summary = [_calibration_summary(self.groups)]
+        if self.promises:
+            summary.append(_promise_summary(self.promises))
+        summary += _comparison_summary(self)
+        if self.is_weighted:
+            summary.append("Rows are weighted by their chance of a label, to stand for all rows.")
+        return [
+            ("\n".join(summary), []),
+            *_calibration_sections(self),
+            *_promise_sections(self.promises),
+            *_comparison_sections(self),
+            _split_section(self),
+        ]
 
 
-def page_of(report: "ValidationReport") -> list[Section]:
-    """Return the sections of the page."""
-    summary = [_calibration_verdict(report.groups)]
-    if report.promises:
-        counts = Counter(line["verdict"] for line in report.promises)
-        parts = [f"{counts[verdict]} {verdict}" for verdict in PROMISED if counts[verdict]]
-        remedies = [remedy for verdict, remedy in REMEDIES.items() if counts[verdict]]
-        summary.append(" ".join([f"Promises: {', '.join(parts)}.", *remedies]))
-    summary += _comparison_verdict(report)
-    if report.is_weighted:
-        summary.append("Rows are weighted by their chance of a label, to stand for all rows.")
-    return [
-        ("\n".join(summary), []),
-        *_calibration(report),
-        *_promises(report.promises),
-        *_comparison(report),
-        _split(report),
-    ]
+def _calibration_summary(groups: Records) -> str:
+    """Say whether TU is calibrated and, if it is not, where."""
+    overall, *others = groups
+    segments = [line["verdict"] for line in others if line["class"] == ALL]
+    classes = [line["verdict"] for line in others if line["class"] != ALL]
+    failures = ["overall"] if overall["verdict"] == "failed" else []
+    for name, verdicts in [("segments", segments), ("predicted classes", classes)]:
+        if "failed" in verdicts:
+            failures.append(f"in {verdicts.count('failed')} of {len(verdicts)} {name}")
 
-
-def _calibration_verdict(groups: "Records") -> str:
-    whole, *parts = groups
-    segments = [line["verdict"] for line in parts if line["class"] == ALL]
-    classes = [line["verdict"] for line in parts if line["class"] != ALL]
-    places = ["overall"] * (whole["verdict"] == "failed") + [
-        f"in {verdicts.count('failed')} of {len(verdicts)} {name}"
-        for name, verdicts in [("segments", segments), ("predicted classes", classes)]
-        if "failed" in verdicts
-    ]
-    if places:
-        verdict = f"Total uncertainty is NOT calibrated {' and '.join(places)}."
-    elif whole["verdict"] == "unclear":
-        verdict = "The rows are too few to tell whether total uncertainty is calibrated."
+    if failures:
+        summary = f"Total uncertainty is NOT calibrated {' and '.join(failures)}."
+    elif overall["verdict"] == "unclear":
+        summary = "The rows are too few to tell whether total uncertainty is calibrated."
     else:
-        verdict = "Total uncertainty shows no gap that matters."
+        summary = "Total uncertainty shows no gap that matters."
     if "unclear" in segments:
-        verdict += f" It is unclear in {segments.count('unclear')} of {len(segments)} segments."
-    return verdict
+        summary += f" It is unclear in {segments.count('unclear')} of {len(segments)} segments."
+    return summary
 
 
-def _comparison_verdict(report: "ValidationReport") -> list[str]:
+def _promise_summary(promises: Records) -> str:
+    """Say how many promises got each verdict, and what it takes to judge the others."""
+    counts = Counter(line["verdict"] for line in promises)
+    parts = [f"{counts[verdict]} {verdict}" for verdict in PROMISE_VERDICTS if counts[verdict]]
+    remedies = [remedy for verdict, remedy in REMEDIES.items() if counts[verdict]]
+    return " ".join([f"Promises: {', '.join(parts)}.", *remedies])
+
+
+def _comparison_summary(report: ValidationReport) -> list[str]:
+    """Say, in one or more lines, how the model compares with the bare model or the baseline."""
     if report.helped is None:
         return ["There is no bare model that takes these rows, to compare with."]
     worse = ", ".join(line["figure"] for line in report.comparison if line["verdict"] == "worse")
-    if report.outcomes is None:
-        verdict = "Wrapping helped." if report.helped else "Wrapping did not clearly help."
-        return [verdict + f" It made these worse: {worse}." * bool(worse)]
     better = ", ".join(line["figure"] for line in report.comparison if line["verdict"] == "better")
-    verdicts = [f"Worse than the baseline: {worse}."] * bool(worse)
-    verdicts += [f"Better than the baseline: {better}."] * bool(better)
-    right, wrong, rejected = report.outcomes
-    new, gone = right["wrong"] + rejected["wrong"], wrong["right"] + wrong["rejected"]
-    about = "about " * report.is_weighted
+    if report.outcomes is None:  # Only a baseline gives outcomes, so the other is the bare model.
+        verdict = "Wrapping helped." if report.helped else "Wrapping did not clearly help."
+        return [f"{verdict} It made these worse: {worse}." if worse else verdict]
+
+    verdicts = []
+    if worse:
+        verdicts.append(f"Worse than the baseline: {worse}.")
+    if better:
+        verdicts.append(f"Better than the baseline: {better}.")
+    was_right, was_wrong, was_rejected = report.outcomes
+    new_errors = was_right["wrong"] + was_rejected["wrong"]
+    errors_gone = was_wrong["right"] + was_wrong["rejected"]
+    about = "about " if report.is_weighted else ""
     return [
         *(verdicts or ["No figure clearly differs from the baseline's."]),
-        f"New errors: {about}{_count(new)} where the baseline was "
-        f"right or passed the row on. Errors gone: {about}{_count(gone)}.",
+        f"New errors: {about}{_format_count(new_errors)} where the baseline was "
+        f"right or passed the row on. Errors gone: {about}{_format_count(errors_gone)}.",
     ]
 
 
-def _calibration(report: "ValidationReport") -> list[Section]:
-    def cells(line: dict[str, Any]) -> list[str]:
-        return [f"{line['rows']:,}", format_share(line["total"]), _with_ends(line, "error")]
+def _calibration_sections(report: ValidationReport) -> list[Section]:
+    """Return the table of the groups, the worst first, and that of the levels of all rows."""
+    overall, *others = report.groups
+    worst_first = list(CALIBRATION_VERDICTS)
+    others.sort(key=lambda line: (worst_first.index(line["verdict"]), line["class"] != ALL))
 
-    def name(line: dict[str, Any]) -> str:
+    def name(line: Record) -> str:
         if line["class"] != ALL:
             return f"predicted {line['class']}"
-        return "all rows" if line is whole else f"segment {format_segment(line['segment'])}"
+        return "all rows" if line is overall else f"segment {format_segment(line['segment'])}"
 
-    whole, *parts = report.groups
-    parts.sort(key=lambda line: (list(CALIBRATED).index(line["verdict"]), line["class"] != ALL))
+    def rates(line: Record) -> list[str]:
+        return [f"{line['rows']:,}", format_share(line["total"]), _format_interval(line, "error")]
+
     by_group = (
-        [name(line), *cells(line), *_error_and_limit(line), CALIBRATED[line["verdict"]]]
-        for line in [whole, *parts]
+        [name(line), *rates(line), *_error_and_limit(line), CALIBRATION_VERDICTS[line["verdict"]]]
+        for line in [overall, *others]
     )
-    levels = [line for line in report.levels if line["segment"] == line["class"] == ALL]
+    by_level = [
+        [line["level"], *rates(line)]
+        for line in report.levels
+        if line["segment"] == line["class"] == ALL
+    ]
     header = ["rows", "mean TU", "error (90% interval)"]
     return [
         *first_lines(
@@ -169,46 +229,51 @@ def _calibration(report: "ValidationReport") -> list[Section]:
             by_group,
             len(report.groups),
         ),
-        ("", [["TU", *header], *([line["level"], *cells(line)] for line in levels)]),
+        ("", [["TU", *header], *by_level]),
     ]
 
 
-def _error_and_limit(line: dict[str, Any]) -> list[str]:
-    """Take as many digits as it needs to show that a failing error is above its limit."""
+def _error_and_limit(line: Record) -> list[str]:
+    """Return a group's calibration error and its limit as text.
+
+    They have three decimals or, if the group fails, as many as it takes to tell the two apart.
+    """
     error, limit = line["calibration_error"], line["limit"]
-    differs = (n for n in range(3, 8) if round(error, n) != round(limit, n))
-    digits = 3 if line["calibrated"] else next(differs, 8)
-    return ["-" if np.isnan(figure) else f"{figure:.{digits}f}" for figure in (error, limit)]
+    sufficient = (n for n in range(3, 8) if round(error, n) != round(limit, n))
+    decimals = 3 if line["calibrated"] else next(sufficient, 8)
+    return [_format_number(value, f".{decimals}f") for value in (error, limit)]
 
 
-def _promises(promises: "Records") -> list[Section]:
+def _promise_sections(promises: Records) -> list[Section]:
+    """Return the table of the promises, the worst first, if there are any."""
+    if not promises:
+        return []
     rows = (
         [
             format_segment(line["segment"]),
-            *(line[name] for name in ("promise", "class")),
+            line["promise"],
+            line["class"],
             format_share(line["target"]),
             f"{line['rows']:,}",
-            _with_ends(line, "observed"),
+            _format_interval(line, "observed"),
             line["verdict"],
         ]
-        for line in sorted(promises, key=lambda line: PROMISED.index(line["verdict"]))
+        for line in sorted(promises, key=lambda line: PROMISE_VERDICTS.index(line["verdict"]))
     )
     header = ["segment", "promise", "class", "target", "rows", "observed", "verdict"]
-    return first_lines("", header, rows, len(promises)) if promises else []
+    return first_lines("", header, rows, len(promises))
 
 
-def _comparison(report: "ValidationReport") -> list[Section]:
-    def figure(value: float, style: str) -> str:
-        return "-" if np.isnan(value) else format(value, style)
-
+def _comparison_sections(report: ValidationReport) -> list[Section]:
+    """Return the table of both models' metrics and, with a baseline, that of the outcomes."""
     if not report.comparison:
         return []
     names = ["wrapped", "bare"] if report.outcomes is None else ["model", "baseline"]
     rows = [
         [
             line["figure"],
-            *(figure(line[name], ".4f") for name in ("wrapped", "bare")),
-            " to ".join(figure(line[name], "+.4f") for name in ("change_low", "change_high")),
+            *(_format_number(line[model], ".4f") for model in ("wrapped", "bare")),
+            " to ".join(_format_number(line[end], "+.4f") for end in ("change_low", "change_high")),
             line["verdict"],
         ]
         for line in report.comparison
@@ -217,14 +282,15 @@ def _comparison(report: "ValidationReport") -> list[Section]:
     if report.outcomes is not None:
         outcomes = [line["baseline"] for line in report.outcomes]
         counts = [
-            [f"baseline {line['baseline']}", *(_count(line[name]) for name in outcomes)]
+            [f"baseline {line['baseline']}", *(_format_count(line[name]) for name in outcomes)]
             for line in report.outcomes
         ]
         sections.append(("", [["rows", *(f"model {name}" for name in outcomes)], *counts]))
     return sections
 
 
-def _split(report: "ValidationReport") -> Section:
+def _split_section(report: ValidationReport) -> Section:
+    """Say what the votes show of AU and EU, or that there were none."""
     if report.aleatoric_bounds is None:
         return "One label a row cannot check the split into AU and EU; that takes votes.", []
     low, high = report.aleatoric_bounds
@@ -236,10 +302,16 @@ def _split(report: "ValidationReport") -> Section:
     )
 
 
-def _count(rows: float) -> str:
-    """Votes and weights give fractions of a row."""
-    return f"{round(rows, 1):,}".removesuffix(".0")
+def _format_count(n_rows: float) -> str:
+    """Return a number of rows, with one decimal if votes or weights have made it a fraction."""
+    return f"{round(n_rows, 1):,}".removesuffix(".0")
 
 
-def _with_ends(line: dict[str, Any], name: str) -> str:
+def _format_interval(line: Record, name: str) -> str:
+    """Return the rate of this name as a percentage, with the ends of its interval."""
     return format_rate(line[name], line[f"{name}_low"], line[f"{name}_high"])
+
+
+def _format_number(value: float, style: str) -> str:
+    """Return a number in this format, or a dash for NaN."""
+    return "-" if np.isnan(value) else format(value, style)

@@ -1,6 +1,15 @@
-"""Metrics of the order in which uncertainty would reject rows.
+"""Metrics of selective classification: the risk-coverage curve, its areas, and AUROC.
 
-Errors counted along increasing uncertainty, with ties kept together.
+A threshold on uncertainty accepts the rows at or below it. The coverage is the share of rows that
+are accepted, and the risk is the error rate among them. With E(k) the number of errors among the k
+surest of n rows,
+
+    AURC  = mean over k of E(k) / k,
+    AUGRC = the area under E(k) / n against k / n.
+
+All metrics here depend only on the order of the scores, and are read from one cumulative count of
+rows and errors along that order. Tied rows count as the average over their orders, so the order in
+which the rows are given never matters.
 """
 
 import warnings
@@ -16,25 +25,36 @@ from sklearn_wuq._utils.containers import check_weights
 from sklearn_wuq._utils.labels import find_errors
 from sklearn_wuq._utils.validation import check_share
 
-# Scores this close, relative to their scale, differ only by rounding.
-TIE = 1e-13
+# Scores that differ by at most this share of their scale are tied. It is a few hundred times the
+# precision of float64, so that rounding noise does not split equal scores.
+TIE_TOLERANCE = 1e-13
 
 
-class Tally(NamedTuple):
-    """Weight of all rows and of the errors, from 0 and then up to each distinct score."""
+class CumulativeCounts(NamedTuple):
+    """Running totals of rows and errors, in order of rising score, with tied rows as one step."""
 
-    rows: np.ndarray
+    #: Shape (n_thresholds + 1,): 0, and then the weight of the rows at or below each threshold.
+    weight: np.ndarray
+    #: The same for the rows that are errors.
     errors: np.ndarray
-    scores: np.ndarray
+    #: Shape (n_thresholds,): the distinct scores, rising.
+    thresholds: np.ndarray
+    #: The smallest positive weight of a row. AURC counts that much weight as one row.
     lightest: float
 
     def aurc(self) -> float:
-        """Return the error rate of the k surest rows, averaged over k."""
-        rows, errors, _, lightest = self
-        rates = np.diff(errors) / np.maximum(np.diff(rows), lightest)
-        # Within a tie, errors grow linearly in k, so the sum of errors / k has a closed form.
-        harmonic = np.diff(digamma(rows / max(lightest, 1e-18 * rows[-1]) + 1))
-        return float((errors[-1] + (errors[:-1] - rates * rows[:-1]) @ harmonic) / rows[-1])
+        """Return the error rate of the k surest rows, averaged over k.
+
+        Within a tie the errors grow linearly, as E(k) = intercept + slope * k. So the sum of
+        E(k) / k over the tie is its number of errors, plus the intercept times a difference of
+        harmonic numbers, which the digamma function gives.
+        """
+        weight, errors, _, lightest = self
+        slopes = np.diff(errors) / np.maximum(np.diff(weight), lightest)
+        intercepts = errors[:-1] - slopes * weight[:-1]
+        n_rows = weight / max(lightest, 1e-18 * weight[-1])
+        harmonic_steps = np.diff(digamma(n_rows + 1))
+        return float((errors[-1] + intercepts @ harmonic_steps) / weight[-1])
 
 
 def risk_coverage_curve(
@@ -44,7 +64,9 @@ def risk_coverage_curve(
     *,
     sample_weight: ArrayLike | None = None,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the error rate among accepted rows, at every threshold.
+    """Compute the risk-coverage curve: the error rate among accepted rows at every threshold.
+
+    A threshold accepts the rows whose uncertainty is at or below it.
 
     Parameters
     ----------
@@ -77,8 +99,9 @@ def risk_coverage_curve(
     >>> risk_coverage_curve([0, 1, 1, 0], [0, 1, 0, 0], [0.1, 0.2, 0.4, 0.4])
     (array([0.25, 0.5 , 1.  ]), array([0.  , 0.  , 0.25]), array([0.1, 0.2, 0.4]))
     """
-    rows, errors, scores, _ = tally(find_errors(y_true, y_pred), uncertainty, sample_weight)
-    return rows[1:] / rows[-1], errors[1:] / rows[1:], scores
+    counts = cumulative_counts(find_errors(y_true, y_pred), uncertainty, sample_weight)
+    accepted = counts.weight[1:]
+    return accepted / accepted[-1], counts.errors[1:] / accepted, counts.thresholds
 
 
 def aurc(
@@ -88,7 +111,7 @@ def aurc(
     *,
     sample_weight: ArrayLike | None = None,
 ) -> float:
-    """Return the area under the risk-coverage curve. Lower is better.
+    """Compute the area under the risk-coverage curve (AURC). Lower is better.
 
     It is the error rate of the k surest rows, averaged over k. With weights, the lightest row
     counts as one row and the others as its multiples.
@@ -121,7 +144,7 @@ def aurc(
     >>> round(aurc([0, 1, 1, 0], [0, 1, 0, 0], [0.1, 0.2, 0.9, 0.4]), 4)
     0.0625
     """
-    return tally(find_errors(y_true, y_pred), uncertainty, sample_weight).aurc()
+    return cumulative_counts(find_errors(y_true, y_pred), uncertainty, sample_weight).aurc()
 
 
 def augrc(
@@ -131,10 +154,10 @@ def augrc(
     *,
     sample_weight: ArrayLike | None = None,
 ) -> float:
-    """Return the area under the generalised risk-coverage curve. Lower is better.
+    """Compute the area under the generalised risk-coverage curve (AUGRC). Lower is better.
 
-    That curve is the share of all rows that are accepted and wrong. Unlike :func:`aurc`, it
-    gives no extra weight to the few surest rows.
+    The generalised risk is the share of all rows that are both accepted and wrong. Unlike
+    :func:`aurc`, its area gives no extra weight to the few surest rows.
 
     Parameters
     ----------
@@ -163,8 +186,9 @@ def augrc(
     >>> augrc([0, 1, 1, 0], [0, 1, 0, 0], [0.1, 0.2, 0.9, 0.4])
     0.03125
     """
-    rows, errors, _, _ = tally(find_errors(y_true, y_pred), uncertainty, sample_weight)
-    return float(auc(rows / rows[-1], errors / rows[-1]))
+    counts = cumulative_counts(find_errors(y_true, y_pred), uncertainty, sample_weight)
+    total_weight = counts.weight[-1]
+    return float(auc(counts.weight / total_weight, counts.errors / total_weight))
 
 
 def accuracy_at_coverage(
@@ -175,7 +199,7 @@ def accuracy_at_coverage(
     coverage: float = 0.8,
     sample_weight: ArrayLike | None = None,
 ) -> float:
-    """Return the accuracy on the surest rows.
+    """Compute the accuracy on a given share of the rows, taking the surest. Higher is better.
 
     Parameters
     ----------
@@ -207,9 +231,10 @@ def accuracy_at_coverage(
     1.0
     """
     check_share(coverage, "coverage", may_be_one=True)
-    rows, errors, _, _ = tally(find_errors(y_true, y_pred), uncertainty, sample_weight)
-    kept = coverage * rows[-1]
-    return float(1 - np.interp(kept, rows, errors) / kept)
+    counts = cumulative_counts(find_errors(y_true, y_pred), uncertainty, sample_weight)
+    kept_weight = coverage * counts.weight[-1]
+    kept_errors = np.interp(kept_weight, counts.weight, counts.errors)
+    return float(1 - kept_errors / kept_weight)
 
 
 def error_auroc(
@@ -219,7 +244,9 @@ def error_auroc(
     *,
     sample_weight: ArrayLike | None = None,
 ) -> float:
-    """Return the chance that a wrong prediction is more uncertain than a right one.
+    """Compute the area under the ROC curve of uncertainty as a detector of errors.
+
+    It is the chance that a wrong prediction is more uncertain than a right one. Higher is better.
 
     Parameters
     ----------
@@ -248,13 +275,17 @@ def error_auroc(
     >>> error_auroc([0, 1, 1, 0], [0, 1, 0, 0], [0.1, 0.2, 0.9, 0.4])
     1.0
     """
-    return _auroc(tally(find_errors(y_true, y_pred), uncertainty, sample_weight), "right and wrong")
+    counts = cumulative_counts(find_errors(y_true, y_pred), uncertainty, sample_weight)
+    return _auroc(counts, "right and wrong")
 
 
 def ood_auroc(
     is_ood: ArrayLike, uncertainty: ArrayLike, *, sample_weight: ArrayLike | None = None
 ) -> float:
-    """Return the chance that an out-of-distribution row is more uncertain than an ordinary one.
+    """Compute the area under the ROC curve for the detection of out-of-distribution rows.
+
+    It is the chance that an out-of-distribution row is more uncertain than an ordinary one. Higher
+    is better.
 
     Parameters
     ----------
@@ -284,20 +315,18 @@ def ood_auroc(
     flags = np.asarray(is_ood)
     if flags.ndim != 1 or not len(flags) or not np.isin(flags, [0, 1]).all():
         raise ValueError("is_ood must hold True or False for each row; the scores come second.")
-    return _auroc(tally(flags.astype(bool), uncertainty, sample_weight), "ordinary and unusual")
+    counts = cumulative_counts(flags.astype(bool), uncertainty, sample_weight)
+    return _auroc(counts, "ordinary and unusual")
 
 
-def _auroc(counts: Tally, kinds: str) -> float:
-    positives, negatives = counts.errors, counts.rows - counts.errors
-    if positives[-1] == 0 or negatives[-1] <= 0:
-        message = f"AUROC is not defined unless there are both {kinds} rows."
-        warnings.warn(message, UndefinedMetricWarning, stacklevel=3)
-        return np.nan
-    # The tally is the ROC curve with near ties merged, which roc_auc_score would keep apart.
-    return float(auc(positives / positives[-1], negatives / negatives[-1]))
+def cumulative_counts(
+    is_error: np.ndarray, uncertainty: ArrayLike, sample_weight: ArrayLike | None
+) -> CumulativeCounts:
+    """Check the scores and weights, and count rows and errors in order of rising uncertainty.
 
-
-def tally(is_error: np.ndarray, uncertainty: ArrayLike, sample_weight: ArrayLike | None) -> Tally:
+    `is_error` is a mask or, for rows with several labels, the share of those that disagree with the
+    prediction. Rows of weight 0 are left out.
+    """
     scores = np.asarray(uncertainty, dtype=np.float64)
     if scores.shape != is_error.shape:
         raise ValueError(
@@ -311,8 +340,30 @@ def tally(is_error: np.ndarray, uncertainty: ArrayLike, sample_weight: ArrayLike
     order = order[weights[order] > 0]
     scores, weights = scores[order], weights[order]
 
-    bounded = scores.clip(-1e300, 1e300)
-    scale = np.maximum(np.abs(bounded[1:]), min(1, np.abs(bounded).max()))
-    last = np.flatnonzero(np.r_[np.diff(bounded) > TIE * scale, True])
-    rows, errors = weights.cumsum()[last], (weights * is_error[order]).cumsum()[last]
-    return Tally(np.r_[0, rows], np.r_[0, errors], scores[last], float(weights.min()))
+    # Find the last row of each tie. Clipping lets infinite scores be subtracted, and tie. A score
+    # near 0 may be a difference of larger numbers, so its scale is at least that of all scores, up
+    # to 1.
+    finite = scores.clip(-1e300, 1e300)
+    scale = np.maximum(np.abs(finite[1:]), min(1, np.abs(finite).max()))
+    tie_ends = np.flatnonzero(np.r_[np.diff(finite) > TIE_TOLERANCE * scale, True])
+    return CumulativeCounts(
+        weight=np.r_[0, weights.cumsum()[tie_ends]],
+        errors=np.r_[0, (weights * is_error[order]).cumsum()[tie_ends]],
+        thresholds=scores[tie_ends],
+        lightest=float(weights.min()),
+    )
+
+
+def _auroc(counts: CumulativeCounts, both_kinds: str) -> float:
+    """Return the area under the ROC curve, with the rows counted as errors for its positives.
+
+    `both_kinds` names the two kinds of row, for the warning that one of them is absent.
+    """
+    positives = counts.errors
+    negatives = counts.weight - counts.errors
+    if positives[-1] == 0 or negatives[-1] <= 0:
+        message = f"AUROC is not defined unless there are both {both_kinds} rows."
+        warnings.warn(message, UndefinedMetricWarning, stacklevel=3)
+        return np.nan
+    # The counts are the ROC curve with near ties merged, which roc_auc_score would keep apart.
+    return float(auc(positives / positives[-1], negatives / negatives[-1]))

@@ -18,7 +18,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 from sklearn_wuq import RejectionClassifier, UncertaintyClassifier, decide
 from sklearn_wuq.inspection import drift_report
-from sklearn_wuq.inspection._drift_columns import log_tail, pool_columns
+from sklearn_wuq.inspection._drift_columns import log_hypergeometric_tail, pool_columns
 from sklearn_wuq.metrics import rejection_report
 from tests.helpers import forest, mixed_frame, preprocess
 from tests.inspection.texts import reviews, text_model
@@ -43,7 +43,7 @@ def fitted():
 def test_the_tail_is_bounded_closely_where_it_is_small():
     k = np.arange(61)
     exact = np.minimum(hypergeom.sf(k - 1, 500, 60, 200), hypergeom.cdf(k, 500, 60, 200))
-    bound = np.exp(log_tail(k, np.full(61, 60), 200, 300))
+    bound = np.exp(log_hypergeometric_tail(k, np.full(61, 60), 200, 300))
     assert (bound >= exact * (1 - 1e-9)).all()
     assert (bound < 1.1 * exact)[exact < 1e-3].all()
 
@@ -55,7 +55,7 @@ def test_clean_batches_raise_few_alarms_whatever_the_number_of_columns(n_columns
         X = np.exp(rng.normal(size=(400, n_columns)) + rng.normal(size=(400, 1)))
         X[:, ::2] = X[:, ::2].round()
         X[rng.random(X.shape) < 0.05] = np.nan
-        alarms += bool(pool_columns(X, 150, state).changes(0.01, state))
+        alarms += bool(pool_columns(X, 150, state).find_changes(0.01, state))
     assert alarms <= 3
 
 

@@ -12,7 +12,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from sklearn_wuq import RejectionClassifier, UncertaintyClassifier
 from sklearn_wuq.inspection import select_to_label
-from sklearn_wuq.inspection._select import ALIKE, _cover
+from sklearn_wuq.inspection._select import BANDWIDTH_QUANTILE, _facility_location
 from tests.helpers import mixed_frame, two_gaussians
 from tests.inspection.texts import reviews, text_model
 
@@ -47,12 +47,12 @@ def test_the_running_gains_match_a_search_from_scratch():
     rng = np.random.default_rng(0)
     points, weights = rng.normal(size=(40, 3)), rng.random(40)
     distances, expected = euclidean_distances(points, squared=True), []
-    alike = np.exp(-distances / np.quantile(distances[distances > 0], ALIKE))
+    alike = np.exp(-distances / np.quantile(distances[distances > 0], BANDWIDTH_QUANTILE))
     for _ in range(8):
         before = alike[[0, *expected]].max(axis=0)
         gains = [weights @ (np.maximum(row, before) - before) for row in alike]
         expected.append((weights * gains).argmax())
-    assert _cover(points, weights, points[:1], 8) == expected
+    assert _facility_location(points, weights, points[:1], 8) == expected
 
 
 @pytest.mark.parametrize("n", [1, 101, 103])
