@@ -1,4 +1,4 @@
-"""Fit the `Constants` of _calibration/level.py, which turn a learning curve into the level of EU.
+"""Fit the `LevelConstants`, which turn a learning curve into the level of EU.
 
 The best constants bring mean EU closest to the real distance from the truth, with the curve and,
 for frozen models, without it. None of these problems is among those that `split`, `known_truth` and
@@ -22,7 +22,7 @@ from benchmarks.references import N_TESTED, with_reference
 from benchmarks.report import gather, table
 from benchmarks.synthetic import FAMILIES
 from sklearn_wuq import UncertaintyClassifier
-from sklearn_wuq._calibration.level import Constants, levels
+from sklearn_wuq._calibration.level import LevelConstants, levels
 
 REAL = ["ring", "spambase", "chess", "banana", "twonorm", "penbased", "segment", "census"]
 MODELS = ["forest", "booster", "logistic", "tuned booster", "network"]
@@ -95,7 +95,7 @@ def observe(name: str, n: int, family: str, seed: int) -> Iterator[dict[str, Any
         }
 
 
-def log_ratios(cases: pd.DataFrame, constants: Constants) -> np.ndarray:
+def log_ratios(cases: pd.DataFrame, constants: LevelConstants) -> np.ndarray:
     """Return the log of each case's mean EU over its real distance."""
 
     def one(evidence: tuple, classes: np.ndarray, by_level: np.ndarray) -> float:
@@ -105,15 +105,20 @@ def log_ratios(cases: pd.DataFrame, constants: Constants) -> np.ndarray:
     return np.array(list(map(one, cases["evidence"], cases["classes"], cases["log ratios"])))
 
 
-def misfit(cases: pd.DataFrame, constants: Constants) -> float:
+def misfit(cases: pd.DataFrame, constants: LevelConstants) -> float:
     """Real problems are fewer, and count twice."""
     weights = np.where(cases["problem"].isin(FAMILIES), 1, 2)
     return float(np.average(log_ratios(cases, constants) ** 2, weights=weights))
 
 
 def run() -> None:
-    cases, used = gather(observe, problems()), np.array(Constants())
-    steps = minimize(lambda s: misfit(cases, Constants(*used * np.exp(s))), 0 * used, tol=1e-3).x
-    found = {"in use": Constants(), "fitted": Constants(*(used * np.exp(steps)).round(2).tolist())}
+    cases, used = gather(observe, problems()), np.array(LevelConstants())
+    steps = minimize(
+        lambda s: misfit(cases, LevelConstants(*used * np.exp(s))), 0 * used, tol=1e-3
+    ).x
+    found = {
+        "in use": LevelConstants(),
+        "fitted": LevelConstants(*(used * np.exp(steps)).round(2).tolist()),
+    }
     rows = ([name, list(each), misfit(cases, each)] for name, each in found.items())
-    table("The level's constants", ["constants", ", ".join(Constants._fields), "misfit"], rows)
+    table("The level's constants", ["constants", ", ".join(LevelConstants._fields), "misfit"], rows)

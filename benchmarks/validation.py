@@ -13,14 +13,14 @@ from sklearn.frozen import FrozenEstimator
 from benchmarks.report import table
 from sklearn_wuq import Empirical, RejectionClassifier
 from sklearn_wuq.inspection import validation_report
-from sklearn_wuq.inspection._validation_figures import (
-    LEVEL,
+from sklearn_wuq.inspection._validation_checks import (
+    CALIBRATION_ALPHA,
     TOLERANCE,
     LabelledRows,
-    errors_and_limits,
-    sum_cells,
+    calibration_errors_and_limits,
+    sum_by_subset_and_level,
 )
-from sklearn_wuq.metrics._calibration import EDGES
+from sklearn_wuq.metrics._calibration import LEVEL_EDGES
 
 SIZES = [50, 200, 1000, 5000, 20_000]
 SEGMENT_SIZES = [10, 40, 200, 1000]
@@ -77,13 +77,20 @@ def failures(
     stated, ones = expit(-abs(rng.normal(*model, len(group)))), np.ones(len(group))
     wrong = 1.0 * (rng.random(len(group)) < truth(stated))
     rows = LabelledRows(ones[:0], ones[:0], n_votes=ones, weights=ones)
-    return np.greater(*errors_and_limits(sum_cells(wrong, stated, rows, group, EDGES), level, rows))
+    return np.greater(
+        *calibration_errors_and_limits(
+            sum_by_subset_and_level(wrong, stated, rows, group, LEVEL_EDGES), level, rows
+        )
+    )
 
 
 def verdicts() -> Iterator[list[Any]]:
     for name, truth in TRUTHS.items():
         for model, logits in MODELS.items():
-            trials = (failures(truth, logits, n, min(2000, 4_000_000 // n), LEVEL) for n in SIZES)
+            trials = (
+                failures(truth, logits, n, min(2000, 4_000_000 // n), CALIBRATION_ALPHA)
+                for n in SIZES
+            )
             yield [name, model, *map(np.mean, trials)]
 
 
@@ -92,7 +99,9 @@ def segments() -> Iterator[list[Any]]:
     for name in list(TRUTHS)[:2]:
         for model, logits in MODELS.items():
             trials = (
-                failures(TRUTHS[name], logits, n, 50 * min(1000, 150_000 // n), LEVEL / 50)
+                failures(
+                    TRUTHS[name], logits, n, 50 * min(1000, 150_000 // n), CALIBRATION_ALPHA / 50
+                )
                 for n in SEGMENT_SIZES
             )
             yield [name, model, *(runs.reshape(-1, 50).any(axis=1).mean() for runs in trials)]
@@ -102,7 +111,9 @@ def bad_segments() -> Iterator[list[Any]]:
     truths = {"twice the errors": TRUTHS["twice the errors"], "labels at random": lambda t: 0.5}
     for name, truth in truths.items():
         for model, logits in MODELS.items():
-            trials = (failures(truth, logits, n, 500, LEVEL / 50) for n in SEGMENT_SIZES)
+            trials = (
+                failures(truth, logits, n, 500, CALIBRATION_ALPHA / 50) for n in SEGMENT_SIZES
+            )
             yield [name, model, *map(np.mean, trials)]
 
 

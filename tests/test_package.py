@@ -60,7 +60,7 @@ def test_reports_use_only_what_users_can(layer):
 
 def test_constructors_only_keep_what_they_are_given():
     # The first three check what a user gives them, and the others are a solver's working memory.
-    exempt = {"Empirical", "Dirichlet", "PromiseMonitor", "_Point", "_Newton"}
+    exempt = {"Empirical", "Dirichlet", "PromiseMonitor", "_Iterate", "_NewtonSystem"}
     for path in ROOT.rglob("*.py"):
         for cls in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(cls, ast.ClassDef) and cls.name not in exempt:

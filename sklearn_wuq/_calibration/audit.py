@@ -44,7 +44,7 @@ from sklearn_wuq._utils.containers import subsample_rows
 from sklearn_wuq._utils.points import ENOUGH_ROWS
 from sklearn_wuq._utils.splitting import Sample
 from sklearn_wuq._utils.storage import stored
-from sklearn_wuq.distributions._empirical import Deferred
+from sklearn_wuq.distributions._empirical import DeferredEmpirical
 
 # The number of rows on which the model's own members are read during `fit`. Only their mean
 # dispersion is needed, and each row costs a prediction by every member.
@@ -97,11 +97,11 @@ class Audit:
         width = max(64, 4 * len(self.classes))
         return map_blocks(encode_block, range(len(points)), values_per_row=width)[0]
 
-    def expand(self, codes: np.ndarray) -> Deferred:
+    def expand(self, codes: np.ndarray) -> DeferredEmpirical:
         """Return the logit-normal members for some codes. They are computed only if needed."""
         deviation = self.spread.logit_deviation(codes[:, -1])
         proba = np.asfortranarray(codes[:, :-1])  # This order makes sums over few classes fast.
-        return Deferred(LogitNormalMembers(proba, deviation, self.ranks), self.classes)
+        return DeferredEmpirical(LogitNormalMembers(proba, deviation, self.ranks), self.classes)
 
     def kept(self, codes: np.ndarray) -> np.ndarray:
         """Return the total weight of each row's members. The simplex's vertices get the rest."""

@@ -184,7 +184,7 @@ def answers_of_copy(
 
     def answer_or_none(rows: np.ndarray) -> np.ndarray | None:
         try:
-            return source_answers(preprocessing, source, sample.take(rows, train))
+            return proba_and_disagreement(preprocessing, source, sample.take(rows, train))
         except (ValueError, IndexError):
             # If it refuses a training row too, the rows are not at fault, and this call raises.
             if rows is test:
@@ -214,7 +214,7 @@ def _cheaper_copy(template: Estimator) -> Estimator:
     return copy
 
 
-def source_answers(preprocessing: list[Estimator], source: Source, X: Table) -> np.ndarray:
+def proba_and_disagreement(preprocessing: list[Estimator], source: Source, X: Table) -> np.ndarray:
     """Return a fitted model's probabilities and the disagreement of its members.
 
     The shape is (row, class + 2). The last two columns are the members' Hellinger variance and its

@@ -28,7 +28,7 @@ from sklearn_wuq._calibration.correction import CorrectionFit
 from sklearn_wuq._calibration.learning_curve import Movement, pooled_ratios
 from sklearn_wuq._members.base import Source
 from sklearn_wuq._utils.storage import stored
-from sklearn_wuq.measures._quantify import cheapest
+from sklearn_wuq.measures._quantify import cheapest_labels
 
 # The `ProblemStatistics` of a middling problem, which stand in where no columns can be read.
 USUAL_FREEDOM, USUAL_DIMENSIONS, USUAL_ROUGHNESS = 40.0, 6.0, 0.25
@@ -43,7 +43,7 @@ LARGEST_LEVEL = 0.98
 ERROR_EXPONENT = 0.3
 
 
-class Constants(NamedTuple):
+class LevelConstants(NamedTuple):
     """The coefficients of the level's formulas, fitted on problems whose truth is known.
 
     In terms of the `ProblemStatistics`, the logarithm of the prior level is
@@ -66,7 +66,7 @@ class Constants(NamedTuple):
     correction: float = 1.0
 
 
-CONSTANTS = Constants()
+CONSTANTS = LevelConstants()
 
 
 class ProblemStatistics(NamedTuple):
@@ -131,7 +131,7 @@ class LearningCurve:
 
 
 def levels(
-    problem: ProblemStatistics, movement: Movement | None, constants: Constants = CONSTANTS
+    problem: ProblemStatistics, movement: Movement | None, constants: LevelConstants = CONSTANTS
 ) -> np.ndarray:
     """Return each class's level: the prior's, averaged with the measured one if there is any."""
     log_level = np.minimum(_log_prior_level(problem, constants), 0)
@@ -144,7 +144,7 @@ def levels(
     return np.asarray(np.minimum(np.exp(log_level), LARGEST_LEVEL))
 
 
-def _log_prior_level(problem: ProblemStatistics, constants: Constants) -> np.ndarray:
+def _log_prior_level(problem: ProblemStatistics, constants: LevelConstants) -> np.ndarray:
     """Return the logarithm of each class's prior level."""
     return np.asarray(
         constants.offset
@@ -155,14 +155,14 @@ def _log_prior_level(problem: ProblemStatistics, constants: Constants) -> np.nda
     )
 
 
-def _brier_exponent(problem: ProblemStatistics, constants: Constants = CONSTANTS) -> float:
+def _brier_exponent(problem: ProblemStatistics, constants: LevelConstants = CONSTANTS) -> float:
     """Return the exponent b with which the reducible Brier score falls as n^-b."""
     hardness = problem.flexibility * np.sqrt(problem.dimensions * problem.roughness)
     return float(1 / (1 + constants.slowing * hardness))
 
 
 def _curve_weight(
-    problem: ProblemStatistics, movement: Movement, constants: Constants = CONSTANTS
+    problem: ProblemStatistics, movement: Movement, constants: LevelConstants = CONSTANTS
 ) -> float:
     """Return the weight of the measured level. It grows with the model's rows and its skill."""
     evidence = movement.copies.n_model * (1 - problem.relative_brier.mean())
@@ -233,7 +233,7 @@ def describe_curve(
     losses = shares @ (1 - np.eye(n_classes) if costs is None else costs)
 
     def mean_loss(proba: np.ndarray, places: np.ndarray, weights: np.ndarray) -> float:
-        return float(np.average(losses[places, cheapest(proba, costs)], weights=weights))
+        return float(np.average(losses[places, cheapest_labels(proba, costs)], weights=weights))
 
     small_proba = copies.proba if keeps_labels else movement.corrected
     return LearningCurve(

@@ -44,9 +44,9 @@ from sklearn_wuq._utils.hashing import hash_rows, tally_hashes
 from sklearn_wuq._utils.labels import positions_in
 from sklearn_wuq._utils.nesting import (
     StepPath,
+    class_probabilities,
     innermost_steps,
     last_step_and_features,
-    probabilities,
     transform,
     unwrap,
 )
@@ -424,7 +424,7 @@ def _knows_rare_words(
     words = counter.get_feature_names_out()[rare.col].tolist()
     # Nonsense words are a control: a model of letters reacts to any word, known or not.
     nonsense = [word[::-1] + word for word in words[:50]]
-    answers = probabilities(model, ["", *words, *nonsense])
+    answers = class_probabilities(model, ["", *words, *nonsense])
     changes, nonsense_changes = np.split(answers[1:] - answers[0], [len(words)])
     knows_all = _is_moved(changes).mean() > 0.99 and _is_moved(nonsense_changes).mean() < 0.5
     share = CRITICAL_WORD_SHARE_IF_ALL_KNOWN if knows_all else CRITICAL_WORD_SHARE
@@ -441,7 +441,7 @@ def _knows_rare_columns(
     # The first row is empty, and each of the others holds one rare cell.
     places = np.arange(1, rare.nnz + 1), rare.col
     probes = sparse.csr_matrix((rare.data, places), (rare.nnz + 1, X.shape[1]))
-    answers = probabilities(model, probes)
+    answers = class_probabilities(model, probes)
     return _point_to_labels(answers[1:] - answers[0], y[rare.row], CRITICAL_WORD_SHARE)
 
 
@@ -573,7 +573,7 @@ def _squared_rank_distances(ranks: np.ndarray, categories: list[np.ndarray]) -> 
 
 def _predict(model: Estimator, tables: Iterable[Table], y: np.ndarray) -> Predictions:
     """Ask the model about each of some tables, whose rows all have the labels `y`."""
-    answers = (probabilities(model, table) for table in tables)
+    answers = (class_probabilities(model, table) for table in tables)
     pairs = [(proba[np.arange(len(y)), y], proba.max(axis=1)) for proba in answers]
     of_label, largest = np.nan_to_num(np.array(pairs, dtype=float)).swapaxes(0, 1)
     return Predictions(of_label, largest, (of_label < largest).mean(axis=0))

@@ -26,7 +26,7 @@ import numpy as np
 from sklearn_wuq._utils.containers import subsample_rows
 from sklearn_wuq._utils.points import (
     ENOUGH_ROWS,
-    FEWEST_ROWS,
+    FEWEST_CENTROID_ROWS,
     distance_terms,
     find_centroids,
     principal_axes,
@@ -113,7 +113,7 @@ def fit_smoother(
 
     # Place the centroids.
     n_centroids = min(CENTROIDS_PER_CLASS * targets.shape[2], MOST_CENTROIDS)
-    n_drawn = min(FEWEST_ROWS * n_centroids, len(points))
+    n_drawn = min(FEWEST_CENTROID_ROWS * n_centroids, len(points))
     drawn = rng.choice(len(points), n_drawn, replace=False, p=importance / importance.sum())
     centroids, _ = find_centroids(points[drawn], np.zeros(n_drawn, dtype=int), n_centroids)
     if len(centroids) < 2:

@@ -28,12 +28,12 @@ from sklearn.gaussian_process import GaussianProcessClassifier
 from sklearn.neural_network import MLPClassifier
 
 from sklearn_wuq._calibration.membership_test import has_memorised
-from sklearn_wuq._utils.boosters import LIBRARIES, model_behind
+from sklearn_wuq._utils.boosters import BOOSTER_LIBRARIES, model_behind
 from sklearn_wuq._utils.containers import as_table, column_at, column_names, count_columns, is_table
 from sklearn_wuq._utils.hashing import hash_cells, hash_rows, tally_hashes
 from sklearn_wuq._utils.hidden_columns import ColumnHider
 from sklearn_wuq._utils.nesting import (
-    OUTPUTS,
+    OUTPUT_METHODS,
     contains_frozen,
     defined_in,
     is_precomputed,
@@ -56,7 +56,7 @@ MOST_HASHES = 8192
 # hashes, all without a match, to show that the others are new too.
 FEWEST_CHECKED = 30
 # The significance level of the binomial test: its chance of taking new rows for training rows.
-FALSE_ALARMS = 1e-3
+SIGNIFICANCE_LEVEL = 1e-3
 
 # The most digits of rounding that are looked for. Hashes compare numbers in single precision, which
 # holds no more.
@@ -109,7 +109,7 @@ class RowRecord:
         chances = 1 - share**repeated - (1 - share) ** repeated
         # Unequal chances only make the tail thinner than the binomial's (Hoeffding, 1956).
         p_value = binom.sf(n_shared - 1, len(chances), chances.mean())
-        return True if p_value < FALSE_ALARMS else None
+        return True if p_value < SIGNIFICANCE_LEVEL else None
 
 
 def were_seen(
@@ -266,8 +266,8 @@ def _is_opaque_part(part: Estimator) -> bool:
         inner = model_behind(part)
         if hasattr(inner, "fit"):
             return inner is part or is_opaque(inner)
-        return type(inner).__module__.split(".")[0] not in LIBRARIES
+        return type(inner).__module__.split(".")[0] not in BOOSTER_LIBRARIES
     if isinstance(part, MLPClassifier | GaussianProcessClassifier):
         return True
-    libraries = {defined_in(part, method).split(".")[0] for method in OUTPUTS}
-    return not libraries <= {"", "imblearn", "sklearn", "sklearn_wuq", *LIBRARIES}
+    libraries = {defined_in(part, method).split(".")[0] for method in OUTPUT_METHODS}
+    return not libraries <= {"", "imblearn", "sklearn", "sklearn_wuq", *BOOSTER_LIBRARIES}

@@ -30,9 +30,9 @@ from sklearn_wuq.measures._base import KINDS, Uncertainty
 from sklearn_wuq.measures._quantify import (
     Assessment,
     MeasureLike,
-    assessment,
     bind_measure,
-    cheapest,
+    build_assessment,
+    cheapest_labels,
     label_costs,
 )
 
@@ -76,7 +76,9 @@ class DistributionClassifier(ClassifierMixin, BaseEstimator):
             [chosen] = self._in_batches(lambda rows: [self._predictor.labels(rows)], X)
         else:
             costs = label_costs(self.measure, self.classes_)
-            [chosen] = self._reduce(X, lambda block: [cheapest(block._summary().mean(), costs)])
+            [chosen] = self._reduce(
+                X, lambda block: [cheapest_labels(block._summary().mean(), costs)]
+            )
         return self.classes_[chosen]
 
     def predict_proba(self, X: Table) -> np.ndarray:
@@ -202,7 +204,7 @@ class DistributionClassifier(ClassifierMixin, BaseEstimator):
 
         # 3. Choose the labels. Where the model keeps a label that is not the likeliest class, this
         # also accounts for its higher chance of being wrong.
-        return assessment(
+        return build_assessment(
             self.measure, self.classes_, proba, Uncertainty(*uncertainty), batch.chosen
         )
 

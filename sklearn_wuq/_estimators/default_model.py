@@ -45,7 +45,7 @@ from sklearn_wuq._utils.containers import (
 from sklearn_wuq._utils.schema import UNSEEN, Cells, fit_schema
 from sklearn_wuq._utils.storage import stored
 from sklearn_wuq._utils.typing import Labels, Seed, Table
-from sklearn_wuq._utils.values import count_from, map_cells, to_number, to_text
+from sklearn_wuq._utils.values import map_cells, number_minus, to_number, to_text
 
 # The most levels that a column may have and still be one-hot encoded in full. A forest tries few
 # features at each split, so among more indicators it seldom draws the one that it needs.
@@ -245,7 +245,7 @@ class TableEncoder(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
             values = (values.toarray() if sparse.issparse(values) else values).astype(np.float64)
         for place, origin in self.origins_:
             column = column_at(as_table(X), self.schema_.numeric[place])
-            values[:, place] = map_cells(partial(count_from, origin), column, np.float64)
+            values[:, place] = map_cells(partial(number_minus, origin), column, np.float64)
         ordered = [numbers[cells.codes[:, place]] for place, numbers in self.level_numbers_]
         return np.column_stack([values, *ordered]) if ordered else values
 

@@ -28,7 +28,7 @@ from sklearn_wuq._calibration.held_out import (
     HeldOutPredictions,
     cross_fitted,
     out_of_bag,
-    source_answers,
+    proba_and_disagreement,
     source_proba,
 )
 from sklearn_wuq._calibration.labels import MOST_ROWS, RowLabels, gather_labels
@@ -48,9 +48,9 @@ from sklearn_wuq._novelty.encoder import EncodedRows, KnownRows, RowEncoder, fit
 from sklearn_wuq._novelty.odd_cells import (
     InertColumns,
     Swaps,
-    beside_scores,
+    find_inert_columns,
     fit_swaps,
-    probe_columns,
+    inert_beside_scores,
 )
 from sklearn_wuq._novelty.remoteness import Remoteness, fit_remoteness
 from sklearn_wuq._novelty.score import (
@@ -58,7 +58,7 @@ from sklearn_wuq._novelty.score import (
     ENTROPY_WEIGHT_FOR_WORDS,
     Novelty,
     fit_novelty,
-    with_odd_cells,
+    with_cell_rarity,
 )
 from sklearn_wuq._utils.cloning import refittable_copy, set_seeds
 from sklearn_wuq._utils.containers import subsample_rows
@@ -331,7 +331,7 @@ def _audit_model(
         if rows.held_out.members is not None and not source.is_posterior:
             return np.asarray(rows.held_out.members[in_scope[places]])
         X = sample.take(labels.rows[places])
-        return source_answers(fitted.predictor.preprocessing, source, X)[:, -2:]
+        return proba_and_disagreement(fitted.predictor.preprocessing, source, X)[:, -2:]
 
     # Fit the calibration and then the dispersion.
     costs = label_costs(options.measure, source.classes)
@@ -446,7 +446,7 @@ def _fit_novelty(
     novelty = fit_novelty(
         remoteness, swaps, held_out_remoteness, proba, rows.labels, entropy_weight, spares_ordinary
     )
-    novelty = with_odd_cells(novelty, rows.encoded, held_out_remoteness, proba, rows.labels)
+    novelty = with_cell_rarity(novelty, rows.encoded, held_out_remoteness, proba, rows.labels)
     novelty.inert = _find_inert_columns(fitted, rows, swaps)
     return novelty
 
@@ -460,9 +460,9 @@ def _find_inert_columns(
     stored scores, so the columns beside those follow a fixed rule.
     """
     if len(stored_score_columns(fitted.estimator, rows.known.X)):
-        return beside_scores(rows.encoder)
+        return inert_beside_scores(rows.encoder)
     predict = partial(source_proba, fitted.predictor.preprocessing, fitted.predictor.source)
-    return probe_columns(predict, rows.known.X, rows.held_out.proba, rows.encoder, swaps)
+    return find_inert_columns(predict, rows.known.X, rows.held_out.proba, rows.encoder, swaps)
 
 
 # Step 6: the predictor.

@@ -21,7 +21,7 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_wuq._calibration.training_rows import was_trained_on
 from sklearn_wuq._estimators.base import DistributionClassifier
 from sklearn_wuq._estimators.classifier import UncertaintyClassifier
-from sklearn_wuq._estimators.samples import votes_for
+from sklearn_wuq._estimators.samples import vote_counts_and_classes
 from sklearn_wuq._members.generic import own_distribution
 from sklearn_wuq._members.labels import own_labels
 from sklearn_wuq._utils.blocks import BATCH_VALUES, map_blocks
@@ -42,7 +42,7 @@ from sklearn_wuq._utils.splitting import Sample, Split, out_of_fold
 from sklearn_wuq._utils.typing import Estimator, Labels, Seed, Table
 from sklearn_wuq.distributions import Distribution
 from sklearn_wuq.measures._base import KINDS, Uncertainty
-from sklearn_wuq.measures._quantify import Assessment, MeasureLike, assessment, quantify
+from sklearn_wuq.measures._quantify import Assessment, MeasureLike, build_assessment, quantify
 
 
 def predict_uncertainty(model: Estimator, X: Table) -> Any:
@@ -213,10 +213,11 @@ def assess(model: Estimator, X: Table, kinds: Collection[str] = KINDS) -> Assess
         has_measure = hasattr(last, "predict_uncertainty")
         uncertainty = last.predict_uncertainty(rows) if has_measure else quantify(distribution)
         chosen = own_labels(last, rows) if hasattr(last, "predict") else None
-        result = assessment(
+        result = build_assessment(
             "wasserstein", distribution.classes, proba, Uncertainty(*uncertainty), chosen
         )
-        # `assessment` raises the total of a disputed label. A model's own total is left as it is.
+        # `build_assessment` raises the total of a disputed label. A model's own total is left as it
+        # is.
         reported = uncertainty if has_measure else result.uncertainty
         return [result.labels, proba, result.doubt, *reported]
 
@@ -330,7 +331,7 @@ def cross_val_uncertainty(
     params = dict(params or {}) | ({} if groups is None else {"groups": groups})
     model = with_uncertainty(estimator)
     if votes is not None:
-        counts, classes = votes_for(model, X, y, votes)
+        counts, classes = vote_counts_and_classes(model, X, y, votes)
         if y is None:  # The folds are stratified by each row's commonest label.
             y = classes[counts.argmax(axis=1)]
         params["votes"] = votes
@@ -367,7 +368,7 @@ def with_uncertainty(
     )
 
 
-def ready_to_fit(
+def seeded_copy_with_uncertainty(
     estimator: Estimator, measure: MeasureLike | None, random_state: Seed, seen: bool | str = "auto"
 ) -> Estimator:
     """Return an unfitted copy of `with_uncertainty(estimator)`, seeded if a seed is given."""

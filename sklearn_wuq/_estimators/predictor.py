@@ -26,9 +26,9 @@ from sklearn_wuq._members.labels import own_labels
 from sklearn_wuq._novelty.encoder import EncodedRows, RowEncoder
 from sklearn_wuq._novelty.odd_cells import (
     N_SWAPS,
-    pooled,
-    sort_odd_cells,
+    mix_copies,
     swapped_copies,
+    triage_odd_rows,
     weigh_copies,
 )
 from sklearn_wuq._novelty.score import LARGEST_SHARE, Ignorance, Novelty
@@ -295,7 +295,7 @@ class StagedPredictor(Predictor):
         """
         is_odd, profile = outputs.encoded.is_odd, self.encoder.profile
         positions = self.encoder.positions()
-        odd = sort_odd_cells(is_odd, positions, novelty.swaps, novelty.are_mostly_odd)
+        odd = triage_odd_rows(is_odd, positions, novelty.swaps, novelty.are_mostly_odd)
 
         def impute(places: np.ndarray) -> list[LazyDistribution] | None:
             """Return the parts for the rows at these places, or None if the model refuses one."""
@@ -315,7 +315,9 @@ class StagedPredictor(Predictor):
             )
             ignorance = Ignorance(to_even_odds.min(axis=1), member_weight.max(axis=1))
             copy_weights = weigh_copies(of_copies.surprise, of_copies.proba, may_be_known)
-            return ignorance.parts(pooled(of_copies.members, copy_weights, places), same_members)
+            return ignorance.parts(
+                mix_copies(of_copies.members, copy_weights, places), same_members
+            )
 
         parts = _vertex_weights(novelty, outputs, odd.blank).parts(outputs.members, same_members)
         # Impute so many rows at once that their copies are about as many as the batch has rows.

@@ -79,7 +79,7 @@ def _sample_from_votes(
     An entry's weight is its row's weight times its number of votes, so any model that takes
     `sample_weight` can learn from it. The entries of a row share a group, so no split parts them.
     """
-    counts, classes = votes_for(template, X, y, votes)
+    counts, classes = vote_counts_and_classes(template, X, y, votes)
     rows, voted_classes = np.nonzero(counts)
     n_votes = counts[rows, voted_classes]
     # This has one entry for each row. Its clusters are the groups if the user gave none.
@@ -93,7 +93,9 @@ def _sample_from_votes(
     return replace(sample, votes=n_votes, voted_rows=rows)
 
 
-def votes_for(model: Estimator, X: Table, y: Labels, votes: Any) -> tuple[np.ndarray, np.ndarray]:
+def vote_counts_and_classes(
+    model: Estimator, X: Table, y: Labels, votes: Any
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the checked (row, class) counts of votes, and the class of each of their columns.
 
     The classes are a frozen model's own. For any other model, they are the names of a frame's

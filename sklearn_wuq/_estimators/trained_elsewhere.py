@@ -18,7 +18,7 @@ from scipy.special import expit, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 
-from sklearn_wuq._members.generic import as_distribution
+from sklearn_wuq._members.generic import scores_as_distribution
 from sklearn_wuq._utils.containers import (
     are_column_keys,
     as_table,
@@ -120,7 +120,7 @@ class ScoresClassifier(ClassifierMixin, BaseEstimator, ABC):
         Empirical
             One distribution for each row of X, with members of equal weight.
         """
-        return as_distribution(self._members(X), self)
+        return scores_as_distribution(self._members(X), self)
 
     @abstractmethod
     def _scores(self, X: Table) -> Any:

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklearn_wuq._estimators.functions import (
     columns_out_of_fold,
-    ready_to_fit,
+    seeded_copy_with_uncertainty,
     uncertainty_columns,
     with_uncertainty,
 )
@@ -130,7 +130,7 @@ class UncertaintyTransformer(FormatStampMixin, MetaEstimatorMixin, TransformerMi
         self : UncertaintyTransformer
             The fitted transformer.
         """
-        model = ready_to_fit(self.estimator, self.measure, self.random_state)
+        model = seeded_copy_with_uncertainty(self.estimator, self.measure, self.random_state)
         check_params(self, params)
         self._sample(model, X, y, params).fit(model)
         self.estimator_, self.classes_ = model, classes_of(model)
@@ -156,7 +156,7 @@ class UncertaintyTransformer(FormatStampMixin, MetaEstimatorMixin, TransformerMi
             The columns named by :meth:`get_feature_names_out`.
         """
         self.fit(X, y, **params)
-        model = ready_to_fit(self.estimator, self.measure, self.random_state)
+        model = seeded_copy_with_uncertainty(self.estimator, self.measure, self.random_state)
         sample = self._sample(model, X, y, params)
         folds = sample.folds(self.cv)
         columns = columns_out_of_fold(

@@ -234,7 +234,7 @@ def from_logits(logits: np.ndarray, classes: np.ndarray) -> Empirical:
     return Empirical._trusted(values.transpose(1, 2, 0), None, classes)
 
 
-def validated(model: Estimator, X: Table, dtype: Any, **options: Any) -> Table:
+def validate_features(model: Estimator, X: Table, dtype: Any, **options: Any) -> Table:
     """Check and convert the features for a fitted model, as `validate_data` does.
 
     On a few rows, that function costs more than the prediction. So it is skipped for a small array

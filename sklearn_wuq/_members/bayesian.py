@@ -25,11 +25,11 @@ from sklearn.preprocessing import binarize
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.validation import validate_data
 
-from sklearn_wuq._members.base import MemberOptions, Source, from_logits, validated
+from sklearn_wuq._members.base import MemberOptions, Source, from_logits, validate_features
 from sklearn_wuq._utils.storage import stored
 from sklearn_wuq._utils.typing import Estimator, Table
 from sklearn_wuq.distributions import Dirichlet, Empirical
-from sklearn_wuq.distributions._concentrations import log_gamma, sobol
+from sklearn_wuq.distributions._concentrations import log_gamma_draws, sobol
 
 # The default number of members for a Gaussian process. They are cheap: a sigmoid each.
 PROCESS_DRAWS = 256
@@ -213,11 +213,11 @@ class NaiveBayesSource(LinearSource):
         model = self.model
         if isinstance(model, GaussianNB):
             # Centring keeps the squares from swamping the differences between the classes.
-            X = validated(model, X, np.float64) - model.theta_.mean(axis=0)
+            X = validate_features(model, X, np.float64) - model.theta_.mean(axis=0)
             return np.hstack([X, X * X])
         if isinstance(model, CategoricalNB):
             return _one_hot(validate_data(model, X, reset=False, dtype=int), model.n_categories_)
-        X = validated(model, X, "numeric", accept_sparse="csr")
+        X = validate_features(model, X, "numeric", accept_sparse="csr")
         threshold = getattr(model, "binarize", None)
         return X if threshold is None else binarize(X, threshold=threshold)
 
@@ -299,7 +299,7 @@ def _draw_log_prior(model: Estimator, rng: np.random.Generator) -> np.ndarray:
 def _draw_log_dirichlet(alpha: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Return the logarithm of a Dirichlet draw for each vector on the last axis of `alpha`."""
     # A smoothing of 0 would give logarithms of -inf, and 0 * inf in the scores.
-    return log_softmax(log_gamma(np.maximum(alpha, 1e-10), rng), axis=-1)
+    return log_softmax(log_gamma_draws(np.maximum(alpha, 1e-10), rng), axis=-1)
 
 
 def _one_hot(X: np.ndarray, n_categories: np.ndarray) -> sparse.csr_array:

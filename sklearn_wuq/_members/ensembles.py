@@ -28,7 +28,7 @@ from sklearn_wuq._members.base import MemberOptions, Source, from_logits
 from sklearn_wuq._utils.blocks import map_fits
 from sklearn_wuq._utils.cloning import set_seeds, unfitted_copy
 from sklearn_wuq._utils.containers import count_rows
-from sklearn_wuq._utils.nesting import last_step, nested_estimators, probabilities, unwrap
+from sklearn_wuq._utils.nesting import class_probabilities, last_step, nested_estimators, unwrap
 from sklearn_wuq._utils.routing import router_to, row_weights
 from sklearn_wuq._utils.splitting import Sample, fitted_classes
 from sklearn_wuq._utils.storage import stored
@@ -190,7 +190,7 @@ class EnsembleSource(Source):
         stacked = np.zeros((len(members), count_rows(X), n_classes))
         for out, member, features in zip(stacked, members, self.inputs(X), strict=False):
             if isinstance(self.model, Bootstrap):  # Each has every class, and may give only scores.
-                out[:] = probabilities(member, features)
+                out[:] = class_probabilities(member, features)
             elif not hasattr(member, "predict_proba"):  # It votes for one class, as in bagging.
                 out[np.arange(len(out)), member.predict(features)] = 1
             elif (proba := np.asarray(member.predict_proba(features))).shape[1] == n_classes:
@@ -318,4 +318,4 @@ class CatBoostSource(Source):
 
     def proba(self, X: Table, codes: np.ndarray) -> np.ndarray:
         """Return the probabilities of the whole model, with all its trees."""
-        return probabilities(self.model, X)
+        return class_probabilities(self.model, X)

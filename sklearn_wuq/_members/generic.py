@@ -18,7 +18,7 @@ import numpy as np
 
 from sklearn_wuq._members.base import MemberOptions, Moments, Source
 from sklearn_wuq._utils.containers import count_rows
-from sklearn_wuq._utils.nesting import is_trained_elsewhere, probabilities
+from sklearn_wuq._utils.nesting import class_probabilities, is_trained_elsewhere
 from sklearn_wuq._utils.storage import stored
 from sklearn_wuq._utils.typing import Estimator, Table
 from sklearn_wuq.distributions import Dirichlet, Distribution, Empirical
@@ -47,7 +47,7 @@ class PlainSource(Source):
         return max(len(self.classes), self.model_size)
 
     def encode(self, X: Table) -> np.ndarray:
-        return probabilities(self.model, X)
+        return class_probabilities(self.model, X)
 
     def expand(self, codes: np.ndarray) -> Empirical:
         return Empirical._trusted(codes[:, None], None, self.classes)
@@ -111,7 +111,7 @@ class ScoresSource(Source):
         return np.asarray(self.model._members(X))
 
     def expand(self, codes: np.ndarray) -> Empirical:
-        return as_distribution(codes, self.model)
+        return scores_as_distribution(codes, self.model)
 
     def proba(self, X: Table, codes: np.ndarray) -> np.ndarray:
         return np.asarray(codes.mean(axis=1))
@@ -120,7 +120,7 @@ class ScoresSource(Source):
         return Moments(codes.mean(axis=1), np.sqrt(codes).mean(axis=1))
 
 
-def as_distribution(members: np.ndarray, model: Estimator) -> Empirical:
+def scores_as_distribution(members: np.ndarray, model: Estimator) -> Empirical:
     """Return a model's (row, member, class) probabilities as a distribution. Refuse one member."""
     if members.shape[1] == 1:
         raise ValueError(
@@ -164,7 +164,7 @@ class RecentredSource(Source):
     def encode(self, X: Table) -> Distribution:
         """Return the parent's distribution, moved to the model's own probabilities."""
         members = self.parent.expand(self.parent.encode(X))
-        proba = probabilities(self.model, X)
+        proba = class_probabilities(self.model, X)
 
         if isinstance(members, Dirichlet):
             return Dirichlet(proba * members.alpha.sum(axis=1, keepdims=True), classes=self.classes)

@@ -24,7 +24,7 @@ from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils import get_tags
 
-from sklearn_wuq._members.base import MemberOptions, Moments, Source, validated
+from sklearn_wuq._members.base import MemberOptions, Moments, Source, validate_features
 from sklearn_wuq._members.ensembles import EnsembleSource
 from sklearn_wuq._utils.blocks import map_blocks
 from sklearn_wuq._utils.lazy import lazy
@@ -62,7 +62,7 @@ class ForestSource(EnsembleSource):
         if getattr(self.model, "is_categorical_", None) is not None:
             return self.model.apply(X)  # Only the forest can encode categories.
         finite_rule = "allow-nan" if self.allows_nan and not sparse.issparse(X) else True
-        X = validated(
+        X = validate_features(
             self.model,
             X,
             dtype=np.float32,

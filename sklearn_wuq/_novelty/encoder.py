@@ -41,10 +41,10 @@ from sklearn_wuq._utils.points import PointEncoder, fit_points
 from sklearn_wuq._utils.profile import (
     ColumnProfile,
     Survey,
-    far_sides,
     fences_by_class,
     find_gaps,
     survey_table,
+    unreached_tails,
 )
 from sklearn_wuq._utils.schema import Cells
 from sklearn_wuq._utils.splitting import is_pairwise
@@ -316,7 +316,7 @@ def _table_at(place: str, X: Table, features: Table) -> Table:
 
 def _find_unaudited(survey: Survey, audited: Cells) -> UnauditedCells | None:
     """Return the kinds of cell that the known rows have and the audit's rows lack, if any."""
-    low, high = far_sides(survey.ranges, audited.numbers)
+    low, high = unreached_tails(survey.ranges, audited.numbers)
     assert survey.profile.had_gaps is not None
     gaps = survey.profile.had_gaps & ~find_gaps(audited).any(axis=0)
     levels = []

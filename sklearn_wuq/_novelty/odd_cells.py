@@ -5,17 +5,17 @@ row, each with an ordinary cell, or *swap*, in its place. The row's distribution
 the copies' distributions, so their disagreement becomes epistemic uncertainty.
 
 1. `fit_swaps` takes evenly spaced quantiles of each column: a Latin hypercube of the marginals.
-2. `sort_odd_cells` decides which rows can be imputed, and of which too little is known.
+2. `triage_odd_rows` decides which rows can be imputed, and of which too little is known.
 3. `swapped_copies` makes the copies.
 4. `weigh_copies` gives less weight to a copy whose swap does not go with the row's other cells.
-5. `pooled` mixes their distributions.
+5. `mix_copies` mixes their distributions.
 
 If the model may have met such a cell in training, the cell may mean something to it. Its answer for
 the row as it is then stays in the mixture.
 
 **Inert columns.** A strange value in a column that cannot change the model's prediction is no
-reason to move that prediction to even odds. `probe_columns` finds such columns by changing one at a
-time. They still count in the novelty score and in the audit.
+reason to move that prediction to even odds. `find_inert_columns` finds such columns by changing one
+at a time. They still count in the novelty score and in the audit.
 """
 
 import warnings
@@ -146,7 +146,7 @@ def _typical_text(texts: np.ndarray) -> str:
     return " ".join(words[commonest[counts[commonest] >= 3]])
 
 
-def sort_odd_cells(
+def triage_odd_rows(
     is_odd: np.ndarray,
     positions: list[Any],
     swaps: Swaps,
@@ -218,7 +218,7 @@ def weigh_copies(surprise: np.ndarray, proba: np.ndarray, may_be_known: np.ndarr
     return np.column_stack([weights * (1 - original_weight[:, None]), original_weight])
 
 
-def pooled(copies: LazyDistribution, weights: np.ndarray, rows: np.ndarray) -> LazyDistribution:
+def mix_copies(copies: LazyDistribution, weights: np.ndarray, rows: np.ndarray) -> LazyDistribution:
     """Return, for each row, the mixture of its copies' distributions with (row, copy) `weights`.
 
     `rows` holds the positions of those rows in their batch.
@@ -270,7 +270,7 @@ def _mixture(copies: Distribution, weights: np.ndarray) -> Distribution:
 # Inert columns.
 
 
-def probe_columns(
+def find_inert_columns(
     predict: Callable[[Table], np.ndarray],
     X: Table,
     proba: np.ndarray,
@@ -308,7 +308,7 @@ def probe_columns(
     return _inert_columns(encoder, inert, n_spared=0) if 0 < len(inert) < n_columns else None
 
 
-def beside_scores(encoder: RowEncoder) -> InertColumns:
+def inert_beside_scores(encoder: RowEncoder) -> InertColumns:
     """Return the inert columns for a table that holds stored scores, which cannot be probed.
 
     No column changes such scores, but some may be what the model behind them has read. So only

@@ -34,8 +34,8 @@ from sklearn_wuq._novelty.remoteness import REMOTE_SURPRISE, Remoteness, TailPro
 from sklearn_wuq._utils.profile import find_gaps
 from sklearn_wuq._utils.storage import stored
 from sklearn_wuq.distributions import Dirichlet, Distribution, Empirical
-from sklearn_wuq.distributions._empirical import Deferred
-from sklearn_wuq.distributions._members import WithVertices
+from sklearn_wuq.distributions._empirical import DeferredEmpirical
+from sklearn_wuq.distributions._members import MembersWithVertices
 
 # The weight of the log entropy in the score, where remoteness has the weight 1. It is the smaller,
 # since entropy is also high on familiar rows with noisy labels.
@@ -51,7 +51,7 @@ UNSEEN_KIND_SURPRISE = 100.0
 # that the likeliest class never changes.
 LARGEST_SHARE = 0.999
 # This much is taken off the chance of a new class, which leaves nearly all rows as they are.
-SLIGHT = 0.01
+NEGLIGIBLE_SHARE = 0.01
 # Without out-of-scope labels, the mean chance of a new class is at most this share of the model's
 # error rate. That limits what the move to even odds adds to the uncertainty of ordinary rows.
 MOST_ADDED_ERROR = 0.04
@@ -191,8 +191,10 @@ class Novelty:
         return Ignorance(shares, (1 - shares) * (1 - unfamiliar))
 
     def _prior_shares(self, surprise: np.ndarray) -> np.ndarray:
-        """Return the chance t / (t + exp(-surprise)) of a new class, less a `SLIGHT` part."""
-        return _clip_shares((expit(surprise + self.prior) - SLIGHT) / (1 - SLIGHT))
+        """Return the chance t / (t + exp(-surprise)) of a new class, less a negligible part."""
+        return _clip_shares(
+            (expit(surprise + self.prior) - NEGLIGIBLE_SHARE) / (1 - NEGLIGIBLE_SHARE)
+        )
 
     def _learnt_shares(self, surprise: np.ndarray, proba: np.ndarray) -> np.ndarray:
         """Return the share for even odds that the regression on out-of-scope labels calls for."""
@@ -281,7 +283,7 @@ def _cleanness(proba: np.ndarray) -> np.ndarray:
     return np.asarray(np.interp(error_rates / chance_error_rates, CLEAN_ERROR_RATIOS, [1, 0]))
 
 
-def with_odd_cells(
+def with_cell_rarity(
     novelty: Novelty,
     encoded: EncodedRows,
     held_out: np.ndarray,
@@ -331,7 +333,7 @@ def with_ignorance(distribution: Distribution, share: np.ndarray, kept: np.ndarr
     summary = distribution._summary()
     mean = (1 - share) * summary.mean() + share / len(distribution.classes)
     if isinstance(distribution, Empirical):
-        return Deferred(WithVertices(summary, kept, mean), distribution.classes)
+        return DeferredEmpirical(MembersWithVertices(summary, kept, mean), distribution.classes)
     # A Dirichlet stays one, with the mixture's mean. Its concentration falls to 0 with `kept`, such
     # that it has the mixture's variance if the mean has not moved.
     concentration = summary.alpha.sum(axis=1, keepdims=True)

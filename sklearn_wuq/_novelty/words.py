@@ -20,7 +20,7 @@ from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer, 
 
 from sklearn_wuq._utils.containers import as_table, column_at, count_rows, take_rows
 from sklearn_wuq._utils.nesting import StepPath, transform
-from sklearn_wuq._utils.profile import FEW_CELLS, OFTEN_NEW, filled_cells
+from sklearn_wuq._utils.profile import FEW_CELLS, NEW_LEVEL_RATE, nonzero_cells
 from sklearn_wuq._utils.schema import Schema
 from sklearn_wuq._utils.storage import stored
 from sklearn_wuq._utils.typing import Estimator, Table
@@ -73,7 +73,7 @@ class Vocabulary:
     def tokenize(self, X: Table) -> list[list[Any]]:
         """Return the words of each row, as the model's vectorizer finds them."""
         if isinstance(self.reader, Schema):
-            filled = filled_cells(self.reader, X)
+            filled = nonzero_cells(self.reader, X)
             columns, row_bounds = filled.indices.tolist(), filled.indptr.tolist()
             return [columns[start:end] for start, end in pairwise(row_bounds)]
         path, vectorizer = self.reader
@@ -148,7 +148,7 @@ def fit_vocabulary(
     # not at hand, a single such row is enough to say so.
     fewest_empty = min(FEW_CELLS, len(shares) / 100) if were_seen else 1
     vocabulary.may_be_empty = n_empty >= fewest_empty
-    most_unknown = 0 if model_words is None else OFTEN_NEW
+    most_unknown = 0 if model_words is None else NEW_LEVEL_RATE
     vocabulary.may_be_unknown = bool(is_partial_bag or np.mean(shares == 0) > most_unknown)
     return vocabulary, shares
 

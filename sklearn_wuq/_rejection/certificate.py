@@ -14,7 +14,7 @@ import numpy as np
 from sklearn_wuq._rejection.bounds import binomial_p_value
 from sklearn_wuq._rejection.certification import PromiseResult, SegmentCertification
 from sklearn_wuq._rejection.promises import Promise, count_along_path, sort_rows
-from sklearn_wuq._utils.printing import ALL, Section, format_segment, format_share, printable
+from sklearn_wuq._utils.printing import ALL_LABEL, Section, format_segment, format_share, printable
 from sklearn_wuq._utils.sampling import rate_interval
 from sklearn_wuq._utils.storage import stored
 
@@ -209,7 +209,7 @@ def promise_table(
     """
     table = [["segment", "promise", "class", "target", *header]]
     for line, cells in zip(certificate.lines, rows, strict=True):
-        label = ALL if line.promise == "risk" else line.label
+        label = ALL_LABEL if line.promise == "risk" else line.label
         start = [format_segment(line.segment), line.promise, label, format_share(line.target)]
         table.append(start + cells)
     return [row[0 if certificate.has_segments else 1 :] for row in table]

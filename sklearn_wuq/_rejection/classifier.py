@@ -20,7 +20,7 @@ from sklearn_wuq._estimators.functions import (
     novelty_score,
     predict_distribution,
     predict_uncertainty,
-    ready_to_fit,
+    seeded_copy_with_uncertainty,
     with_uncertainty,
 )
 from sklearn_wuq._rejection.advice import advise_on_unseen
@@ -308,7 +308,9 @@ class RejectionClassifier(FormatStampMixin, MetaEstimatorMixin, ClassifierMixin,
         self._check_options()
         check_params(self, params)
         self._model_options = model_options(self.estimator, self.measure)
-        model = ready_to_fit(self.estimator, self.measure, self.random_state, self.seen)
+        model = seeded_copy_with_uncertainty(
+            self.estimator, self.measure, self.random_state, self.seen
+        )
 
         # 2. Read the rows, their chances of a label and their segments.
         sample, votes = self._read_sample(model, X, y, votes, params)

@@ -14,10 +14,10 @@ from sklearn.utils.validation import has_fit_parameter
 
 from sklearn_wuq._calibration.training_rows import were_seen
 from sklearn_wuq._estimators.classifier import UncertaintyClassifier
-from sklearn_wuq._estimators.samples import given_sample, training_sample, votes_for
+from sklearn_wuq._estimators.samples import given_sample, training_sample, vote_counts_and_classes
 from sklearn_wuq._rejection.split import RowSplit
 from sklearn_wuq._utils.containers import column_names, count_columns, take_params, take_rows
-from sklearn_wuq._utils.hidden_columns import ColumnHider, hide_unknown_columns, keep_only
+from sklearn_wuq._utils.hidden_columns import ColumnHider, hide_unknown_columns, hider_keeping
 from sklearn_wuq._utils.nesting import (
     contains_frozen,
     ignores_fit,
@@ -27,7 +27,7 @@ from sklearn_wuq._utils.nesting import (
     needs_no_rows,
     nested_estimators,
 )
-from sklearn_wuq._utils.routing import route
+from sklearn_wuq._utils.routing import route_fit_params
 from sklearn_wuq._utils.sampling import Sampling
 from sklearn_wuq._utils.splitting import Sample
 from sklearn_wuq._utils.typing import Estimator, Labels, Table
@@ -59,7 +59,7 @@ class ModelInput(NamedTuple):
         """Return the column hider for a model fitted on the rows `fitted`, or on all if None."""
         # Of a precomputed kernel, the model knows only the columns of its own rows.
         if self.sample.is_pairwise and fitted is not None:
-            return keep_only(fitted, len(self.sample.y))
+            return hider_keeping(fitted, len(self.sample.y))
         return self.hider
 
 
@@ -68,7 +68,7 @@ def draw_votes(
 ) -> tuple[VoteCounts, np.ndarray]:
     """Return the checked votes, and one random vote of each row, which a promise is about."""
     frozen = next(filter(is_frozen_classifier, nested_estimators(model)), model)
-    counts, classes = votes_for(frozen, X, y, votes)
+    counts, classes = vote_counts_and_classes(frozen, X, y, votes)
     cumulative = counts.cumsum(axis=1)
     drawn = (rng.uniform(size=(len(counts), 1)) * cumulative[:, -1:] >= cumulative).sum(axis=1)
     given = counts if column_names(votes) is None else votes
@@ -187,7 +187,7 @@ def fit_on_rows(model: Estimator, given: ModelInput, rows: np.ndarray | None = N
             weighted.fit(model)
             return
         params["votes"] = counts
-    model.fit(X, y, **route(model, params), **extra)
+    model.fit(X, y, **route_fit_params(model, params), **extra)
 
 
 def check_unseen(

@@ -19,7 +19,7 @@ from sklearn_wuq._estimators.functions import assess, novelty_score
 from sklearn_wuq._rejection.stakes import Stakes
 from sklearn_wuq._utils.containers import count_rows, take_rows
 from sklearn_wuq._utils.hashing import find_rows, hash_rows
-from sklearn_wuq._utils.labels import positions_in, shortfall_of
+from sklearn_wuq._utils.labels import positions_in, probability_shortfall
 from sklearn_wuq._utils.nesting import last_step_with_method
 from sklearn_wuq._utils.segments import Segments
 from sklearn_wuq._utils.storage import stored
@@ -300,7 +300,9 @@ def find_reasons(
     # Reasons are held as positions in the list of words at the end.
     reason = crossed.any(axis=0) * (1 + is_epistemic)
     if may_dispute:
-        shortfall = shortfall_of(assessment.proba, positions_in(classes, assessment.labels))
+        shortfall = probability_shortfall(
+            assessment.proba, positions_in(classes, assessment.labels)
+        )
         # Another label must lead by more than EU, so that a near tie is not called a dispute. On an
         # unfamiliar row it must lead by twice that, since both probabilities may be off by EU.
         is_clear = shortfall > np.where(is_epistemic, 2 * epistemic, epistemic)

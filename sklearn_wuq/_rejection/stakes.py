@@ -32,7 +32,7 @@ from sklearn_wuq._utils.storage import stored
 from sklearn_wuq._utils.typing import Estimator, Table
 from sklearn_wuq._utils.values import to_numbers
 from sklearn_wuq.distributions import Distribution
-from sklearn_wuq.distributions._members import WithVertices
+from sklearn_wuq.distributions._members import MembersWithVertices
 from sklearn_wuq.measures._base import KINDS, Uncertainty
 from sklearn_wuq.measures._quantify import Assessment, MeasureLike, label_costs, resolve_measure
 from sklearn_wuq.measures._transport import class_stakes, parts_under_costs, parts_under_stakes
@@ -170,7 +170,7 @@ def _measure_block(
     rows = block._summary()
     if per_class is None:
         parts = parts_under_costs(stakes.T[:, None] * cost[..., None], kinds, rows)
-    elif isinstance(rows, WithVertices):
+    elif isinstance(rows, MembersWithVertices):
         parts = parts_under_stakes(stakes * per_class, kinds, rows.inner, rows.vertex_weights)
     else:
         parts = parts_under_stakes(stakes * per_class, kinds, rows)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import binom
 
-from sklearn_wuq._calibration.training_rows import FALSE_ALARMS, FEWEST_CHECKED
+from sklearn_wuq._calibration.training_rows import FEWEST_CHECKED, SIGNIFICANCE_LEVEL
 from sklearn_wuq._estimators.bayesian_logistic import (
     BayesianLogisticRegression,
 )
@@ -16,7 +16,7 @@ from sklearn_wuq._estimators.predictor import Predictor
 from sklearn_wuq._rejection.classifier import RejectionClassifier
 from sklearn_wuq._stored.format2_audit import Format2NoReport
 from sklearn_wuq._utils.hashing import hash_rows
-from sklearn_wuq._utils.hidden_columns import keep_only, with_hider
+from sklearn_wuq._utils.hidden_columns import hider_keeping, with_hider
 from sklearn_wuq._utils.storage import State, stored
 from sklearn_wuq._utils.typing import Table
 from sklearn_wuq.measures._quantify import Assessment
@@ -53,7 +53,7 @@ class Format2RowRecord:
             return False if self.is_complete or len(checked) >= FEWEST_CHECKED else None
         if self.chance > 0.5:
             return None
-        return bool(binom.sf(n_shared - 1, len(checked), self.chance) < FALSE_ALARMS) or None
+        return bool(binom.sf(n_shared - 1, len(checked), self.chance) < SIGNIFICANCE_LEVEL) or None
 
 
 @stored
@@ -88,7 +88,7 @@ def _rejector(state: State) -> State:
     if "_rule" in state:
         state["_rule"].__dict__.pop("keeps_labels", None)
         if (columns := state.pop("_columns")) is not None:
-            hider = keep_only(columns.positions, columns.n_columns)
+            hider = hider_keeping(columns.positions, columns.n_columns)
             state["estimator_"] = with_hider(hider, state["estimator_"])
     return state
 

@@ -19,7 +19,7 @@ from sklearn_wuq._utils.lazy import lazy
 from sklearn_wuq._utils.storage import stored
 from sklearn_wuq._utils.typing import Table
 from sklearn_wuq.distributions import Distribution
-from sklearn_wuq.distributions._empirical import Deferred
+from sklearn_wuq.distributions._empirical import DeferredEmpirical
 from sklearn_wuq.distributions._members import Members
 from sklearn_wuq.measures import Variance
 
@@ -113,8 +113,10 @@ class Format2Audit(Unpickled):
     def block_width(self) -> int:
         return self.noise.size
 
-    def expand(self, codes: np.ndarray) -> Deferred:
-        return Deferred(SpreadMembers(codes[:, :-1], codes[:, -1], self.noise), self.classes)
+    def expand(self, codes: np.ndarray) -> DeferredEmpirical:
+        return DeferredEmpirical(
+            SpreadMembers(codes[:, :-1], codes[:, -1], self.noise), self.classes
+        )
 
 
 def kernel(points: np.ndarray, exponents: np.ndarray) -> np.ndarray:

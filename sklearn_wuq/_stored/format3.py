@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from sklearn_wuq._estimators.classifier import UncertaintyClassifier
-from sklearn_wuq._novelty.score import SLIGHT, Novelty
+from sklearn_wuq._novelty.score import NEGLIGIBLE_SHARE, Novelty
 from sklearn_wuq._rejection.classifier import RejectionClassifier
 from sklearn_wuq._rejection.monitor import BettingTest, SmallestChance
 from sklearn_wuq._rejection.renewal import model_options
 from sklearn_wuq._rejection.stakes import Stakes
 from sklearn_wuq._utils.storage import State, stored
-from sklearn_wuq.inspection._validation_figures import verdict_of
+from sklearn_wuq.inspection._validation_checks import calibration_verdict
 from sklearn_wuq.inspection._validation_report import ValidationReport
 
 
@@ -52,7 +52,7 @@ class Format3Novelty(Novelty):
     """Drops a slight share also from the chance that out-of-scope labels gave."""
 
     def _learnt_shares(self, surprise: np.ndarray, proba: np.ndarray) -> np.ndarray:
-        return (super()._learnt_shares(surprise, proba) - SLIGHT) / (1 - SLIGHT)
+        return (super()._learnt_shares(surprise, proba) - NEGLIGIBLE_SHARE) / (1 - NEGLIGIBLE_SHARE)
 
 
 def _classifier(state: State) -> State:
@@ -118,7 +118,9 @@ class Format3ValidationReport(tuple[Any, ...]):
     def __new__(cls, *fields: Any) -> Any:
         report = ValidationReport(*fields)
         # The limits were not kept. Each group's outcome was, and it stands.
-        groups = [line | {"limit": np.nan, "verdict": verdict_of(line)} for line in report.groups]
+        groups = [
+            line | {"limit": np.nan, "verdict": calibration_verdict(line)} for line in report.groups
+        ]
         return report._replace(groups=groups)
 
 

@@ -25,7 +25,7 @@ from sklearn_wuq._utils.nesting import (
 from sklearn_wuq._utils.typing import Estimator, Labels, Table
 
 # The names of the three packages.
-LIBRARIES = ("catboost", "lightgbm", "xgboost")
+BOOSTER_LIBRARIES = ("catboost", "lightgbm", "xgboost")
 # LightGBM's other names for `n_estimators`, any of which overrides it.
 LIGHTGBM_ROUND_ALIASES = (
     "max_iter",

@@ -116,7 +116,7 @@ def hide_unknown_columns(model: Estimator, X: Table, keys: list[Any]) -> ColumnH
     return ColumnHider(hidden).fit(X) if hidden else None
 
 
-def keep_only(kept: np.ndarray, n_columns: int) -> ColumnHider:
+def hider_keeping(kept: np.ndarray, n_columns: int) -> ColumnHider:
     """Return a fitted hider that keeps only the positions `kept`, out of `n_columns` columns."""
     return ColumnHider(np.setdiff1d(range(n_columns), kept).tolist()).fit(np.empty((0, n_columns)))
 

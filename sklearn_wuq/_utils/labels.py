@@ -161,7 +161,7 @@ def list_labels(classes: np.ndarray, y: np.ndarray) -> list[Any]:
 
 def find_errors(y_true: Labels, y_pred: Labels) -> np.ndarray:
     """Return a mask of the wrong predictions. Text is not compared with numbers, but refused."""
-    truth, predicted = label_pair(y_true, y_pred)
+    truth, predicted = check_label_pair(y_true, y_pred)
     if _text_flags(truth).isdisjoint(_text_flags(predicted)):
         raise ValueError(
             "The true labels and the predicted ones cannot be compared: one set is text and the "
@@ -171,7 +171,7 @@ def find_errors(y_true: Labels, y_pred: Labels) -> np.ndarray:
     return np.asarray(truth != predicted)
 
 
-def label_pair(y_true: Labels, y_pred: Labels) -> tuple[np.ndarray, np.ndarray]:
+def check_label_pair(y_true: Labels, y_pred: Labels) -> tuple[np.ndarray, np.ndarray]:
     """Validate true and predicted labels, and return them as flat arrays of the same length."""
     truth, predicted = (np.asarray(labels) for labels in (y_true, y_pred))
     truth, predicted = (a[:, 0] if a.shape[1:] == (1,) else a for a in (truth, predicted))
@@ -227,7 +227,7 @@ def chance_of_error(proba: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     return np.asarray(1 - proba[np.arange(len(proba)), chosen])
 
 
-def shortfall_of(proba: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+def probability_shortfall(proba: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     """Return how far the probability of each row's label falls short of the likeliest class's.
 
     The arguments are those of `chance_of_error`. The result is 0 where the label is the likeliest.

@@ -36,7 +36,7 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_wuq._utils.typing import Estimator, Table
 
 #: The methods by which a classifier can give probabilities or scores. It needs one of them.
-OUTPUTS = ("predict_proba", "decision_function", "predict_distribution")
+OUTPUT_METHODS = ("predict_proba", "decision_function", "predict_distribution")
 #: The way from the user's rows to a step: a sequence of fitted transformers, and of the keys by
 #: which a `ColumnTransformer` selects columns. `transform` follows it.
 StepPath = tuple[Any, ...]
@@ -66,10 +66,10 @@ def layers(model: Estimator) -> Iterator[Estimator]:
 def _refuse_non_estimator(model: Estimator) -> None:
     """Refuse a native booster, a function or an array of scores, and say how to wrap it.
 
-    This is for objects that have no `fit`. One that has a method in `OUTPUTS`, or that is of no
-    kind known here, is let through for later checks to judge.
+    This is for objects that have no `fit`. One that has a method in `OUTPUT_METHODS`, or that is of
+    no kind known here, is let through for later checks to judge.
     """
-    if any(hasattr(model, method) for method in OUTPUTS):
+    if any(hasattr(model, method) for method in OUTPUT_METHODS):
         return
     if hasattr(model, "inplace_predict"):  # XGBoost
         remedy = "FunctionClassifier(booster.inplace_predict, classes)"
@@ -362,7 +362,7 @@ def check_classifier(model: Estimator) -> None:
 def check_fitted_step(last: Estimator) -> None:
     """Refuse a fitted last step that cannot give a probability or a score for each class."""
     name = type(last).__name__
-    if not any(hasattr(last, method) for method in OUTPUTS):
+    if not any(hasattr(last, method) for method in OUTPUT_METHODS):
         raise TypeError(
             f"{name} gives neither probabilities nor scores. Use a classifier with predict_proba "
             "or decision_function; for a VotingClassifier, set voting='soft'."
@@ -400,7 +400,7 @@ def has_several_outputs(model: Estimator) -> bool:
     return isinstance(classes, list) and np.ndim(classes[0]) > 0
 
 
-def probabilities(model: Estimator, X: Table) -> np.ndarray:
+def class_probabilities(model: Estimator, X: Table) -> np.ndarray:
     """Return a fitted classifier's (row, class) probabilities in float64, in rows that sum to 1.
 
     They come from `predict_proba` or, if it has none, from the softmax of `decision_function`. A

@@ -19,7 +19,7 @@ from scipy import sparse
 from sklearn.utils.extmath import randomized_svd
 
 from sklearn_wuq._utils.containers import subsample_rows
-from sklearn_wuq._utils.profile import ColumnProfile, Range, far_sides
+from sklearn_wuq._utils.profile import ColumnProfile, Range, unreached_tails
 from sklearn_wuq._utils.schema import UNSEEN, Cells
 from sklearn_wuq._utils.storage import stored
 
@@ -33,7 +33,7 @@ ENOUGH_CELLS = 1_000_000
 
 # A centroid is the mean of at least this many distinct rows. With three, someone who knows one of
 # the rows still cannot work out the others.
-FEWEST_ROWS = 3
+FEWEST_CENTROID_ROWS = 3
 # Sort keys are rounded to this many steps between 0 and the largest in their run. Discrete rows
 # tie, and steps far coarser than float64's rounding errors keep those from breaking the ties.
 N_KEY_STEPS = 2**26
@@ -159,7 +159,7 @@ def _clipping_limits(
     is_open = np.isinf(profile.high)
     if not ranges:
         return profile.low, np.where(is_open, latest, profile.high)
-    low, high = far_sides(ranges, numbers[:n_ranked])
+    low, high = unreached_tails(ranges, numbers[:n_ranked])
     is_open |= [each.is_growing for each in ranges]
     return np.maximum(profile.low, low), np.minimum(np.where(is_open, latest, profile.high), high)
 
@@ -209,8 +209,8 @@ def find_centroids(
     """Cluster each label's points, and return the (centroid, dimension) means and their labels.
 
     `labels` are numbers from 0 up, and the centroids come in their order. A label gets at most
-    `most_each` centroids, each the mean of at least `FEWEST_ROWS` points. Equal points count once,
-    and a label with too few gets no centroid.
+    `most_each` centroids, each the mean of at least `FEWEST_CENTROID_ROWS` points. Equal points
+    count once, and a label with too few gets no centroid.
 
     Each label's points are cut in two across their principal direction, and so are the parts, until
     there are enough. Unlike k-means, this gives clusters of nearly equal size, and never leaves a
@@ -219,7 +219,7 @@ def find_centroids(
     # Find equal points by a fixed projection, drop rare labels, and sort the rest by label.
     keys = points @ np.cos(np.arange(points.shape[1])) + np.pi * labels
     rows = np.unique(keys.round(10), return_index=True)[1]
-    rows = rows[np.bincount(labels[rows])[labels[rows]] >= FEWEST_ROWS]
+    rows = rows[np.bincount(labels[rows])[labels[rows]] >= FEWEST_CENTROID_ROWS]
     rows = rows[labels[rows].argsort(kind="stable")]
     if not len(rows):
         return points[:0], labels[:0]
@@ -227,7 +227,7 @@ def find_centroids(
     # Each part is a run of consecutive entries in `rows`, and all parts are cut at once. `sizes`
     # holds their numbers of points, and `quotas` the number of centroids that each is to become.
     sizes = np.unique(labels[rows], return_counts=True)[1]
-    quotas = np.minimum(sizes // FEWEST_ROWS, most_each)
+    quotas = np.minimum(sizes // FEWEST_CENTROID_ROWS, most_each)
     while True:
         starts = sizes.cumsum() - sizes
         centred = points.take(rows, axis=0)

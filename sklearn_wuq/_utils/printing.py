@@ -18,7 +18,7 @@ T = TypeVar("T")
 # In text, a long table or list stops after this many lines or items, to keep a report on a screen.
 MOST_LINES = 10
 # The name of the line that stands for all classes or all segments together.
-ALL = "(all)"
+ALL_LABEL = "(all)"
 
 
 @dataclass
@@ -62,7 +62,7 @@ def printable(*, align_left: bool = True) -> Callable[[T], T]:
     return decorate
 
 
-def first_lines(
+def long_table_section(
     caption: str, header: Sequence[Any], rows: Iterable[Sequence[Any]], n_rows: int
 ) -> list[Section]:
     """Return a list of one section, whose table of `n_rows` rows is cut short in text."""

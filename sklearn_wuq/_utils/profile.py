@@ -35,7 +35,7 @@ FEW_CELLS = 5
 MOST_UNEVENNESS = 0.15
 # If more than this share of the rows bring a new level, as in a column of names or identifiers, new
 # levels are ordinary there. Flagging them would flag too many ordinary rows.
-OFTEN_NEW = 0.05
+NEW_LEVEL_RATE = 0.05
 # A table with more numeric columns than this, and mostly zeros, is taken for a bag of words or of
 # indicators.
 WIDE_TABLE_COLUMNS = 256
@@ -201,7 +201,7 @@ def survey_table(
             # Good-Turing: the share of rows whose level occurs once estimates the rate of new ones.
             new_rate = (len(single) + counts[codes == UNSEEN].sum()) / counts.sum()
             listed = set() if is_complete else set(map(to_text, levels.get(position, ())))
-            may_be_new.append(new_rate > OFTEN_NEW or not (is_complete or listed))
+            may_be_new.append(new_rate > NEW_LEVEL_RATE or not (is_complete or listed))
             single_levels.append(single[[names[code] not in listed for code in single]])
 
     # Gaps are ordinary in a column with `FEW_CELLS` of them, or with them in 1% of the rows. So
@@ -236,7 +236,7 @@ def _set_bag_apart(schema: Schema, X: Table) -> tuple[Schema, Schema | None]:
     if len(schema.numeric) <= WIDE_TABLE_COLUMNS:
         return schema, None
     if sparse.issparse(X):
-        share_filled = np.ravel(filled_cells(schema, X).mean(axis=0))[schema.numeric]
+        share_filled = np.ravel(nonzero_cells(schema, X).mean(axis=0))[schema.numeric]
     else:
         parts = _read_in_column_blocks(schema.select(schema.numeric), X)
         share_filled = np.concatenate([(cells.numbers != 0).mean(axis=0) for _, cells in parts])
@@ -270,7 +270,7 @@ def find_gaps(cells: Cells) -> np.ndarray:
     return np.hstack([np.isnan(cells.numbers), cells.codes == MISSING])
 
 
-def filled_cells(bag: Schema, X: Table) -> sparse.csr_array:
+def nonzero_cells(bag: Schema, X: Table) -> sparse.csr_array:
     """Return a sparse matrix in the shape of `X`, with a 1 for each non-zero cell of its bag."""
     if sparse.issparse(X):
         return sparse.csr_array(X != 0, dtype=np.float64)
@@ -377,7 +377,7 @@ def fences_by_class(
     return fences
 
 
-def far_sides(ranges: list[Range], sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def unreached_tails(ranges: list[Range], sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return lower and upper limits for the columns in which a sample misses a far tail.
 
     `sample` has the shape (row, numeric column), and `ranges` are those of the whole table. Where

@@ -70,7 +70,7 @@ def _swallowed_params(model: Estimator, names: list[str]) -> list[str]:
     return []
 
 
-def route(model: Estimator, params: dict[str, Any]) -> dict[str, Any]:
+def route_fit_params(model: Estimator, params: dict[str, Any]) -> dict[str, Any]:
     """Return the keyword arguments for `model.fit`, given those that the user gave its wrapper."""
     if _is_routing_enabled():
         router = _with_child(MetadataRouter(owner="fit"), model)

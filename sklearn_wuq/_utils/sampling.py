@@ -20,7 +20,7 @@ from sklearn_wuq._utils.labels import check_groups
 
 # The two-sided confidence level of the intervals that reports print. Each end is then a one-sided
 # bound at 95%.
-CONFIDENCE = 0.9
+REPORT_CONFIDENCE = 0.9
 
 
 @dataclass

@@ -47,7 +47,7 @@ UNSEEN = -2
 MOST_LEVELS = 10_000
 # Up to this many distinct, recurring whole numbers with a marker among them are taken for the
 # levels of a category, such as "1", "2", "3" and "4+". More than that are taken for numbers.
-MOST_CODES = 64
+MOST_NUMERIC_LEVELS = 64
 # A numeric column has few distinct markers, such as "?" and "n/a". One with more than this many is
 # not numeric, unless they fill at most 1% of its cells.
 MOST_MARKERS = 5
@@ -313,7 +313,7 @@ def _holds_numbers(counts: Counter[str]) -> bool:
     # occur only once, or if there are many and a marker explains why they are held as text.
     n_single = sum(counts[text] == 1 for text in numbers)
     return (n_single > 10 and n_single > 0.05 * n_rows) or (
-        n_markers > 0 and len(numbers) > MOST_CODES
+        n_markers > 0 and len(numbers) > MOST_NUMERIC_LEVELS
     )
 
 

@@ -27,7 +27,7 @@ from sklearn_wuq._utils.nesting import (
     classes_of,
     contains_frozen,
 )
-from sklearn_wuq._utils.routing import route, row_weights
+from sklearn_wuq._utils.routing import route_fit_params, row_weights
 from sklearn_wuq._utils.typing import Estimator, Labels, Table
 
 # The default number of folds, which is scikit-learn's.
@@ -79,7 +79,7 @@ class Sample:
     ) -> "Sample":
         """Validate the labels, weights and groups for fitting `model`, and return the sample."""
         y = check_labels(X, y)
-        weights = row_weights(len(y), params, route(model, params))
+        weights = row_weights(len(y), params, route_fit_params(model, params))
         # A frozen model needs the columns of its own training rows, whichever rows it is given.
         learns_pairs = is_pairwise(model) and not contains_frozen(model)
         is_square = learns_pairs and np.shape(X) == (len(y), len(y))
@@ -176,7 +176,7 @@ class Sample:
         The fit parameters are routed to it and cut to those rows. XGBoost is given the labels as
         numbers from 0, so use `fitted_classes` to name its columns of probabilities.
         """
-        X, y, params = self.X, self.y, route(model, self.params)
+        X, y, params = self.X, self.y, route_fit_params(model, self.params)
         if rows is not None:
             X, y, params = self.take(rows, rows), y[rows], take_params(params, len(y), rows)
         if needs_integer_labels(model):

@@ -79,7 +79,7 @@ def to_number(value: Any) -> float:
         return np.nan
 
 
-def count_from(origin: int, value: Any) -> float:
+def number_minus(origin: int, value: Any) -> float:
     """Return `to_number(value) - origin`, without losing the last digits of a large value.
 
     The subtraction is done before a long integer or a timestamp is rounded to a float.

@@ -308,7 +308,7 @@ def sobol(n_draws: int, n_dimensions: int, seed: int | np.random.Generator) -> n
     return engine.random_base2(int(n_draws - 1).bit_length())[:n_draws] + 2.0**-31
 
 
-def log_gamma(alpha: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def log_gamma_draws(alpha: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Return the logarithms of Gamma(alpha) draws, which for small alpha would underflow to 0.
 
     A Gamma(alpha) variable is a Gamma(alpha + 1) variable times U^(1 / alpha), for a uniform U.

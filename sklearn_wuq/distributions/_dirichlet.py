@@ -14,7 +14,7 @@ from scipy.special import gammaincinv, softmax
 
 from sklearn_wuq._utils.blocks import check_memory
 from sklearn_wuq.distributions._base import Distribution, as_numbers, check_classes
-from sklearn_wuq.distributions._concentrations import Concentrations, log_gamma, sobol
+from sklearn_wuq.distributions._concentrations import Concentrations, log_gamma_draws, sobol
 from sklearn_wuq.distributions._empirical import Empirical
 
 
@@ -96,7 +96,7 @@ class Dirichlet(Distribution):
 
     def _sample(self, size: int, rng: np.random.Generator) -> np.ndarray:
         alpha = self._summary().alpha[:, None].repeat(size, axis=1)
-        return softmax(log_gamma(alpha, rng), axis=2)
+        return softmax(log_gamma_draws(alpha, rng), axis=2)
 
     def _as_members(self, n_members: int, seed: int | np.random.Generator = 0) -> Empirical:
         """Return quasi-Monte Carlo draws, reweighted and shifted to have the exact mean.
@@ -106,7 +106,7 @@ class Dirichlet(Distribution):
         check_memory((len(self), n_members, 4 * len(self.classes)))
         alpha = self._summary().alpha[:, None]
         # A Dirichlet draw is a vector of Gamma draws over its sum. These are taken in logarithms as
-        # Gamma(alpha + 1) * U^(1 / alpha), as in `log_gamma`.
+        # Gamma(alpha + 1) * U^(1 / alpha), as in `log_gamma_draws`.
         gamma_levels, uniforms = np.split(sobol(n_members, 2 * len(self.classes), seed), 2, axis=1)
         logs = np.log(gammaincinv(alpha + 1, gamma_levels)) + np.log(uniforms) / np.maximum(
             alpha, 1e-300

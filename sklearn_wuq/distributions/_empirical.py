@@ -1,9 +1,9 @@
 """Discrete second-order distributions: a weighted set of probability vectors, called members.
 
 `Empirical` is the public class, and its formulas are in `_members.py`. Two private subclasses serve
-the estimators. `Deferred` makes its members only if a formula asks for them. `Discretised` holds a
-continuous distribution as a few members at its quantiles, and reads intervals off a normal quantile
-plot of their logits.
+the estimators. `DeferredEmpirical` makes its members only if a formula asks for them. `Discretised`
+holds a continuous distribution as a few members at its quantiles, and reads intervals off a normal
+quantile plot of their logits.
 """
 
 import numpy as np
@@ -188,7 +188,7 @@ class Empirical(Distribution):
         return self._trusted(after.transpose(1, 2, 0), weights, self.classes)
 
 
-class Deferred(Empirical):
+class DeferredEmpirical(Empirical):
     """An `Empirical` for a block of rows, whose members are made only if they are read.
 
     It wraps a subclass of `Members` that has shortcuts, such as a mean that is known beforehand.

@@ -7,9 +7,9 @@ needs no optimiser: the best q lies at the same quantile level in every class, a
 
 where S(u) is the sum over the classes of their u-quantiles. `Members.deviation` has the proof.
 
-`WithVertices` mixes members with the vertices of the simplex, without writing the vertices out. A
-vertex is a member that is certain of one class. For each class, the vertices add one step at 0 and
-one at 1 to the members' quantile function, and so shift its other steps by the same amount.
+`MembersWithVertices` mixes members with the vertices of the simplex, without writing the vertices
+out. A vertex is a member that is certain of one class. For each class, the vertices add one step at
+0 and one at 1 to the members' quantile function, and so shift its other steps by the same amount.
 
 In the subscripts of `einsum`, k is the class, r the row, m the member and s a step of S.
 """
@@ -172,7 +172,7 @@ class Members:
         return _take_along(values, order), ends - widths, ends
 
 
-class WithVertices(Members):
+class MembersWithVertices(Members):
     """A mixture of members and the vertices of the simplex, which follow them as further members.
 
     `inner` holds the members, and `kept` their total weight as (row, 1). `mean` is the mean of the
@@ -317,7 +317,7 @@ def _quantile(
 
 
 def _deviation_of_two(ordered: np.ndarray, vertices: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    """Return the EU of `WithVertices` for two classes.
+    """Return the EU of `MembersWithVertices` for two classes.
 
     `ordered` holds the second class's sorted values as (row, member), `vertices` the vertices'
     weights as (class, row), and `kept` the members' weight in each row. EU is the integral of the
@@ -350,7 +350,7 @@ def _deviation_of_few(members: Members, vertices: np.ndarray, kept: np.ndarray) 
 
 
 def _deviation_of_many(members: Members, vertices: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    """Return the EU of `WithVertices` for equally weighted members, without merging their steps.
+    """Return the EU of `MembersWithVertices` for equally weighted members, without merging their steps.
 
     `vertices` holds the vertices' weights as (class, row), and `kept` the members' weight in each
     row. With S(u) the sum of the classes' u-quantiles, EU is the integral of 1 - S up to the level

@@ -19,7 +19,7 @@ from sklearn_wuq._utils.blocks import bisect_failures
 from sklearn_wuq._utils.containers import count_rows, subsample_rows, take_rows
 from sklearn_wuq._utils.labels import chance_of_error, positions_in
 from sklearn_wuq._utils.nesting import classes_of, last_step, last_step_and_features
-from sklearn_wuq._utils.printing import Section, first_lines, format_share, printable
+from sklearn_wuq._utils.printing import Section, format_share, long_table_section, printable
 from sklearn_wuq._utils.sampling import rate_interval
 from sklearn_wuq._utils.typing import Estimator, Seed, Table
 from sklearn_wuq.inspection._drift_columns import PooledColumns, pool_columns
@@ -145,7 +145,7 @@ class DriftReport(NamedTuple):
             )
         )
         header = ["column", "labels changed", "clearest sign", "reference", "batch"]
-        return first_lines(summary, header, rows, len(self.columns))
+        return long_table_section(summary, header, rows, len(self.columns))
 
     def _headline(self) -> str:
         """Return the first line: the verdict, and any warning that must not be missed."""

@@ -32,7 +32,7 @@ from sklearn_wuq._utils.containers import (
 )
 from sklearn_wuq._utils.points import fit_points
 from sklearn_wuq._utils.profile import fit_profile
-from sklearn_wuq._utils.schema import MOST_CODES, fit_schema
+from sklearn_wuq._utils.schema import MOST_NUMERIC_LEVELS, fit_schema
 from sklearn_wuq._utils.segments import find_segments
 from sklearn_wuq._utils.typing import Table
 from sklearn_wuq._utils.values import to_numbers, to_text
@@ -239,7 +239,7 @@ def number_events(
         side, cut = divmod(event - len(single_values), len(cuts))
         return f"{['below', 'above'][side]} {show(cuts[cut])}"
 
-    is_continuous = len(run_lengths) > MOST_CODES
+    is_continuous = len(run_lengths) > MOST_NUMERIC_LEVELS
     return EventCounts(count(batch), count(pool), describe, len(single_values), is_continuous)
 
 

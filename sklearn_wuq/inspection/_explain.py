@@ -32,7 +32,7 @@ from sklearn_wuq._utils.containers import (
     subsample_rows,
     take_rows,
 )
-from sklearn_wuq._utils.printing import Section, first_lines, printable
+from sklearn_wuq._utils.printing import Section, long_table_section, printable
 from sklearn_wuq._utils.typing import Estimator, Seed, Table
 from sklearn_wuq._utils.validation import check_choice
 from sklearn_wuq._utils.values import factorize, to_text
@@ -120,7 +120,7 @@ class Explanation(NamedTuple):
 
         header = ["row", self.kind, f"largest changes from the baseline of {self.baseline:.3f}"]
         n_rows = len(self.values)
-        return first_lines("", header, map(line, range(n_rows)), n_rows)
+        return long_table_section("", header, map(line, range(n_rows)), n_rows)
 
 
 class HybridRows(NamedTuple):

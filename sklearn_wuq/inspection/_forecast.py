@@ -22,15 +22,15 @@ from sklearn_wuq._utils.containers import count_rows
 from sklearn_wuq._utils.hidden_columns import with_columns_hidden
 from sklearn_wuq._utils.nesting import last_step, last_step_and_features, wrappers
 from sklearn_wuq._utils.printing import (
-    ALL,
+    ALL_LABEL,
     Section,
-    first_lines,
     format_rate,
     format_segment,
     format_share,
+    long_table_section,
     printable,
 )
-from sklearn_wuq._utils.sampling import CONFIDENCE
+from sklearn_wuq._utils.sampling import REPORT_CONFIDENCE
 from sklearn_wuq._utils.typing import Estimator, Table
 from sklearn_wuq.inspection._inputs import named_columns, novelty_of, segments_of
 from sklearn_wuq.measures import Wasserstein
@@ -144,7 +144,7 @@ class LearningForecast:
                 "floor": each.floor,
                 "unfamiliar": each.unfamiliar,
             }
-            for name, each in [(ALL, self), *self.segments.items()]
+            for name, each in [(ALL_LABEL, self), *self.segments.items()]
             for factor, error, (low, high) in zip(
                 each.factors, each.error, each.error_interval, strict=True
             )
@@ -156,7 +156,7 @@ class LearningForecast:
         n_rows = self.curve.n_rows
         sizes = [f"{round(factor * n_rows):,} ({factor:g}x)" for factor in self.factors]
         row_names = [f"{n_rows:,} (today)", *sizes, "any number"]
-        header = ["training rows", f"{self.quantity} ({CONFIDENCE:.0%} interval)"]
+        header = ["training rows", f"{self.quantity} ({REPORT_CONFIDENCE:.0%} interval)"]
         table = [header, *zip(row_names, _error_cells(self), strict=True)]
         page: list[Section] = [(self.advice, table)]
         if self.segments:
@@ -165,7 +165,7 @@ class LearningForecast:
                 [format_segment(name), f"{each.n_rows:,}", *_error_cells(each)]
                 for name, each in self.segments.items()
             )
-            page += first_lines("By segment", header, lines, len(self.segments))
+            page += long_table_section("By segment", header, lines, len(self.segments))
         return page
 
 
@@ -349,7 +349,7 @@ def _error_interval(
     variance = (FALL_DEVIATION * np.log((error_now + one_loss) / (error + one_loss))) ** 2
     variance += TODAY_DEVIATION**2 * relative_variance(error_now, n_labels)
     variance += relative_variance(error, n_asked)
-    half_width = ndtri((1 + CONFIDENCE) / 2) * np.sqrt(variance)
+    half_width = ndtri((1 + REPORT_CONFIDENCE) / 2) * np.sqrt(variance)
     ends = (error + one_loss)[:, None] * np.exp(np.outer(half_width, [-1, 1])) - one_loss
     return np.asarray(ends.clip(0, worst))
 

@@ -29,12 +29,12 @@ from sklearn_wuq._utils.containers import (
 from sklearn_wuq._utils.editing import gather_cells, stack_rows
 from sklearn_wuq._utils.nesting import (
     check_fitted_step,
+    class_probabilities,
     has_several_outputs,
     is_precomputed,
     last_step,
     last_step_and_features,
     nested_estimators,
-    probabilities,
     score_columns,
 )
 from sklearn_wuq._utils.segments import as_columns, as_list, find_segments, segment_columns
@@ -79,7 +79,7 @@ def plain_probabilities(model: Estimator, X: Table) -> np.ndarray:
         raise ValueError("The model has several outputs. Pass the model of one of them.")
     check_fitted_step(last)
     has_scores = hasattr(model, "predict_proba") or hasattr(model, "decision_function")
-    return probabilities(model, X) if has_scores else assess(model, X, ()).proba
+    return class_probabilities(model, X) if has_scores else assess(model, X, ()).proba
 
 
 def novelty_of(model: Estimator, X: Table) -> tuple[np.ndarray, bool]:

@@ -29,7 +29,7 @@ from sklearn_wuq._utils.nesting import (
     last_step,
     nested_estimators,
 )
-from sklearn_wuq._utils.printing import Section, first_lines, printable
+from sklearn_wuq._utils.printing import Section, long_table_section, printable
 from sklearn_wuq._utils.splitting import Sample, out_of_fold
 from sklearn_wuq._utils.typing import Estimator, Labels, Seed, Table
 from sklearn_wuq.inspection._inputs import novelty_of, pandas_index, probabilities_and_uncertainty
@@ -119,8 +119,8 @@ class LabelIssues(NamedTuple):
             for i in flagged[np.argsort(-self.score[flagged], kind="stable")]
         )
         return [
-            *first_lines(summary, ["given", "flagged"], by_class, len(classes)),
-            *first_lines("", ["row", "given", "suggested", "score"], by_row, len(flagged)),
+            *long_table_section(summary, ["given", "flagged"], by_class, len(classes)),
+            *long_table_section("", ["row", "given", "suggested", "score"], by_row, len(flagged)),
         ]
 
 

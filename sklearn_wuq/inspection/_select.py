@@ -19,7 +19,7 @@ from sklearn.utils import check_random_state
 from sklearn_wuq._utils.containers import count_rows, is_table, is_texts, take_rows
 from sklearn_wuq._utils.hashing import hash_rows
 from sklearn_wuq._utils.points import fit_points
-from sklearn_wuq._utils.profile import filled_cells, fit_profile
+from sklearn_wuq._utils.profile import fit_profile, nonzero_cells
 from sklearn_wuq._utils.typing import Estimator, Seed, Table
 from sklearn_wuq._utils.validation import check_count
 from sklearn_wuq._utils.values import to_text
@@ -139,7 +139,7 @@ def _embed(rows: Table, proba: np.ndarray) -> Table:
         blocks.append(fit_points(profile, cells)(cells))
         text_columns = cells.texts
         if profile.bag is not None:
-            blocks.append(normalize(filled_cells(profile.bag, rows)))
+            blocks.append(normalize(nonzero_cells(profile.bag, rows)))
     vectorizer = HashingVectorizer(n_features=2**14, binary=True, alternate_sign=False)
     blocks += map(vectorizer.transform, text_columns)
     if not any(map(sparse.issparse, blocks)):

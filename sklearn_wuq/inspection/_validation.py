@@ -1,7 +1,7 @@
 """Hold-out validation of a model's uncertainty: the steps that make a validation report.
 
 This file asks the model, and the one that it is compared with, about the rows. It reads the labels
-and how they were sampled, and refuses training rows. The statistics are in `_validation_figures`
+and how they were sampled, and refuses training rows. The statistics are in `_validation_checks`
 (calibration, promises and the split) and in `_validation_comparison` (the paired bootstrap). The
 result and its printing are in `_validation_report`.
 """
@@ -26,7 +26,7 @@ from sklearn_wuq._utils.nesting import (
     transform,
     unwrap,
 )
-from sklearn_wuq._utils.printing import ALL
+from sklearn_wuq._utils.printing import ALL_LABEL
 from sklearn_wuq._utils.sampling import read_sampling
 from sklearn_wuq._utils.typing import Estimator, Labels, Table
 from sklearn_wuq._utils.validation import check_seen
@@ -36,8 +36,7 @@ from sklearn_wuq.inspection._inputs import (
     probabilities_and_uncertainty,
     segments_of,
 )
-from sklearn_wuq.inspection._validation_comparison import compare_models, count_outcomes
-from sklearn_wuq.inspection._validation_figures import (
+from sklearn_wuq.inspection._validation_checks import (
     Answers,
     LabelledRows,
     aleatoric_bounds,
@@ -45,6 +44,7 @@ from sklearn_wuq.inspection._validation_figures import (
     judge_promises,
     spread_ratio,
 )
+from sklearn_wuq.inspection._validation_comparison import compare_models, count_outcomes
 from sklearn_wuq.inspection._validation_report import ValidationReport
 
 
@@ -306,15 +306,18 @@ def _calibration_fields(
     """
     predicted, by_class = np.unique(positions_in(ours.classes, ours.labels), return_inverse=True)
     partitions = [np.zeros_like(by_class), by_class]
-    subsets = [(ALL, ALL), *((ALL, label) for label in ours.classes[predicted].tolist())]
+    subsets = [
+        (ALL_LABEL, ALL_LABEL),
+        *((ALL_LABEL, label) for label in ours.classes[predicted].tolist()),
+    ]
     if segments is not None:
         names, by_segment = segments
         partitions.append(by_segment)
-        subsets += [(name, ALL) for name in names]
+        subsets += [(name, ALL_LABEL) for name in names]
     wrong = rows.wrong(ours.labels)
     levels, groups = calibration_tables(wrong, ours.stated_error(), rows, partitions, subsets)
     return {
-        "calibrated": all(line["calibrated"] for line in groups if line["class"] == ALL),
+        "calibrated": all(line["calibrated"] for line in groups if line["class"] == ALL_LABEL),
         "calibration_error": groups[0]["calibration_error"],
         "levels": levels,
         "groups": groups,

@@ -12,8 +12,8 @@ import numpy as np
 from scipy.special import stdtrit
 
 from sklearn_wuq._utils.labels import positions_in
-from sklearn_wuq._utils.sampling import CONFIDENCE
-from sklearn_wuq.inspection._validation_figures import Answers, LabelledRows
+from sklearn_wuq._utils.sampling import REPORT_CONFIDENCE
+from sklearn_wuq.inspection._validation_checks import Answers, LabelledRows
 from sklearn_wuq.inspection._validation_report import Records
 from sklearn_wuq.metrics._ranking import CumulativeCounts, cumulative_counts
 
@@ -179,7 +179,7 @@ def _half_width(resampled: np.ndarray, n_blocks: int, missed_share: float) -> fl
     if n_blocks < 2 or not len(resampled):
         return np.inf
     standard_error = np.sqrt(resampled.var() * n_blocks / (n_blocks - 1) + missed_share**2)
-    return float(stdtrit(n_blocks - 1, 0.5 + CONFIDENCE / 2) * standard_error)
+    return float(stdtrit(n_blocks - 1, 0.5 + REPORT_CONFIDENCE / 2) * standard_error)
 
 
 def count_outcomes(ours: Answers, baseline: Answers, rows: LabelledRows) -> Records:

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from sklearn_wuq._utils.printing import (
-    ALL,
+    ALL_LABEL,
     Section,
-    first_lines,
     format_rate,
     format_segment,
     format_share,
+    long_table_section,
     printable,
 )
 from sklearn_wuq._utils.validation import check_choice
@@ -146,8 +146,8 @@ class ValidationReport(NamedTuple):
 def _calibration_summary(groups: Records) -> str:
     """Say whether TU is calibrated and, if it is not, where."""
     overall, *others = groups
-    segments = [line["verdict"] for line in others if line["class"] == ALL]
-    classes = [line["verdict"] for line in others if line["class"] != ALL]
+    segments = [line["verdict"] for line in others if line["class"] == ALL_LABEL]
+    classes = [line["verdict"] for line in others if line["class"] != ALL_LABEL]
     failures = ["overall"] if overall["verdict"] == "failed" else []
     for name, verdicts in [("segments", segments), ("predicted classes", classes)]:
         if "failed" in verdicts:
@@ -202,10 +202,10 @@ def _calibration_sections(report: ValidationReport) -> list[Section]:
     """Return the table of the groups, the worst first, and that of the levels of all rows."""
     overall, *others = report.groups
     worst_first = list(CALIBRATION_VERDICTS)
-    others.sort(key=lambda line: (worst_first.index(line["verdict"]), line["class"] != ALL))
+    others.sort(key=lambda line: (worst_first.index(line["verdict"]), line["class"] != ALL_LABEL))
 
     def name(line: Record) -> str:
-        if line["class"] != ALL:
+        if line["class"] != ALL_LABEL:
             return f"predicted {line['class']}"
         return "all rows" if line is overall else f"segment {format_segment(line['segment'])}"
 
@@ -219,11 +219,11 @@ def _calibration_sections(report: ValidationReport) -> list[Section]:
     by_level = [
         [line["level"], *rates(line)]
         for line in report.levels
-        if line["segment"] == line["class"] == ALL
+        if line["segment"] == line["class"] == ALL_LABEL
     ]
     header = ["rows", "mean TU", "error (90% interval)"]
     return [
-        *first_lines(
+        *long_table_section(
             "A group fails if its calibration error, over the levels of TU, is above the limit.",
             ["group", *header, "calibration error", "limit", "calibrated"],
             by_group,
@@ -261,7 +261,7 @@ def _promise_sections(promises: Records) -> list[Section]:
         for line in sorted(promises, key=lambda line: PROMISE_VERDICTS.index(line["verdict"]))
     )
     header = ["segment", "promise", "class", "target", "rows", "observed", "verdict"]
-    return first_lines("", header, rows, len(promises))
+    return long_table_section("", header, rows, len(promises))
 
 
 def _comparison_sections(report: ValidationReport) -> list[Section]:

@@ -126,7 +126,7 @@ class Measure(ABC):
     def _error_cost(self, classes: np.ndarray) -> float | None:
         """Return the cost of one error if TU is an expected loss, and None if it is not.
 
-        With it, TU can be restated for a label that is not the likeliest; see `assessment`.
+        With it, TU can be restated for a label that is not the likeliest; see `build_assessment`.
         """
         return None
 

@@ -35,7 +35,7 @@ def barycentre_bounds(
     lower, upper = np.zeros(len(weights)), np.ones(len(weights))
     active = np.arange(len(weights))
     with np.errstate(all="ignore"):
-        point = _Point(cost, members, weights)
+        point = _Iterate(cost, members, weights)
         for _ in range(MOST_STEPS):
             point.advance()
             # The bounds are seldom closer than a third of the duality gap.
@@ -56,7 +56,7 @@ def barycentre_bounds(
     return lower, upper
 
 
-class _Point:
+class _Iterate:
     """The iterate: a strictly feasible point of each row's programme and of its dual.
 
     With n for the members of all rows, it holds:
@@ -101,7 +101,7 @@ class _Point:
         """
         plan, slack, centre = self.plan, self.slack, self._by_member(self.centre)
         ratio, rise, change, *spare = self.memory[:, : plan.size].reshape(-1, *plan.shape)
-        newton = _Newton(np.divide(plan, slack, out=ratio), self.n_members, *spare)
+        newton = _NewtonSystem(np.divide(plan, slack, out=ratio), self.n_members, *spare)
 
         # 1. The predictor aims at a gap of zero. The share of the gap that it would leave sets the
         # corrector's aim for plan * slack, by Mehrotra's cubic rule.
@@ -187,7 +187,7 @@ class _Point:
         return np.maximum(values.max(axis=(0, 1)).reshape(-1, self.n_members).max(axis=1), floor)
 
 
-class _Newton:
+class _NewtonSystem:
     """The factorised normal equations of one Newton step.
 
     They ask for the prices at which flows of `ratio` times a route's prices balance, where `ratio`

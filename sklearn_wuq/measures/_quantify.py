@@ -1,6 +1,6 @@
 """Applying a measure to a distribution, and choosing the label that goes with it.
 
-`quantify` takes a measure as a name, as a `Measure` or as the user's own function. `assessment`
+`quantify` takes a measure as a name, as a `Measure` or as the user's own function. `build_assessment`
 adds each row's label. That is the Bayes decision, which has the least expected cost under the
 measure, unless a wrapped model's own label is kept.
 """
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sklearn_wuq._utils.labels import shortfall_of
+from sklearn_wuq._utils.labels import probability_shortfall
 from sklearn_wuq.distributions import Distribution, Empirical
 from sklearn_wuq.measures._alternatives import Entropy, PairwiseEntropy, Variance, ZeroOne
 from sklearn_wuq.measures._base import KINDS, BoundMeasure, Measure, Uncertainty
@@ -166,7 +166,7 @@ def bind_measure(
     return lambda block: _call_user_measure(resolved, block)
 
 
-def assessment(
+def build_assessment(
     measure: MeasureLike,
     classes: np.ndarray,
     proba: np.ndarray,
@@ -180,9 +180,9 @@ def assessment(
     and is then wrong more often than the measure of the distribution alone would say.
     """
     if chosen is None:
-        labels = classes[cheapest(proba, label_costs(measure, classes))]
+        labels = classes[cheapest_labels(proba, label_costs(measure, classes))]
         return Assessment(labels, proba, uncertainty, uncertainty.total)
-    shortfall = shortfall_of(proba, chosen)
+    shortfall = probability_shortfall(proba, chosen)
     disputed = shortfall > 0
     resolved = resolve_measure(measure)
     error_cost = resolved._error_cost(classes) if isinstance(resolved, Measure) else None
@@ -199,7 +199,7 @@ def assessment(
     return Assessment(classes[chosen], proba, uncertainty, doubt)
 
 
-def cheapest(proba: np.ndarray, costs: np.ndarray | None) -> np.ndarray:
+def cheapest_labels(proba: np.ndarray, costs: np.ndarray | None) -> np.ndarray:
     """Return the position of each row's label of least expected cost: by default the likeliest."""
     if costs is None:
         return proba.argmax(axis=1)

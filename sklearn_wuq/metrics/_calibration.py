@@ -23,7 +23,7 @@ from sklearn_wuq._utils.typing import Labels
 
 # The edges of the ten levels. They are closest near 0, where a good model has most of its rows.
 # Fixed edges, unlike quantiles, compare across models and segments, and need no sorting.
-EDGES = np.array([0, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.7, 1])
+LEVEL_EDGES = np.array([0, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.7, 1])
 
 
 class LevelSums(NamedTuple):
@@ -121,10 +121,10 @@ def sum_by_level(
         )
     weights = check_weights(sample_weight, len(wrong))
     weights = weights / weights.max()
-    level = EDGES[1:-1].searchsorted(stated)
+    level = LEVEL_EDGES[1:-1].searchsorted(stated)
 
     def sum_levels(values: np.ndarray) -> np.ndarray:
-        return np.bincount(level, values, len(EDGES) - 1)
+        return np.bincount(level, values, len(LEVEL_EDGES) - 1)
 
     return LevelSums(
         weight=sum_levels(weights),

@@ -13,18 +13,18 @@ from numpy.typing import ArrayLike
 
 from sklearn_wuq._rejection.rule import Decision
 from sklearn_wuq._utils.containers import check_weights
-from sklearn_wuq._utils.labels import label_pair
+from sklearn_wuq._utils.labels import check_label_pair
 from sklearn_wuq._utils.printing import (
-    ALL,
+    ALL_LABEL,
     MOST_LINES,
     as_html,
     as_text,
-    first_lines,
     format_rate,
     format_segment,
     format_share,
+    long_table_section,
 )
-from sklearn_wuq._utils.sampling import CONFIDENCE, rate_interval
+from sklearn_wuq._utils.sampling import REPORT_CONFIDENCE, rate_interval
 from sklearn_wuq._utils.segments import as_columns, find_segments
 from sklearn_wuq._utils.typing import Labels
 from sklearn_wuq._utils.validation import check_choice, check_share
@@ -141,13 +141,13 @@ class RejectionReport(NamedTuple):
 
         The rates have a row for each of `RATES`, which holds the rate and the ends of its interval.
         """
-        for segment, report in [*(self.segments or {}).items(), (ALL, self)]:
+        for segment, report in [*(self.segments or {}).items(), (ALL_LABEL, self)]:
             by_rate = [
                 np.c_[_rates(report.confusion, rate), report.interval(rate, confidence)]
                 for rate in RATES
             ]
             sizes = _binomial_counts(report.confusion, "coverage").sum(axis=0)
-            for index, label in enumerate([*self.classes.tolist(), ALL]):
+            for index, label in enumerate([*self.classes.tolist(), ALL_LABEL]):
                 yield segment, label, sizes[index], np.array([rates[index] for rates in by_rate])
 
     def __str__(self) -> str:
@@ -161,7 +161,7 @@ class RejectionReport(NamedTuple):
         if len(rows) > MOST_LINES:  # The totals move to the top, so that they are not cut off.
             n_totals = 1 if self.segments is None else min(len(self.classes) + 1, MOST_LINES // 2)
             rows = rows[-n_totals:] + rows[:-n_totals]
-        text = as_text(first_lines("", header, rows, len(rows)), align_left=False)
+        text = as_text(long_table_section("", header, rows, len(rows)), align_left=False)
         return f"{text}\n{note}".rstrip()
 
     def _repr_html_(self) -> str:
@@ -174,7 +174,7 @@ class RejectionReport(NamedTuple):
         if self.segments is None:
             return self._confusion_table(most_classes)
         rows = [["segment", "class", "rows", *(f"{rate} (90% interval)" for rate in RATES)]]
-        for segment, label, size, rates in self._lines(CONFIDENCE):
+        for segment, label, size, rates in self._lines(REPORT_CONFIDENCE):
             cells = [format_rate(*rate_and_ends) for rate_and_ends in rates]
             rows.append([format_segment(segment), label, f"{size:.8g}", *cells])
         return rows, "Recall counts a rejected row as caught."
@@ -187,7 +187,7 @@ class RejectionReport(NamedTuple):
         """
         rows = [["true class", "coverage", "error", *self.classes, "(rejected)"]]
         for name, coverage, error, counts in zip(
-            [*self.classes, ALL],
+            [*self.classes, ALL_LABEL],
             [*self.coverage, self.overall_coverage],
             [*self.error, self.overall_error],
             [*self.confusion, self.confusion.sum(axis=0)],
@@ -269,9 +269,9 @@ def _read_predictions(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the true labels, the predicted labels, and a mask of the rows that were answered."""
     if isinstance(y_pred, Decision):
-        truth, predicted = label_pair(y_true, y_pred.label)
+        truth, predicted = check_label_pair(y_true, y_pred.label)
         return truth, predicted, y_pred.accepted
-    truth, predicted = label_pair(y_true, np.asarray(y_pred, dtype=object))
+    truth, predicted = check_label_pair(y_true, np.asarray(y_pred, dtype=object))
     return truth, predicted, _find_accepted(truth, predicted, reject_label)
 
 

@@ -19,7 +19,7 @@ from sklearn.utils.metadata_routing import MetadataRequest
 from sklearn_wuq._estimators.classifier import UncertaintyClassifier
 from sklearn_wuq._estimators.functions import assess
 from sklearn_wuq._utils.containers import check_weights
-from sklearn_wuq._utils.labels import chance_of_error, find_errors, label_pair, positions_in
+from sklearn_wuq._utils.labels import chance_of_error, check_label_pair, find_errors, positions_in
 from sklearn_wuq._utils.nesting import (
     classes_of,
     gives_uncertainty,
@@ -150,7 +150,7 @@ class UncertaintyScorer:
         classes = classes_of(model)
         matrix = _cost_matrix(model, self.params.get("cost_matrix"), classes)
         truth, predicted = (
-            positions_in(classes, labels) for labels in label_pair(y, assessment.labels)
+            positions_in(classes, labels) for labels in check_label_pair(y, assessment.labels)
         )
         # Shape (row, class): what the row's label would cost if that class were the true one.
         cost_by_truth = (1 - np.eye(len(classes)) if matrix is None else matrix).T[predicted]

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from sklearn_wuq._estimators.functions import assess
 from sklearn_wuq._utils.labels import chance_of_error, positions_in
 from sklearn_wuq._utils.nesting import classes_of
-from sklearn_wuq._utils.sampling import CONFIDENCE
+from sklearn_wuq._utils.sampling import REPORT_CONFIDENCE
 from sklearn_wuq._utils.typing import Estimator, Table
 from sklearn_wuq.measures._base import Uncertainty
 from sklearn_wuq.metrics import aurc, risk_coverage_curve
@@ -158,7 +158,7 @@ class ReliabilityDisplay:
         has_rows = sums.weight > 0
         stated = sums.stated[has_rows] / sums.weight[has_rows]
         observed = sums.errors[has_rows] / sums.weight[has_rows]
-        intervals = sums.error_intervals(CONFIDENCE)[has_rows]
+        intervals = sums.error_intervals(REPORT_CONFIDENCE)[has_rows]
         return cls(stated, observed, intervals, sums.calibration_error(), name=name).plot(ax=ax)
 
     def plot(self, ax: Axes | None = None) -> Self:

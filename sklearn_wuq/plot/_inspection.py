@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklearn_wuq._utils.sampling import CONFIDENCE
+from sklearn_wuq._utils.sampling import REPORT_CONFIDENCE
 from sklearn_wuq._utils.typing import Estimator, Table
 from sklearn_wuq._utils.validation import check_count
 from sklearn_wuq.inspection import (
@@ -117,7 +117,7 @@ class LearningForecastDisplay:
             ticks.append(curve.sizes[0])
 
         errors = np.r_[forecast.error_now, forecast.error[order]]
-        label = f"forecast, with {CONFIDENCE:.0%} intervals"
+        label = f"forecast, with {REPORT_CONFIDENCE:.0%} intervals"
         (self.line_,) = ax.plot(sizes, errors, "o--", color=BLUE, label=label)
         ax.vlines(sizes[1:], *forecast.error_interval[order].T, color=BLUE, alpha=0.5)
         ax.axhline(forecast.floor, color=ORANGE, linestyle=":", label="floor")

@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from sklearn_wuq import Empirical, quantify
-from sklearn_wuq.distributions._empirical import Deferred
-from sklearn_wuq.distributions._members import Members, WithVertices
+from sklearn_wuq.distributions._empirical import DeferredEmpirical
+from sklearn_wuq.distributions._members import Members, MembersWithVertices
 from sklearn_wuq.measures._quantify import bind_measure
 from tests.helpers import by_definition
 
@@ -20,7 +20,7 @@ def test_the_measures_are_those_of_the_members_written_out(n_classes, n_members)
     kept = rng.choice([1e-4, 0.1, 0.3, 0.5, 0.9, 1], (n_rows, 1))
     share = rng.choice([0, 0, 0.5, 1], (n_rows, 1)) * (1 - kept)
     inner = Members(members.transpose(2, 0, 1), None)
-    mixed = WithVertices(inner, kept, (1 - share) * inner.mean() + share / n_classes)
+    mixed = MembersWithVertices(inner, kept, (1 - share) * inner.mean() + share / n_classes)
     expected = np.array(list(map(by_definition, mixed.values.transpose(1, 2, 0), mixed.weights)))
     assert_allclose(1 - mixed.expected_max(), expected[:, 1], atol=1e-12)
     assert_allclose(mixed.deviation(), expected[:, 2], atol=1e-7)
@@ -40,7 +40,7 @@ def test_no_shortcut_changes_an_answer_whatever_the_batch(n_classes, measure):
 
     def mixed(rows):
         inner = Members(members[rows].transpose(2, 0, 1), None)
-        return Deferred(WithVertices(inner, kept[rows], mean[rows]), classes)
+        return DeferredEmpirical(MembersWithVertices(inner, kept[rows], mean[rows]), classes)
 
     whole = mixed(slice(None))
     expected = np.array(quantify(Empirical(whole.probabilities, weights=whole.weights), measure))

@@ -17,7 +17,7 @@ from sklearn.svm import LinearSVC
 
 from sklearn_wuq import Dirichlet, RejectionClassifier, UncertaintyClassifier
 from sklearn_wuq.inspection import validation_report
-from sklearn_wuq.inspection._validation_figures import aleatoric_bounds
+from sklearn_wuq.inspection._validation_checks import aleatoric_bounds
 from sklearn_wuq.metrics import aurc, calibration_error, rejection_report, risk_coverage_curve
 from tests.helpers import forest, mixed_frame, two_gaussians, unaudited
 

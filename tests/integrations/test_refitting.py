@@ -16,7 +16,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from sklearn_wuq import UncertaintyClassifier
 from sklearn_wuq._utils.cloning import refittable_copy
-from sklearn_wuq._utils.routing import route, usable_params
+from sklearn_wuq._utils.routing import route_fit_params, usable_params
 
 RNG = np.random.RandomState(0)
 X = pd.DataFrame({"x": RNG.normal(size=600), "shop": RNG.randint(20, size=600)})
@@ -30,7 +30,7 @@ def booster():
 
 def assert_refits_alike(model, X, **params):
     copy = refittable_copy(FrozenEstimator(model))
-    copy.fit(X, y, **route(copy, usable_params(copy, params)))
+    copy.fit(X, y, **route_fit_params(copy, usable_params(copy, params)))
     assert_allclose(copy.predict_proba(X), model.predict_proba(X))
 
 

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import GaussianNB
 
 from sklearn_wuq import UncertaintyClassifier
-from sklearn_wuq._members.base import validated
+from sklearn_wuq._members.base import validate_features
 from sklearn_wuq._members.ensembles import EnsembleSource
 
 
@@ -59,4 +59,4 @@ def test_one_pass_gives_the_mean_and_the_mean_root(model):
 )
 def test_a_few_bad_rows_are_refused_in_scikit_learns_words(rows, message):
     with pytest.raises(ValueError, match=message):
-        validated(GaussianNB().fit(*problem(2)), rows, np.float32)
+        validate_features(GaussianNB().fit(*problem(2)), rows, np.float32)

@@ -22,15 +22,15 @@ from scipy import sparse
 from scipy.special import gammainccinv
 
 from sklearn_wuq._utils.labels import chance_of_error, positions_in
-from sklearn_wuq._utils.printing import ALL
-from sklearn_wuq._utils.sampling import CONFIDENCE, Sampling, rate_interval
+from sklearn_wuq._utils.printing import ALL_LABEL
+from sklearn_wuq._utils.sampling import REPORT_CONFIDENCE, Sampling, rate_interval
 from sklearn_wuq._utils.typing import Labels
 from sklearn_wuq.inspection._validation_report import Record, Records
-from sklearn_wuq.metrics._calibration import EDGES
+from sklearn_wuq.metrics._calibration import LEVEL_EDGES
 
 # The significance level of the calibration test on all rows. The classes and segments share as much
 # again, so that at most a tenth of the models within the tolerance fail anywhere.
-LEVEL = 0.05
+CALIBRATION_ALPHA = 0.05
 # A calibration error is too small to matter below this share of the standard deviation of one
 # row's outcome. That is 0.005 at an error rate of 1%, 0.015 at 10% and 0.025 at 50%.
 TOLERANCE = 0.05
@@ -119,17 +119,19 @@ def calibration_tables(
     """
 
     def sum_all_subsets(edges: np.ndarray) -> CellSums:
-        sums = [sum_cells(wrong, stated, rows, subset, edges) for subset in partitions]
+        sums = [
+            sum_by_subset_and_level(wrong, stated, rows, subset, edges) for subset in partitions
+        ]
         return CellSums(*np.hstack(sums))
 
-    by_level = sum_all_subsets(EDGES)
+    by_level = sum_all_subsets(LEVEL_EDGES)
     if rows.group is None:
         over_levels = CellSums(*np.sum(by_level, 2, keepdims=True))
     else:  # A group may have rows at several levels, so the squares do not add up over those.
-        over_levels = sum_all_subsets(EDGES[[0, -1]])
+        over_levels = sum_all_subsets(LEVEL_EDGES[[0, -1]])
 
     keys = [{"segment": segment, "class": label} for segment, label in subsets]
-    level_names = [f"{low:.0%} to {high:.0%}" for low, high in pairwise(EDGES)]
+    level_names = [f"{low:.0%} to {high:.0%}" for low, high in pairwise(LEVEL_EDGES)]
     heaviest = rows.weights.max()
     level_lines = [
         keys[subset] | {"level": level_names[level]} | rates
@@ -138,17 +140,17 @@ def calibration_tables(
 
     # All rows get a test of their own. The other subsets share one, by Bonferroni's correction.
     n_others = len(subsets) - 1
-    alphas = np.r_[LEVEL, np.full(n_others, LEVEL / max(n_others, 1))]
-    errors, limits = errors_and_limits(by_level, alphas, rows)
+    alphas = np.r_[CALIBRATION_ALPHA, np.full(n_others, CALIBRATION_ALPHA / max(n_others, 1))]
+    errors, limits = calibration_errors_and_limits(by_level, alphas, rows)
     subset_lines = []
     for subset, _, line in _cell_rates(over_levels, heaviest):
         error, limit = float(errors[subset]), float(limits[subset])
         line |= {"calibration_error": error, "calibrated": error <= limit, "limit": limit}
-        subset_lines.append(keys[subset] | line | {"verdict": verdict_of(line)})
+        subset_lines.append(keys[subset] | line | {"verdict": calibration_verdict(line)})
     return level_lines, subset_lines
 
 
-def sum_cells(
+def sum_by_subset_and_level(
     wrong: np.ndarray, stated: np.ndarray, rows: LabelledRows, subset: np.ndarray, edges: np.ndarray
 ) -> CellSums:
     """Sum the rows by their `subset`, and by the level between `edges` of their stated chance."""
@@ -196,7 +198,7 @@ def _cell_rates(sums: CellSums, heaviest: float) -> Iterator[tuple[int, int, Rec
     """
     counts = np.array([sums.errors, np.maximum(sums.weight - sums.errors, 0)])
     squares = np.array([sums.wrong_squares, sums.right_squares])
-    intervals = rate_interval(counts, CONFIDENCE, squares, heaviest)
+    intervals = rate_interval(counts, REPORT_CONFIDENCE, squares, heaviest)
     for subset, level in zip(*sums.n_rows.nonzero(), strict=True):
         cell = subset, level
         rates = {
@@ -209,7 +211,7 @@ def _cell_rates(sums: CellSums, heaviest: float) -> Iterator[tuple[int, int, Rec
         yield subset, level, rates
 
 
-def errors_and_limits(
+def calibration_errors_and_limits(
     sums: CellSums, alpha: np.ndarray | float, rows: LabelledRows
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each subset's calibration error, and the critical value above which it fails.
@@ -266,7 +268,7 @@ def _gap_variances(sums: CellSums, rows: LabelledRows) -> np.ndarray:
     return np.asarray(np.maximum(sums.residual_squares + missed_squares, sums.null_variance))
 
 
-def verdict_of(line: Record) -> str:
+def calibration_verdict(line: Record) -> str:
     """Return the verdict on one line of the report's `groups`: "failed", "passed" or "unclear".
 
     Passing is an equivalence test: the error rate's interval and the calibration error must both
@@ -298,7 +300,7 @@ def judge_promises(
     if certificate.per_group:
         sampling.check_whole_groups()
     weights = sampling.weights(per_group=certificate.per_group)
-    confidence = 1 - (1 - CONFIDENCE) / len(certificate.lines)  # Bonferroni's correction.
+    confidence = 1 - (1 - REPORT_CONFIDENCE) / len(certificate.lines)  # Bonferroni's correction.
     observations = certificate.observe(
         segment, answers.labels, answers.accepted, rows.wrong(answers.labels), chance_of
     )
@@ -330,9 +332,9 @@ def judge_promises(
         else:
             verdict = _promise_verdict(line.promise, line.target, low, high)
         yield {
-            "segment": line.segment if certificate.has_segments else ALL,
+            "segment": line.segment if certificate.has_segments else ALL_LABEL,
             "promise": line.promise,
-            "class": ALL if line.promise == "risk" else line.label,
+            "class": ALL_LABEL if line.promise == "risk" else line.label,
             "target": line.target,
             "rows": round(float(counts.sum())),
             "observed": float(sums[0] / sums.sum()) if len(counted) else np.nan,
@@ -368,7 +370,7 @@ def _is_one_sided(answered: np.ndarray, coverage: float) -> bool:
     """
     are_all_alike = answered.all() == answered.any()
     chance_of_each = coverage if answered.any() else 1 - coverage
-    return bool(are_all_alike and chance_of_each ** len(answered) < 1 - CONFIDENCE)
+    return bool(are_all_alike and chance_of_each ** len(answered) < 1 - REPORT_CONFIDENCE)
 
 
 def _promise_verdict(promise: str, target: float, low: float, high: float) -> str:
