@@ -183,7 +183,7 @@ class UncertaintyClassifier(FormatStampMixin, MetaEstimatorMixin, DistributionCl
           than once, the classes with too few rows to check, and the number of rows with a label
           that the model does not know.
     smoothing_ : float or None
-        The strength of the shrinkage, if `smoothing` is a number and the members are trees.
+        The strength of the shrinkage, if `smoothing` is a number.
     seen_ : bool
         Whether the model was trained on the rows given to `fit`. It is True for an unfrozen model.
     n_features_in_ : int
@@ -311,8 +311,7 @@ class UncertaintyClassifier(FormatStampMixin, MetaEstimatorMixin, DistributionCl
         with config_context(enable_metadata_routing=False if self.estimator is None else None):
             self._fit(options, X, y, votes, X_train, y_train, params)
 
-        is_shrunk = hasattr(self._predictor.source, "shrinkage")
-        self.smoothing_ = options.shrinkage if is_shrunk else None
+        self.smoothing_ = options.shrinkage
         copy_input_description(self, self.estimator_)
         if X is not None and getattr(self.measure, "cost", None) is not None:
             # A cost matrix may need a linear programme for each row. Measure one row, so that a

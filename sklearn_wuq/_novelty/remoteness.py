@@ -107,7 +107,7 @@ class OwnDetector:
     """A fitted copy of the user's own outlier detector, which takes the place of `Centroids`."""
 
     detector: Estimator
-    #: The standard deviation of its scores on the known rows.
+    #: The standard deviation of its scores on ordinary rows.
     scale: float = 1.0
 
     def __call__(self, encoded: EncodedRows, guesses: np.ndarray) -> np.ndarray:
@@ -156,14 +156,13 @@ def fit_remoteness(
 
     `known` holds the position of each encoded row's class, or -1 if it is out of scope. The
     held-out rows come first, and only they have `guesses` and `labels`. The user's `detector`, if
-    any, is fitted once and not cross-fitted.
+    any, takes the place of the centroids.
     """
     n_held_out, n_classes = len(guesses), labels.shares.shape[1] - 1
     distance: Centroids | OwnDetector | None = None
     distances = np.zeros(n_held_out)
     if detector is not None:
-        distance = _fit_detector(detector, encoded, np.flatnonzero(known >= 0), rng)
-        distances = distance(encoded, guesses)[:n_held_out]
+        distance, distances = _cross_fit_detector(detector, encoded, known, labels, rng)
     elif encoded.points.shape[1]:
         distance, distances = _cross_fit_centroids(
             encoded.points, known, guesses, labels, n_classes, rng
@@ -336,10 +335,18 @@ def check_novelty(novelty: Any) -> None:
         )
 
 
-def _fit_detector(
-    detector: Estimator, encoded: EncodedRows, rows: np.ndarray, rng: np.random.RandomState
-) -> OwnDetector:
-    """Fit a copy of the user's detector on some of the encoded rows, and find its scale."""
+def _cross_fit_detector(
+    detector: Estimator,
+    encoded: EncodedRows,
+    classes: np.ndarray,
+    labels: RowLabels,
+    rng: np.random.RandomState,
+) -> tuple[OwnDetector, np.ndarray]:
+    """Return a copy of the user's detector, and each held-out row's score from the other folds.
+
+    A detector may find its own training rows far more familiar than new ones. The copy that is
+    kept is one of the folds', since the scale of some detectors' scores grows with their rows.
+    """
     if not (isinstance(detector, Pipeline) or encoded.points.shape[1] or len(encoded.known)):
         raise ValueError(
             f"{type(detector).__name__} needs numeric features, and this model has none. Put "
@@ -347,8 +354,18 @@ def _fit_detector(
         )
     # LocalOutlierFactor scores new rows only with this switch.
     switches = {name: True for name in detector.get_params() if name.split("__")[-1] == "novelty"}
-    fitted = OwnDetector(set_seeds(unfitted_copy(detector), rng).set_params(**switches))
-    table = take_rows(fitted.input(encoded), rows)
-    scores = fitted.detector.fit(table, None).decision_function(table)
-    fitted.scale = float(scores.std()) or 1.0
-    return fitted
+    template = set_seeds(unfitted_copy(detector), rng).set_params(**switches)
+    table, n_held_out = OwnDetector(template).input(encoded), len(labels.rows)
+    folds = np.full(len(classes), -1)
+    folds[:n_held_out] = random_folds(labels.clusters, rng, N_FOLDS)
+
+    scores = np.full(n_held_out, np.nan)
+    for fold in np.unique(folds[:n_held_out]):
+        test = np.flatnonzero(folds == fold)
+        train = np.flatnonzero((folds != fold) & (classes >= 0))
+        if not len(train):  # One cluster holds all the rows.
+            train = np.flatnonzero(classes >= 0)
+        fitted = unfitted_copy(template).fit(take_rows(table, train), None)
+        scores[test] = -fitted.decision_function(take_rows(table, test))
+    scale = float(scores[classes[:n_held_out] >= 0].std()) or 1.0
+    return OwnDetector(fitted, scale), scores / scale

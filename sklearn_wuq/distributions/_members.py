@@ -350,7 +350,7 @@ def _deviation_of_few(members: Members, vertices: np.ndarray, kept: np.ndarray) 
 
 
 def _deviation_of_many(members: Members, vertices: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    """Return the EU of `MembersWithVertices` for equally weighted members, without merging their steps.
+    """Return the EU of equally weighted members mixed with vertices, without merging their steps.
 
     `vertices` holds the vertices' weights as (class, row), and `kept` the members' weight in each
     row. With S(u) the sum of the classes' u-quantiles, EU is the integral of 1 - S up to the level

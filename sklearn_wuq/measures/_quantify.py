@@ -1,8 +1,8 @@
 """Applying a measure to a distribution, and choosing the label that goes with it.
 
-`quantify` takes a measure as a name, as a `Measure` or as the user's own function. `build_assessment`
-adds each row's label. That is the Bayes decision, which has the least expected cost under the
-measure, unless a wrapped model's own label is kept.
+`quantify` takes a measure as a name, as a `Measure` or as the user's own function.
+`build_assessment` adds each row's label. That is the Bayes decision, which has the least expected
+cost under the measure, unless a wrapped model's own label is kept.
 """
 
 from collections.abc import Callable, Collection, Sequence

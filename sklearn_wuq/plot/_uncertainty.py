@@ -598,7 +598,8 @@ def _binary_density(distribution: Distribution) -> tuple[np.ndarray, np.ndarray]
     """
     if isinstance(distribution, Empirical):
         p = distribution.probabilities[0, :, 1]
-        n_bins = int(np.clip(2 * np.sqrt(len(p)), 20, 50))
+        # With more bins than a few members can fill, the outline would be a comb.
+        n_bins = int(np.clip(2 * np.sqrt(len(p)), 8, 50))
         weights = _member_weights(distribution)
         heights, edges = np.histogram(p, n_bins, range=(0, 1), density=True, weights=weights)
         return edges.repeat(2)[1:-1], heights.repeat(2)

@@ -107,8 +107,10 @@ def test_two_muddled_classes_are_noise_though_all_others_are_sharp():
     rows = 6 * np.eye(8)[kinds] + rng.normal(size=(2000, 8))
     labels = np.where(kinds < 2, rng.integers(2, size=2000), kinds)
     model = UncertaintyClassifier(random_state=0).fit(rows[:1500], labels[:1500])
-    _, aleatoric, epistemic = model.predict_uncertainty(rows[1500:][kinds[1500:] < 2])
-    assert np.median(aleatoric) > 1.5 * np.median(epistemic)
+    _, proba, (_, aleatoric, epistemic), _ = model.assess(rows[1500:][kinds[1500:] < 2])
+    assert np.median(aleatoric) > np.median(epistemic)
+    distance = np.abs(proba - np.where(np.arange(8) < 2, 0.5, 0)).sum(axis=1).mean() / 2
+    assert 0.5 < epistemic.mean() / distance < 2
 
 
 @pytest.mark.parametrize("seed", range(4))

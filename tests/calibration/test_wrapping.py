@@ -221,5 +221,5 @@ def test_copies_of_a_forest_have_as_many_trees_as_out_of_bag(n_trees, in_copies,
 
     monkeypatch.setattr(ExtraTreesClassifier, "fit", counted)
     model = UncertaintyClassifier(make_pipeline(ExtraTreesClassifier(n_trees))).fit(X, y)
-    assert sizes == [n_trees, *[in_copies] * 6]  # For three folds, and for the learning curve.
+    assert sizes == [n_trees, *[in_copies] * 8]  # For five folds, and for the learning curve.
     assert model.estimator[0].n_estimators == len(model.estimator_[0].estimators_) == n_trees

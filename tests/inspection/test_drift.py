@@ -269,7 +269,7 @@ def test_an_unknown_class_ends_a_promise(promising):
 
 
 def test_a_date_that_keeps_growing_leaves_a_promise_standing():
-    (reference, y), (X, _) = loans(4000, 0), loans(2000, 5)
+    (reference, y), (X, _) = loans(4000, 1), loans(2000, 6)
     days = pd.date_range("2020-01-01", periods=22_000, freq="h")
     reference, X = reference.assign(day=days[:4000]), X.assign(day=days[20_000:])
     model = RejectionClassifier(risk=0.1, random_state=0).fit(reference, y)

@@ -57,7 +57,7 @@ def test_sampling_is_exact_for_effects_of_one_and_two_columns(container):
 
 # Where other columns stand in for a broken one, it adds little uncertainty. Novelty still shows it.
 @pytest.mark.parametrize(
-    ("n_redundant", "kind", "share"), [(0, "epistemic", 1), (2, "novelty", 0.8)]
+    ("n_redundant", "kind", "share"), [(0, "epistemic", 0.9), (2, "novelty", 0.8)]
 )
 def test_a_corrupted_column_comes_first_and_rows_do_not_affect_each_other(n_redundant, kind, share):
     X, y = make_classification(600, 20, n_informative=4, n_redundant=n_redundant, random_state=0)

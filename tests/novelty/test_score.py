@@ -8,10 +8,13 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit
+from sklearn.datasets import make_classification
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import LocalOutlierFactor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.svm import OneClassSVM
 
 from sklearn_wuq import UncertaintyClassifier, UncertaintyTransformer, novelty_score
 from sklearn_wuq._utils.points import find_centroids
@@ -154,3 +157,12 @@ def test_a_stored_model_holds_no_row():
     is_stored = np.array([[cell.tobytes() in stored for cell in row] for row in X])
     assert is_stored.sum(axis=0).max() <= 8
     assert is_stored.sum(axis=1).max() < X.shape[1] / 2
+
+
+@pytest.mark.parametrize("detector", [OneClassSVM(gamma=3, nu=0.1), LocalOutlierFactor(5)])
+def test_a_detector_that_overfits_still_ranks_new_rows_evenly(detector):
+    X, y = make_classification(2300, 30, n_redundant=0, random_state=0)
+    model = UncertaintyClassifier(LogisticRegression(), novelty=detector).fit(X[:300], y[:300])
+    assert np.mean(model.novelty_score(X[300:]) > 0.9) == pytest.approx(0.1, abs=0.04)
+    error = 1 - model.score(X[300:], y[300:])
+    assert model.predict_uncertainty(X[300:]).total.mean() == pytest.approx(error, abs=0.04)
