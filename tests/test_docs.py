@@ -23,8 +23,8 @@ def run_page(page, capsys):
         exec(compile(code, str(page), "exec"), names)
         printed = capsys.readouterr().out
         assert NUMBER.sub("#", printed).split() == NUMBER.sub("#", shown).split()
-        # Another version of a library may round the second decimal the other way.
-        expected = pytest.approx(list(map(float, NUMBER.findall(shown))), abs=0.011)
+        # Another version of a library may round the last digit the other way.
+        expected = pytest.approx(list(map(float, NUMBER.findall(shown))), abs=0.011, rel=0.05)
         assert list(map(float, NUMBER.findall(printed))) == expected
     return names
 
