@@ -6,6 +6,7 @@ on the sets of `spread_rule` and on another split of these.
 """
 
 from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ from sklearn_wuq.inspection import learning_forecast
 TABLES = ["magic", "phoneme", "satimage", "marketing", "splice", "texture", "optdigits", "letter"]
 TEXTS = ["domains as words", "domains as embeddings", "20 intents as embeddings"]
 MODELS = ["forest", "booster", "logistic"]
-STARTS, MOST_TESTED, SEED = (300, 2000), 3000, 1
+STARTS, MOST_TESTED, SEEDS = (300, 2000), 3000, (1, 2, 3)
 
 
 def load(name: str) -> tuple[Any, np.ndarray]:
@@ -141,12 +142,9 @@ def summary(results: pd.DataFrame, key: str) -> pd.DataFrame:
 def run() -> None:
     names = TABLES + ["adult"] * (datasets.from_folder("adult") is not None)
     names += TEXTS * bool(datasets.embeddings())
-    tasks = [(name, family, n, SEED) for name in names for family in MODELS for n in STARTS]
-    results = gather(one_case, tasks)
+    results = gather(one_case, product(names, MODELS, STARTS, SEEDS))
     for key in ("model", "from", "to", "set"):
         frame_table(f"The forecast, by {key}", summary(results, key))
-    sums = (
-        gather(mended, [(name, n, SEED) for name in names for n in STARTS]).groupby("reason").sum()
-    )
+    sums = gather(mended, product(names, STARTS, SEEDS)).groupby("reason").sum()
     sums["removed"] = 1 - sums["later"] / sums["errors"]
     frame_table("Errors of rejected rows, with five to ten times the rows", sums)

@@ -23,7 +23,7 @@ from benchmarks.references import N_TESTED, with_reference
 from benchmarks.report import frame_table, gather
 from sklearn_wuq import BayesianLogisticRegression, RejectionClassifier, UncertaintyClassifier
 
-SEED = 2029
+SEED, N_SPLITS = 2029, 3
 REAL = ["magic", "phoneme", "satimage", "marketing", "splice", "texture", "optdigits", "letter"]
 # Each takes a generator. The first two have no noise, and the next two are simple and noisy.
 WORLDS = {
@@ -71,9 +71,9 @@ def figures(model: Any, X: np.ndarray, truth: np.ndarray) -> dict[str, float]:
     return found
 
 
-def level(name: str, family: str, n: int) -> Iterator[dict[str, Any]]:
+def level(name: str, family: str, n: int, seed: int) -> Iterator[dict[str, Any]]:
     """A frozen model gets half as many new rows, with its training rows or without."""
-    X, y, *new = problem(name, n * 3 // 2)
+    X, y, *new = problem(name, n * 3 // 2, seed)
     kind = "known worlds" if name in WORLDS else "real sets"
     kind, held = "no noise" if new[1].max(axis=1).min() == 1 else kind, (X[n:], y[n:])
     model = UncertaintyClassifier(families(SEED)[family], random_state=SEED).fit(X[:n], y[:n])
@@ -176,7 +176,8 @@ def level_tasks() -> list[tuple[str, str, int]]:
 
 
 def run() -> None:
-    results = gather(level, level_tasks())
+    tasks = [(*task, seed) for task in level_tasks() for seed in range(N_SPLITS)]
+    results = gather(level, tasks)
     frame_table("The level of EU", level_summary(results, "case"))
     unfrozen = results[results["case"].str.endswith("unfrozen")]
     frame_table("Unfrozen, by problem", level_summary(unfrozen, "problem"))
