@@ -24,6 +24,7 @@ The audit. Start reading at `audit.fit_audit`, which runs these steps.
 - `regression`: the solver for the stack. Bayesian multinomial logit with non-negative slopes.
 - `learning_curve`: how far the probabilities have moved since a smaller training size.
 - `level`: the average width, from a power law through that movement, shrunk towards a prior.
+- `error_curve`: the same curve in error rates, for `audit_.curve` and for forecasts.
 - `dispersion`: each row's width, and the logit-normal members that have it.
 - `votes`: a Dirichlet-multinomial model for rows with several labels.
 - `report`: the `audit_` attribute, and warnings about the classes.

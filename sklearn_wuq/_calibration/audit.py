@@ -22,14 +22,15 @@ from sklearn_wuq._calibration.correction import Correction, CorrectionFit, fit_c
 from sklearn_wuq._calibration.dispersion import (
     Dispersion,
     LogitNormalMembers,
-    ModelMembers,
+    MemberSummary,
     draw_ranks,
     fit_dispersion,
     member_dispersion,
 )
+from sklearn_wuq._calibration.error_curve import LearningCurve, describe_curve
 from sklearn_wuq._calibration.labels import RowLabels
 from sklearn_wuq._calibration.learning_curve import SmallCopies, measure_movement
-from sklearn_wuq._calibration.level import LearningCurve, describe_curve, describe_problem, levels
+from sklearn_wuq._calibration.level import describe_problem, levels
 from sklearn_wuq._calibration.votes import (
     RepeatedRows,
     fit_dispersion_to_votes,
@@ -59,7 +60,7 @@ N_EM_STEPS = 2
 class Audit:
     """A fitted map from a model's probabilities to calibrated second-order distributions.
 
-    It works in the same two stages as a `Source`. `encode` computes compact *codes* for many rows
+    It works in the same two passes as a `Source`. `encode` computes compact *codes* for many rows
     at once: each row's mean and spread. `expand` makes the members for a block of those.
     """
 
@@ -81,17 +82,17 @@ class Audit:
         `proba` holds the model's (row, class) probabilities. The `moments` of the model's own
         members are needed only if `spread.reads_members`.
         """
-        members = None
+        own = None  # The dispersion of the model's own members.
         if moments is not None:
-            members = member_dispersion(*moments.hellinger_variance(), self.spread.usual_members)
+            own = member_dispersion(*moments.hellinger_variance(), self.spread.usual_members)
 
         def encode_block(rows: range) -> list[np.ndarray]:
             part = slice(rows.start, rows.stop)
             model_proba = np.ascontiguousarray(proba[part].T)
             codes = np.empty((len(self.classes) + 1, len(rows)))
             codes[:-1] = self.correction(model_proba, points[part], surprise[part])
-            block_members = None if members is None else members[part]
-            codes[-1] = self.spread(codes[:-1], surprise[part], block_members)
+            own_in_block = None if own is None else own[part]
+            codes[-1] = self.spread(codes[:-1], surprise[part], own_in_block)
             return [codes.T]
 
         width = max(64, 4 * len(self.classes))
@@ -248,7 +249,7 @@ def _fit_mean(
     return fit, weights
 
 
-def _summarise_members(model: AuditedModel, places: np.ndarray) -> ModelMembers | None:
+def _summarise_members(model: AuditedModel, places: np.ndarray) -> MemberSummary | None:
     """Return the mean dispersion of the model's own members on some held-out rows, if it has any.
 
     It is a ratio of sums, so a row counts in proportion to its uncertainty.
@@ -256,7 +257,7 @@ def _summarise_members(model: AuditedModel, places: np.ndarray) -> ModelMembers 
     if not model.source.has_members:
         return None
     hellinger, bound = model.disagreement(places).T
-    return ModelMembers(float(hellinger.sum() / (bound.sum() + 1e-9)), model.is_posterior)
+    return MemberSummary(float(hellinger.sum() / (bound.sum() + 1e-9)), model.is_posterior)
 
 
 def _origin_of_split(dispersion: Dispersion, source: Source, curve: LearningCurve | None) -> str:

@@ -2,13 +2,14 @@
 
 For the model's probabilities p and a row's point x, the corrected probabilities are
 
-    logits[k] = offsets[k] + sum_j slopes[j] * CURVES[j](p[k]) + smooth function of x
+    logits[k] = offsets[k] + sum_j slopes[j] * CURVES[j](p[k], surprise) + smooth function of x
     corrected = (1 - weight) * p + weight * softmax(logits)
 
 With the first curve alone, log p, this is temperature scaling with a bias for each class. The
-other curves let the map bend. All of them rise and no slope is negative, so the map never reverses
-the model. The smooth function is made from kernel ridge regressions of the labels and of the
-model's residuals on x (`smoother.py`), whose held-out predictions enter as further terms.
+other curves let the map bend. All of them rise and no slope is negative, so the curves keep the
+order of the classes. The offsets and the smooth function may change it. The smooth function is made
+from kernel ridge regressions of the labels and of the model's residuals on x (`smoother.py`), whose
+held-out predictions enter as further terms.
 
 The coefficients are the posterior mode of a multinomial regression (`regression.py`), under a
 normal prior that is centred on the model itself. The scale of the offsets' prior is chosen by
@@ -138,7 +139,8 @@ class Correction:
     base: np.ndarray
     #: The slope of the logarithm of the smoother's probabilities.
     log_slope: float
-    #: None if the correction does not read the columns, and so holds for every row.
+    #: Where the labelled rows end. It has nothing to do with missing cells. None if the correction
+    #: does not read the columns, and so holds for every row.
     gaps: LabelSupport | None = None
 
     def __call__(self, proba: np.ndarray, points: np.ndarray, surprise: np.ndarray) -> np.ndarray:

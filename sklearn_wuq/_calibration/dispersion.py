@@ -41,9 +41,9 @@ REMOTENESS_SLOPE, MOST_SURPRISE = 0.25, 20
 MEMBER_WEIGHT = 0.6
 # The model's own members are ignored from this mean dispersion up. Members that are all but
 # certain, as fully grown trees are, tell no more than their mean does.
-MOST_INFORMATIVE_DISPERSION = 0.9
-# Multiples of a posterior's dispersion. The posterior is kept in full if the learning curve finds
-# up to the first, which three small copies can do by chance, and is dropped from the second.
+MAX_USEFUL_DISPERSION = 0.9
+# Ratios of the measured level to a posterior's dispersion. The posterior has its full weight up to
+# the first, which three small copies can reach by chance, none from the second, and a part between.
 CONTRADICTING_RATIOS = (5.0, 15.0)
 
 # The number of members unless the user sets one. Time grows with it, and this many even quantiles
@@ -69,7 +69,8 @@ class Dispersion:
     #: A multiplier of all odds. It differs from 1 only if it was fitted to votes.
     scale: float = 1.0
 
-    #: The members are quantiles of a continuous distribution.
+    #: The members are quantiles of a continuous distribution. Only the stand-in for an audit that
+    #: was stored in an older format says otherwise.
     is_continuous: ClassVar = True
 
     @property
@@ -78,19 +79,19 @@ class Dispersion:
         return bool(self.member_weight or self.posterior_weight)
 
     def __call__(
-        self, proba: np.ndarray, surprise: np.ndarray, members: np.ndarray | None
+        self, proba: np.ndarray, surprise: np.ndarray, own_dispersion: np.ndarray | None
     ) -> np.ndarray:
         """Return each row's spread, given its corrected (class, row) probabilities.
 
-        `members` holds the dispersion of the model's own members for each row, if those are read.
+        `own_dispersion` is that of the model's own members for each row, if those are read.
         """
         factor = remoteness_factor(surprise, self.remoteness_slope) / self.usual_remoteness
-        if members is not None:
-            factor += self.member_weight * (members / self.usual_members - factor)
+        if own_dispersion is not None:
+            factor += self.member_weight * (own_dispersion / self.usual_members - factor)
         odds = np.exp(self.levels @ proba) * factor
-        if members is not None and self.posterior_weight:
+        if own_dispersion is not None and self.posterior_weight:
             dispersion = odds / (1 + odds)
-            dispersion += self.posterior_weight * (members - dispersion)
+            dispersion += self.posterior_weight * (own_dispersion - dispersion)
             odds = dispersion / np.maximum(1 - dispersion, 1e-9)
         return np.asarray(np.sqrt(8 * (self.scale * odds).clip(LEAST_ODDS, MOST_ODDS)))
 
@@ -111,7 +112,7 @@ class Dispersion:
         return np.asarray(np.minimum((1 - _dispersion_of(spread)) / (1 - MOST_LOGIT_NORMAL), 1))
 
 
-class ModelMembers(NamedTuple):
+class MemberSummary(NamedTuple):
     """A summary of the model's own members on some held-out rows."""
 
     #: Their mean dispersion, in which a row counts in proportion to its uncertainty.
@@ -179,7 +180,7 @@ def fit_dispersion(
     levels: np.ndarray,
     proba: np.ndarray,
     surprise: np.ndarray,
-    members: ModelMembers | None,
+    members: MemberSummary | None,
     correction_weight: float,
     is_measured: bool,
 ) -> Dispersion:
@@ -195,7 +196,7 @@ def fit_dispersion(
     uncertainty = gini(proba) + 1e-12
     usual = np.average(remoteness_factor(surprise, REMOTENESS_SLOPE), weights=uncertainty)
     dispersion = Dispersion(np.log(levels / (1 - levels)), REMOTENESS_SLOPE, float(usual))
-    if members is not None and 1e-12 < members.dispersion < MOST_INFORMATIVE_DISPERSION:
+    if members is not None and 1e-12 < members.dispersion < MAX_USEFUL_DISPERSION:
         dispersion.member_weight = MEMBER_WEIGHT
         dispersion.usual_members = members.dispersion
         if members.is_posterior:

@@ -55,7 +55,7 @@ class HeldOutPredictions(NamedTuple):
     share: float = 1.0
     #: Shape (row, 2), if copies made the predictions: the Hellinger variance of the copy's members,
     #: and its upper bound.
-    members: np.ndarray | None = None
+    disagreement: np.ndarray | None = None
 
 
 class CopyAnswers(NamedTuple):
@@ -63,7 +63,7 @@ class CopyAnswers(NamedTuple):
 
     rows: np.ndarray
     proba: np.ndarray
-    members: np.ndarray
+    disagreement: np.ndarray
 
 
 def out_of_bag(
@@ -143,7 +143,7 @@ def cross_fitted(
             proba[order],
             origin=f"cross-fitted in {len(folds)} folds",
             share=1 - 1 / len(folds),
-            members=members[order],
+            disagreement=members[order],
         )
 
     _, labels, class_sizes = np.unique(sample.y, return_inverse=True, return_counts=True)

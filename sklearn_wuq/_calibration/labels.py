@@ -51,7 +51,7 @@ class RowLabels(NamedTuple):
         known_shares = self.shares[:, :-1]
         return np.where(known_shares.any(axis=1), known_shares.argmax(axis=1), -1)
 
-    def known(self) -> tuple[np.ndarray, "RowLabels"]:
+    def in_scope(self) -> tuple[np.ndarray, "RowLabels"]:
         """Drop the labels that the model does not know, and the rows that have no others.
 
         Return the positions of the remaining rows, and their labels with (row, class) shares.

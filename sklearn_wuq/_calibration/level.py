@@ -16,10 +16,12 @@ whose curve is still flat, and a model that cannot be refitted has no curve. So 
 averaged, on the log scale, with a prior: a log-linear regression on a few statistics of the
 problem. `python -m benchmarks spread_rule` fits the constants of both.
 
-`describe_curve` puts the same measurement into error rates, for `audit_.curve` and for forecasts.
+The level is then used as the dispersion of `dispersion.py`, which is a share of the Hellinger
+variance and not of the plain one. That is an approximation: for two classes and a small dispersion,
+the Brier share is 8 p (1 - p) times as large, which averages between 1 and 2 over uncertain rows.
+The constants were fitted to the resulting epistemic uncertainty, and so absorb the usual factor.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -27,8 +29,6 @@ import numpy as np
 from sklearn_wuq._calibration.correction import CorrectionFit
 from sklearn_wuq._calibration.learning_curve import Movement, pooled_ratios
 from sklearn_wuq._members.base import Source
-from sklearn_wuq._utils.storage import stored
-from sklearn_wuq.measures._quantify import cheapest_labels
 
 # The `ProblemStatistics` of a middling problem, which stand in where no columns can be read.
 USUAL_FREEDOM, USUAL_DIMENSIONS, USUAL_ROUGHNESS = 40.0, 6.0, 0.25
@@ -36,11 +36,6 @@ USUAL_FREEDOM, USUAL_DIMENSIONS, USUAL_ROUGHNESS = 40.0, 6.0, 0.25
 MOST_DIMENSIONS = 25.0
 # A cap on the level, which keeps its odds finite.
 LARGEST_LEVEL = 0.98
-
-# In a forecast, the reducible error rate of a flexible model falls by this power of the rows for
-# two classes. The power grows with the cube root of the number of classes. On real data sets, this
-# forecasts better than the slope that each one's own curve shows.
-ERROR_EXPONENT = 0.3
 
 
 class LevelConstants(NamedTuple):
@@ -94,52 +89,16 @@ class ProblemStatistics(NamedTuple):
         return self.correction_weight if self.is_linear else 1.0
 
 
-@stored
-@dataclass
-class LearningCurve:
-    """A model's error at two training sizes, and the power law by which it is extrapolated.
-
-    A fitted `UncertaintyClassifier` has one as ``audit_.curve``, if it could be measured.
-
-    Attributes
-    ----------
-    n_rows : int
-        The number of rows that the model was trained on.
-    sizes : tuple of two int
-        The training sizes of the small copies, and of the models behind the held-out predictions.
-    errors : tuple of two float
-        The error rates on held-out rows at those sizes. If there are `costs`, the mean costs.
-    costs : ndarray of shape (n_classes, n_classes) or None
-        The cost of each predicted class (column) for each true class (row), if costs are in use.
-    exponent : float
-        The reducible part of the error falls as ``n_rows ** -exponent``.
-    weight : float
-        The weight of this curve in the split between noise and ignorance, from 0 to 1. A prior
-        that was fitted on other problems has the rest.
-    reducible_share : float
-        If the wrapped model's own labels are kept, the largest share of their errors that more
-        rows could remove. Otherwise 1.
-    """
-
-    n_rows: int
-    sizes: tuple[int, int]
-    errors: tuple[float, float]
-    costs: np.ndarray | None
-    exponent: float
-    weight: float
-    reducible_share: float
-
-
 def levels(
     problem: ProblemStatistics, movement: Movement | None, constants: LevelConstants = CONSTANTS
 ) -> np.ndarray:
     """Return each class's level: the prior's, averaged with the measured one if there is any."""
     log_level = np.minimum(_log_prior_level(problem, constants), 0)
     if movement is not None:
-        exponent = _brier_exponent(problem, constants)
+        exponent = brier_exponent(problem, constants)
         measured = movement.by_class / (movement.size_ratio**exponent - 1)
         measured += constants.correction * problem.correction_weight / problem.n_labels
-        weight = _curve_weight(problem, movement, constants)
+        weight = curve_weight(problem, movement, constants)
         log_level += weight * (np.log(measured.clip(1e-9, 2)) - log_level)
     return np.asarray(np.minimum(np.exp(log_level), LARGEST_LEVEL))
 
@@ -155,13 +114,13 @@ def _log_prior_level(problem: ProblemStatistics, constants: LevelConstants) -> n
     )
 
 
-def _brier_exponent(problem: ProblemStatistics, constants: LevelConstants = CONSTANTS) -> float:
+def brier_exponent(problem: ProblemStatistics, constants: LevelConstants = CONSTANTS) -> float:
     """Return the exponent b with which the reducible Brier score falls as n^-b."""
     hardness = problem.flexibility * np.sqrt(problem.dimensions * problem.roughness)
     return float(1 / (1 + constants.slowing * hardness))
 
 
-def _curve_weight(
+def curve_weight(
     problem: ProblemStatistics, movement: Movement, constants: LevelConstants = CONSTANTS
 ) -> float:
     """Return the weight of the measured level. It grows with the model's rows and its skill."""
@@ -201,50 +160,3 @@ def _effective_dimensions(points: np.ndarray, n_features: int) -> float:
     if not gram.any():
         return max(n_features, USUAL_DIMENSIONS)  # Words and other sparse columns give no points.
     return float(np.trace(gram) ** 2 / np.vdot(gram, gram))
-
-
-def describe_curve(
-    movement: Movement,
-    problem: ProblemStatistics,
-    shares: np.ndarray,
-    weights: np.ndarray,
-    proba: np.ndarray,
-    keeps_labels: bool,
-    costs: np.ndarray | None,
-) -> LearningCurve:
-    """Return the learning curve in error rates, or in mean costs if there are `costs`.
-
-    `shares` holds the (row, class) labels of the held-out rows, and `proba` the (row, class)
-    probabilities from which their predicted labels are chosen.
-
-    A model that keeps its own labels keeps the errors of its functional form, even if the audit
-    corrects its probabilities. So its own probabilities decide how much is left to learn, and how
-    fast.
-    """
-    n_classes, copies = shares.shape[1], movement.copies
-    is_linear = keeps_labels and problem.is_linear
-    error_exponent = 1.0 if is_linear else min(ERROR_EXPONENT * (n_classes / 2) ** (1 / 3), 1)
-    reducible_share = 1.0
-    if keeps_labels:
-        brier_exponent = 1.0 if is_linear else _brier_exponent(problem)
-        reducible_share = min(movement.of_model / (movement.size_ratio**brier_exponent - 1), 1.0)
-
-    # Shape (row, class): the mean loss of predicting each class for each row.
-    losses = shares @ (1 - np.eye(n_classes) if costs is None else costs)
-
-    def mean_loss(proba: np.ndarray, places: np.ndarray, weights: np.ndarray) -> float:
-        return float(np.average(losses[places, cheapest_labels(proba, costs)], weights=weights))
-
-    small_proba = copies.proba if keeps_labels else movement.corrected
-    return LearningCurve(
-        n_rows=copies.n_model,
-        sizes=(copies.n_small, copies.n_held_out),
-        errors=(
-            mean_loss(small_proba, copies.places, movement.weights),
-            mean_loss(proba, np.arange(len(proba)), weights),
-        ),
-        costs=costs,
-        exponent=error_exponent,
-        weight=_curve_weight(problem, movement),
-        reducible_share=reducible_share,
-    )

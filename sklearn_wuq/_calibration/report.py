@@ -16,9 +16,9 @@ from scipy.optimize import linear_sum_assignment
 
 from sklearn_wuq._calibration.audit import Audit, AuditFindings
 from sklearn_wuq._calibration.correction import LEAST_PROBABILITY
+from sklearn_wuq._calibration.error_curve import LearningCurve
 from sklearn_wuq._calibration.held_out import HeldOutPredictions
 from sklearn_wuq._calibration.labels import RowLabels
-from sklearn_wuq._calibration.level import LearningCurve
 from sklearn_wuq._utils.printing import LongList, Section, printable
 from sklearn_wuq._utils.splitting import Sample
 from sklearn_wuq._utils.storage import stored
@@ -131,7 +131,7 @@ def report_audit(
     `labels` and `proba` cover all the rows of `held_out`, also those of classes that the model
     lacks. `proba` holds their corrected (row, class) probabilities, in cross-validation.
     """
-    rows, known = labels.known()
+    rows, known = labels.in_scope()
     weights = known.effective_weights(held_out.proba[rows])
 
     def log_loss(predicted: np.ndarray) -> float:

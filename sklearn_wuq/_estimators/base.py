@@ -1,8 +1,9 @@
 """The public prediction methods, as reductions of each row's second-order distribution.
 
 The probabilities are the distribution's mean, the label is the class of least expected cost under
-them, and the uncertainty is a measure from `measures/`. `DistributionClassifier` computes them at
-two sizes, so that the members of all rows never have to exist at once:
+them unless the wrapped model keeps its own, and the uncertainty is a measure from `measures/`.
+`DistributionClassifier` computes them at two sizes, so that the members of all rows never have to
+exist at once:
 
 1. `_in_batches` cuts X into *batches* of thousands of rows, which hides the fixed cost of a call to
    the model.
@@ -159,7 +160,8 @@ class DistributionClassifier(ClassifierMixin, BaseEstimator):
         Returns
         -------
         Assessment
-            A named tuple with `labels`, `proba`, `uncertainty` and `doubt`.
+            A named tuple with `labels`, `proba`, `uncertainty` and `doubt`, the score by which
+            rows are ranked for rejection.
         """
         self._check_fitted()
         measure = bind_measure(self.measure, self.classes_, kinds)

@@ -7,8 +7,9 @@ probabilities around them, from the model's posterior or its learning curve. *No
 cells that are unlike any in their column. Both learn from the same held-out predictions: a frozen
 model's predictions for new rows, out-of-bag predictions, or cross-validated ones.
 
-This module only chooses the rows and calls those methods in order. `fit_stages` lists the steps,
-and the helpers follow in the order of use. Three terms recur:
+This module prepares what those methods learn from, and calls them in order. It chooses the rows,
+has the copies of the model fitted, and says whether its members are a posterior. `fit_stages` lists
+the steps, and the helpers follow in the order of use. Three terms recur:
 
     points       the rows' columns as numeric vectors, on which distances and kernels are computed
     remoteness   a row's log distance to known rows of its predicted class, plus its unknown words
@@ -195,7 +196,8 @@ def _cheapest_sound_predictions(
         template = set_seeds(refittable_copy(estimator), sample.rng)
         return cross_validate(template, sample=_sample_for_copies(template, sample))
 
-    # A bagging ensemble has out-of-bag predictions for free. They are None if they are unsound.
+    # A bagging ensemble of about 20 members or more has out-of-bag predictions for free. They are
+    # None if they are unsound, as with fewer members.
     bagged = out_of_bag(fitted.member_model, predictor.source, sample, rows)
     return bagged or cross_validate(fitted.template, sample=sample)
 
@@ -307,13 +309,14 @@ def _audit_model(
 ) -> tuple[Audit, np.ndarray, AuditReport]:
     """Return the audit, its (row, class) probabilities for the held-out rows, and its report.
 
-    Each row's probabilities come from a calibration that was fitted without that row.
+    Those probabilities are cross-validated: the regression's coefficients were fitted without the
+    row. Its tuning and the mixing weight use all rows.
     """
     sample, source = rows.sample, fitted.predictor.source
     proba = rows.held_out.proba.copy()
 
     # The audit learns only from the rows that are in scope: those with a label that the model has.
-    in_scope, labels = rows.labels.known()
+    in_scope, labels = rows.labels.in_scope()
     audit_rows = HeldOutRows(
         proba[in_scope], rows.encoded.points[in_scope], surprise[in_scope], labels
     )
@@ -328,8 +331,8 @@ def _audit_model(
         """Return the members' Hellinger variance and its bound, as two columns, for audit rows."""
         # Members that overfit disagree differently on their training rows than on new ones. So the
         # members of the cross-validated copies are read, if there are any.
-        if rows.held_out.members is not None and not source.is_posterior:
-            return np.asarray(rows.held_out.members[in_scope[places]])
+        if rows.held_out.disagreement is not None and not source.is_posterior:
+            return np.asarray(rows.held_out.disagreement[in_scope[places]])
         X = sample.take(labels.rows[places])
         return proba_and_disagreement(fitted.predictor.preprocessing, source, X)[:, -2:]
 

@@ -336,7 +336,7 @@ def _vertex_weights(
     That weight allows for what both novelty detection and the audit move to the vertices. `blank`
     holds the places of rows that are mostly odd cells, which get the largest share.
     """
-    to_even_odds = novelty.guessed_shares(outputs.surprise, outputs.encoded, outputs.likeliest)
+    to_even_odds = novelty.shares_from_prior(outputs.surprise, outputs.encoded, outputs.likeliest)
     to_even_odds[blank] = LARGEST_SHARE
     to_even_odds, member_weight = novelty.ignorance(to_even_odds, outputs.surprise, outputs.proba)
     return Ignorance(to_even_odds, member_weight * outputs.member_weight)

@@ -16,7 +16,7 @@ codes
     The compact intermediate result that a source keeps for each row, from which the row's members
     can be made. For a forest, it is the leaf that the row reaches in each tree.
 `encode` and `expand`
-    The two stages of a prediction. `encode(features)` calls the model on a large batch and returns
+    The two passes of a prediction. `encode(features)` calls the model on a large batch and returns
     the codes. `expand(codes)` turns a small block of them into a distribution.
 
 The *audit* is the calibration on held-out predictions in `_calibration`. It takes only the model's
@@ -25,7 +25,7 @@ distribution is the answer, unless novelty changes it.
 
 `find_source` is the entry point. The files are:
 
-- `base.py`: the `Source` interface, and why it has two stages.
+- `base.py`: the `Source` interface, and why it has two passes.
 - `trees.py`: forests and bagged trees, with hierarchical shrinkage.
 - `ensembles.py`: bootstrap refits, bagging, soft voting, and CatBoost's virtual ensembles.
 - `bayesian.py`: posteriors for Gaussian processes, naive Bayes, nearest neighbours and one tree.

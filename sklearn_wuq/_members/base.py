@@ -6,7 +6,7 @@ fitted model that produces those vectors.
 
 The members of all rows would fill an array of shape (row, member, class), which is often too large
 to hold. Yet a call to a model has a high fixed cost, so the model should get many rows at once. A
-source therefore predicts in two stages:
+source therefore predicts in two passes:
 
     codes = source.encode(features)             # A batch: thousands of rows, one call to the model.
     distribution = source.expand(codes[block])  # A block: few enough rows to stay in the cache.
@@ -17,11 +17,11 @@ categories in `_utils/schema.py`.)
 
     model                   the codes of a row                `expand` gives
     ----------------------  --------------------------------  ----------------------------------
-    forest                  its leaf in each tree             the class fractions of those leaves
+    forest, bagged trees    its leaf in each tree             the class fractions of those leaves
     Gaussian process        its latent mean and variance      sigmoids of normal quantiles
     naive Bayes             its features                      a softmax for each parameter draw
     nearest neighbours      its neighbours' class counts      a Dirichlet distribution
-    bagging, voting         each member's probabilities       the same, as an `Empirical`
+    other bagging, voting   each member's probabilities       the same, as an `Empirical`
     model without members   its probabilities                 a single member
 
 A measure reduces each block to a few numbers for each row, and the block is then discarded.

@@ -2,7 +2,8 @@
 
 Each class is summarised by centroids of a few neighbouring rows, so that no single row is stored.
 A row's squared distance d^2 is to the nearest centroid of the class that the model predicts, in the
-metric of the pooled within-class covariance with a ridge. Its remoteness is
+metric of the pooled within-class covariance with a ridge. It is divided by the class's variance
+relative to the others', where that is above 1. The row's remoteness is
 
     log(d^2 + 1) - the median of that on ordinary rows - sum over its texts of log(known + 0.1),
 
@@ -59,7 +60,10 @@ DISTANCE_FLOOR = 1.0
 @stored
 @dataclass
 class TailProbability:
-    """A piecewise linear map from a score to its surprise among ordinary rows."""
+    """Gives -log p, the surprise, where p is the share of ordinary rows that reach a score.
+
+    It is piecewise linear in the score.
+    """
 
     #: The knots: rising scores, and minus the log of the share of ordinary rows that reach each.
     scores: np.ndarray
@@ -146,7 +150,7 @@ class Remoteness:
 
 def fit_remoteness(
     encoded: EncodedRows,
-    known: np.ndarray,
+    classes: np.ndarray,
     guesses: np.ndarray,
     labels: RowLabels,
     detector: Estimator | None,
@@ -154,7 +158,7 @@ def fit_remoteness(
 ) -> tuple[Remoteness, np.ndarray]:
     """Fit the measure of remoteness. Return it with that of the held-out rows, as if they were new.
 
-    `known` holds the position of each encoded row's class, or -1 if it is out of scope. The
+    `classes` holds the position of each encoded row's class, or -1 if it is out of scope. The
     held-out rows come first, and only they have `guesses` and `labels`. The user's `detector`, if
     any, takes the place of the centroids.
     """
@@ -162,13 +166,13 @@ def fit_remoteness(
     distance: Centroids | OwnDetector | None = None
     distances = np.zeros(n_held_out)
     if detector is not None:
-        distance, distances = _cross_fit_detector(detector, encoded, known, labels, rng)
+        distance, distances = _cross_fit_detector(detector, encoded, classes, labels, rng)
     elif encoded.points.shape[1]:
         distance, distances = _cross_fit_centroids(
-            encoded.points, known, guesses, labels, n_classes, rng
+            encoded.points, classes, guesses, labels, n_classes, rng
         )
 
-    ordinary = np.flatnonzero(known[:n_held_out] >= 0)
+    ordinary = np.flatnonzero(classes[:n_held_out] >= 0)
     measured = ordinary[~np.isnan(distances[ordinary])]
     usual = float(np.median(distances[measured])) if len(measured) else np.nan
     remoteness = _add_unknown_words(distances - usual, encoded.known[:, :n_held_out])

@@ -8,10 +8,11 @@ probabilities, both standardised, and is reported as the share of ordinary rows 
 counts as ignorance. There are two cases.
 
 - *The row may be of no known class.* That chance comes from Bayes' rule in a mixture of two kinds
-  of row. The surprise s of ordinary rows has the density exp(-s). Rows of new classes are taken to
-  be spread evenly over all s, with the density t. So the chance is t / (t + exp(-s)), and about
-  that share of the belief goes to all vertices equally, which moves the mean towards even odds. If
-  `fit` was given rows that are out of scope, a logistic regression on those may raise the share.
+  of row. The surprise s of ordinary rows has the density exp(-s). The prior odds of a new class,
+  times the density of s in such a class, are taken to be a constant t. So the chance is
+  t / (t + exp(-s)), and about that share of the belief goes to all vertices equally, which moves
+  the mean towards even odds. If `fit` was given rows that are out of scope, a logistic regression
+  on those may raise the share.
 - *The row is remote, in a class whose labels are nearly free of noise.* Its uncertainty cannot then
   be noise. Belief moves to the vertices in proportion to the probabilities, so the mean stays.
 
@@ -142,21 +143,21 @@ class Novelty:
 
     def score(self, remoteness: np.ndarray, proba: np.ndarray, encoded: EncodedRows) -> np.ndarray:
         """Return each row's novelty score: the share of ordinary rows that look more familiar."""
-        surprise = self.surprise(remoteness, proba)
+        surprise = self.combined_surprise(remoteness, proba)
         if self.rarity is None:
             return np.where(encoded.is_odd.any(axis=1), 1.0, -np.expm1(-surprise))
         return np.asarray(-np.expm1(-self.rarity(surprise, encoded)))
 
-    def surprise(self, remoteness: np.ndarray, proba: np.ndarray) -> np.ndarray:
+    def combined_surprise(self, remoteness: np.ndarray, proba: np.ndarray) -> np.ndarray:
         """Return the surprise of the weighted sum of each row's remoteness and log entropy."""
         return self.tail(self.weights @ [remoteness, _log_entropy(proba)])
 
-    def guessed_shares(
+    def shares_from_prior(
         self, surprise: np.ndarray, encoded: EncodedRows, guesses: np.ndarray
     ) -> np.ndarray:
         """Return the share of each row's belief that goes to even odds because it is remote.
 
-        The share is "guessed" in that it rests on the prior, and not on out-of-scope labels. If
+        It rests on the prior, and not on out-of-scope labels. If
         some columns are inert, it is found again without them, and the smaller one is taken.
         """
         shares = self._prior_shares(surprise)
@@ -179,11 +180,13 @@ class Novelty:
         return self.inert.are_mostly_odd(is_odd)
 
     def ignorance(self, shares: np.ndarray, surprise: np.ndarray, proba: np.ndarray) -> Ignorance:
-        """Return all that goes to the vertices, given the `guessed_shares`.
+        """Return all that goes to the vertices, given the `shares_from_prior`.
 
-        The share for even odds is raised where out-of-scope labels call for more. Of the rest, a
-        row in a clean class loses a part that begins at the remotest twentieth of the rows, and is
-        complete for a row that is e times as rare.
+        The share for even odds is raised where out-of-scope labels call for more. The members keep
+
+            (1 - share) * (1 - cleanness * clip(surprise - log 20, 0, 1)),
+
+        where the classes' cleanness is averaged by the row's probabilities.
         """
         if self.out_of_scope is not None:
             shares = _clip_shares(np.maximum(shares, self._learnt_shares(surprise, proba)))
@@ -220,7 +223,7 @@ def fit_novelty(
     `spares_ordinary` is true, the prior chance of a new class is made negligible. A model with
     monotonic constraints needs that, since a move to even odds could break them.
     """
-    ordinary, known = labels.known()
+    ordinary, known = labels.in_scope()
     terms = np.array([held_out, _log_entropy(proba)])[:, ordinary]
     weights = np.array([1, entropy_weight]) / max(entropy_weight, 1) / (terms.std(axis=1) + 0.01)
 
@@ -294,8 +297,8 @@ def with_cell_rarity(
 
     The rows are those that `fit_novelty` was given, and `encoded` holds them as if new.
     """
-    ordinary, _ = labels.known()
-    surprise = novelty.surprise(held_out[ordinary], proba[ordinary])
+    ordinary, _ = labels.in_scope()
+    surprise = novelty.combined_surprise(held_out[ordinary], proba[ordinary])
     return replace(novelty, rarity=_fit_rarity(surprise, encoded, ordinary))
 
 

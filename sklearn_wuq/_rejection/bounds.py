@@ -35,10 +35,9 @@ class HypothesisSequence(NamedTuple):
 def share_budget(sequences: Sequence[HypothesisSequence], budget: float) -> list[np.ndarray]:
     """Return which tests pass in each sequence. The chance of any false pass is at most `budget`.
 
-    The sequences get equal parts of the budget. What gets past the end of one is dealt out equally
-    again, as in Holm's procedure, and some of that gets past the end again. Dividing the budget by
-    the number of sequences less the shares that get past sums this geometric series. The tests are
-    repeated at the larger level until no further share gets past.
+    Each of the m sequences starts with budget / m. Budget that survives a sequence's last test is
+    shared out equally again, as in Holm's procedure. If the surviving shares of the sequences sum
+    to R, that comes to budget / (m - R) for each. The tests are repeated until R stops growing.
     """
     returned = 0.0
     while True:

@@ -272,8 +272,8 @@ def certify_with_repeats(
         return run(known, confidence=confidence), True
     # Either rule may be chosen, so each gets half of the budget (Bonferroni's correction).
     for_all, for_known = (run(rows, confidence=(1 + confidence) / 2) for rows in (samples, known))
-    # The first answers rows under both readings and the second under one, so it must answer twice
-    # as many to be chosen.
+    # The rule for known rows helps under only one of the two readings, so it is chosen only if its
+    # coverage is more than double.
     is_known_only = overall_coverage(for_known) > 2 * overall_coverage(for_all)
     return for_known if is_known_only else for_all, is_known_only
 

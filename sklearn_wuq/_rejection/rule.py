@@ -3,7 +3,8 @@
 A row is answered if its uncertainty is at most the threshold of its segment and predicted label.
 With one threshold on the chance of an error, that is Chow's rule. Ties are broken by a hash of the
 row, which acts as a randomised threshold does but always gives a row the same answer. Rows of which
-the model knows nothing are rejected whatever their score.
+the model knows nothing are rejected whatever their score, by the `IgnoranceGuard`, unless that
+would miss a target for the coverage.
 
 `RejectionRule` is what a fitted rejector stores. It only predicts; `thresholds.py` calibrates it.
 """

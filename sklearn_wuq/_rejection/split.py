@@ -156,7 +156,8 @@ def _hide_repeats(
     would be less familiar to the model than new rows are.
     """
     if share <= 0.5:
-        # Over a binomial n_fitted the power has a mean of 0, so every row's chance is `share`.
+        # With s = share and n_fitted ~ Binomial(copies, 1 - s), E (s / (s - 1))^n_fitted = 0. So
+        # every row is hidden with the chance s.
         chance = share + (1 - share) * (share / (share - 1)) ** n_fitted
         is_hidden = (n_fitted == 0) | (rng.uniform(size=len(copies)) < chance)
         return is_hidden, is_hidden

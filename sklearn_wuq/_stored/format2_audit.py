@@ -47,7 +47,7 @@ def moments_of(source: Any, features: Table, codes: Any) -> Moments:
 
 @stored
 class Format2Audit(Unpickled):
-    """Has the two stages of a source: `encode` gives each row's mean and spread."""
+    """Has the two passes of a source: `encode` gives each row's mean and spread."""
 
     def _curves(self, proba: np.ndarray) -> np.ndarray:
         curves = np.empty((len(self.floors) + 1, *proba.shape))
