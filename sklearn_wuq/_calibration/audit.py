@@ -86,13 +86,16 @@ class Audit:
         if moments is not None:
             own = member_dispersion(*moments.hellinger_variance(), self.spread.usual_members)
 
+        support = self.correction.gaps
+
         def encode_block(rows: range) -> list[np.ndarray]:
             part = slice(rows.start, rows.stop)
             model_proba = np.ascontiguousarray(proba[part].T)
             codes = np.empty((len(self.classes) + 1, len(rows)))
             codes[:-1] = self.correction(model_proba, points[part], surprise[part])
             own_in_block = None if own is None else own[part]
-            codes[-1] = self.spread(codes[:-1], surprise[part], own_in_block)
+            depth = None if support is None else support.depth_in_stretches(points[part])
+            codes[-1] = self.spread(codes[:-1], surprise[part], own_in_block, depth)
             return [codes.T]
 
         width = max(64, 4 * len(self.classes))
@@ -145,6 +148,8 @@ class AuditedModel(NamedTuple):
     disagreement: Callable[[np.ndarray], np.ndarray]
     #: Whether those members are meant as draws from a posterior over the true probabilities.
     is_posterior: bool
+    #: As in `MemberSummary`.
+    design_effect: float
     #: The copies for the learning curve, or None if none could be fitted.
     copies: SmallCopies | None
     #: Whether the model has monotonic constraints, which the correction must not break.
@@ -257,7 +262,8 @@ def _summarise_members(model: AuditedModel, places: np.ndarray) -> MemberSummary
     if not model.source.has_members:
         return None
     hellinger, bound = model.disagreement(places).T
-    return MemberSummary(float(hellinger.sum() / (bound.sum() + 1e-9)), model.is_posterior)
+    dispersion = float(hellinger.sum() / (bound.sum() + 1e-9))
+    return MemberSummary(dispersion, model.is_posterior, model.design_effect)
 
 
 def _origin_of_split(dispersion: Dispersion, source: Source, curve: LearningCurve | None) -> str:

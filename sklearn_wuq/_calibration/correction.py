@@ -88,6 +88,16 @@ class LabelSupport:
     middles: np.ndarray
     half_widths: np.ndarray
 
+    def depth_in_stretches(self, points: np.ndarray) -> np.ndarray | None:
+        """Return how far each point is inside an empty stretch, from 0 to 1, if there are any.
+
+        It is 1 from a quarter of the way between a stretch's edge and its middle.
+        """
+        if not len(self.dimensions):
+            return None
+        depths = 1 - np.abs(points[:, self.dimensions] - self.middles) / self.half_widths
+        return np.asarray((4 * depths.max(axis=1)).clip(0, 1))
+
     def limit_certainty(
         self,
         corrected: np.ndarray,
@@ -104,10 +114,8 @@ class LabelSupport:
         # How far outside each row is, from 0 to 1. About n_rows * exp(-surprise) labelled rows are
         # at least as remote as it is.
         outside = np.maximum(1 - self.n_rows / SUPPORTING_ROWS * np.exp(-surprise), 0) ** 2
-        if len(self.dimensions):
-            depths = 1 - np.abs(points[:, self.dimensions] - self.middles) / self.half_widths
-            # The support ends a quarter of the way from a stretch's edge to its middle.
-            outside = np.maximum(outside, np.minimum(4 * depths.max(axis=1), 1))
+        if (depth := self.depth_in_stretches(points)) is not None:
+            outside = np.maximum(outside, depth)
         rows = np.flatnonzero(outside)
         if len(rows):
             start = corrected[:, rows]

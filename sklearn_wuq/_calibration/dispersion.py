@@ -37,6 +37,9 @@ LEAST_ODDS, MOST_ODDS = 1e-9, 99.0
 # A row's odds grow as exp(REMOTENESS_SLOPE * surprise), so they double for a row that is 16 times
 # as rare. The surprise is capped, which bounds that factor at about 150.
 REMOTENESS_SLOPE, MOST_SURPRISE = 0.25, 20
+# The odds of a uniform distribution over the probability of one of two classes. The level comes
+# from labelled rows, so in a wide stretch without any, a row gets at least these.
+UNIFORM_ODDS = 2 / 7
 # The weight of the model's own members in a row's factor. Remoteness has the rest.
 MEMBER_WEIGHT = 0.6
 # The model's own members are ignored from this mean dispersion up. Members that are all but
@@ -79,16 +82,23 @@ class Dispersion:
         return bool(self.member_weight or self.posterior_weight)
 
     def __call__(
-        self, proba: np.ndarray, surprise: np.ndarray, own_dispersion: np.ndarray | None
+        self,
+        proba: np.ndarray,
+        surprise: np.ndarray,
+        own_dispersion: np.ndarray | None,
+        depth: np.ndarray | None = None,
     ) -> np.ndarray:
         """Return each row's spread, given its corrected (class, row) probabilities.
 
         `own_dispersion` is that of the model's own members for each row, if those are read.
+        `depth`, from 0 to 1, says how far each row is inside a stretch that has no labelled rows.
         """
         factor = remoteness_factor(surprise, self.remoteness_slope) / self.usual_remoteness
         if own_dispersion is not None:
             factor += self.member_weight * (own_dispersion / self.usual_members - factor)
         odds = np.exp(self.levels @ proba) * factor
+        if depth is not None:
+            odds = np.maximum(odds, depth * UNIFORM_ODDS)
         if own_dispersion is not None and self.posterior_weight:
             dispersion = odds / (1 + odds)
             dispersion += self.posterior_weight * (own_dispersion - dispersion)
@@ -119,6 +129,8 @@ class MemberSummary(NamedTuple):
     dispersion: float
     #: Whether they are meant as draws from a posterior over the true probabilities.
     is_posterior: bool
+    #: The number of rows that the model counted, over the independent labels that they are worth.
+    design_effect: float
 
 
 class LogitNormalMembers(Members):
@@ -191,7 +203,8 @@ def fit_dispersion(
 
     The labels contradict a posterior as far as they had to correct its mean. A level that
     `is_measured`, by the learning curve, also contradicts a posterior that is much narrower. A
-    level that was only assumed is no evidence.
+    level that was only assumed is no evidence. A posterior takes its rows as independent and their
+    weights as counts, so it is trusted the less, the further the design effect is from 1.
     """
     uncertainty = gini(proba) + 1e-12
     usual = np.average(remoteness_factor(surprise, REMOTENESS_SLOPE), weights=uncertainty)
@@ -202,6 +215,7 @@ def fit_dispersion(
         if members.is_posterior:
             level = np.average(levels @ proba, weights=uncertainty) if is_measured else 0.0
             agreement = np.interp(level / members.dispersion, CONTRADICTING_RATIOS, [1, 0])
+            agreement *= min(members.design_effect, 1 / members.design_effect)
             dispersion.posterior_weight = float((1 - correction_weight) * agreement)
     return dispersion
 

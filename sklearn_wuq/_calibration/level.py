@@ -67,7 +67,8 @@ CONSTANTS = LevelConstants()
 class ProblemStatistics(NamedTuple):
     """Measures of how hard a problem is to learn, which need no refit of the model."""
 
-    #: The effective number of held-out labels.
+    #: The effective number of held-out labels, counted as if the classes were equally common: where
+    #: one class is rare, most labels say little about the odds.
     n_labels: float
     #: For each class, the smoother's effective degrees of freedom.
     freedom: np.ndarray
@@ -142,7 +143,7 @@ def describe_problem(
     brier = (proba * (1 - proba)) @ weights
     base_rate_brier = weights.sum() * base_rates * (1 - base_rates)
     return ProblemStatistics(
-        n_labels=float(weights.sum()),
+        n_labels=float(max(base_rate_brier.sum() / (1 - 1 / len(proba)), 1)),
         freedom=np.nan_to_num(fit.freedom, nan=USUAL_FREEDOM),
         relative_brier=pooled_ratios(brier, base_rate_brier).clip(1e-4, 1),
         dimensions=min(_effective_dimensions(points, n_features), MOST_DIMENSIONS),

@@ -68,6 +68,9 @@ class AuditReport:
         The model's learning curve, if it could be measured.
     remedy : str
         If it could not, what it would take to measure one.
+    n_effective : float
+        The number of independent labels that the held-out rows are worth, given their groups and
+        weights.
     """
 
     held_out: str
@@ -82,6 +85,7 @@ class AuditReport:
     n_out_of_scope: int
     curve: LearningCurve | None = None
     remedy: str = ""
+    n_effective: float = np.inf
 
     def _page(self) -> list[Section]:
         """Return the table that `printable` shows."""
@@ -157,6 +161,7 @@ def report_audit(
         n_out_of_scope=int(np.count_nonzero(labels.shares[:, -1])),
         curve=findings.curve,
         remedy=remedy,
+        n_effective=float(weights.sum()),
     )
 
 

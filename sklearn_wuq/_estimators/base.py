@@ -101,9 +101,10 @@ class DistributionClassifier(ClassifierMixin, BaseEstimator):
     def predict_uncertainty(self, X: Table) -> Uncertainty:
         """Return each row's total, aleatoric and epistemic uncertainty.
 
-        They are what `measure` makes of :meth:`predict_distribution`. Under the default measure,
-        the total is the chance that the label from :meth:`predict` is wrong, and the other two need
-        not add up to it.
+        They are what `measure` makes of :meth:`predict_distribution`, with one exception. Under the
+        default measure, the total is the chance that the label from :meth:`predict` is wrong. So it
+        is higher than that of :func:`quantify` where a wrapped model keeps a label of its own that
+        is not the likeliest. The other two need not add up to the total.
 
         Parameters
         ----------

@@ -143,7 +143,9 @@ class UncertaintyClassifier(FormatStampMixin, MetaEstimatorMixin, DistributionCl
           place. If a frozen model may know that cell, its answer for the row as it is counts too,
           and its likeliest class is kept.
         - A detector, such as :class:`~sklearn.ensemble.IsolationForest`, takes the place of the
-          distance.
+          distance. Copies of it are cross-fitted on the standardised columns. A pipeline gets the
+          features of the model's last step instead. The steps that make those have seen all the
+          rows, so its scores are only as true as they are free of overfitting.
         - None turns novelty detection off.
     seen : bool or "auto", default="auto"
         Whether a frozen model was trained on the rows given to `fit`. If so, its predictions for
@@ -170,6 +172,7 @@ class UncertaintyClassifier(FormatStampMixin, MetaEstimatorMixin, DistributionCl
         attributes:
 
         - `held_out` and `n_rows`: where the held-out predictions came from, and their number.
+          `n_effective` is the number of independent labels that they are worth.
         - `log_loss_before` and `log_loss_after`: the log loss on them, without and with the
           calibration.
         - `weight`: the weight of the calibration, from 0, where the model's probabilities are

@@ -343,6 +343,7 @@ def _audit_model(
         source,
         disagreement,
         _members_are_posterior(fitted, sample, labels.rows),
+        _design_effect(sample, labels, audit_rows.proba) if seen else 1.0,
         copies,
         is_monotone(fitted.estimator),
         keeps_labels,
@@ -422,6 +423,19 @@ def _members_are_posterior(fitted: FittedModel, sample: Sample, rows: np.ndarray
         return source.is_posterior
     X = sample.take(rows[:: 1 + len(rows) // MEMBER_ROWS])
     return not are_frequencies(source.encode(transform(fitted.predictor.preprocessing, X)))
+
+
+def _design_effect(sample: Sample, labels: RowLabels, proba: np.ndarray) -> float:
+    """Return the sum of the rows' weights, over the independent labels that they are worth.
+
+    It is Kish's factor for the weights, times that for the correlation within clusters, which is
+    estimated from the held-out `proba`. The weights that stand for votes are true counts.
+    """
+    if sample.votes is not None:
+        return 1.0
+    unweighted = labels._replace(weights=np.ones(len(labels.rows)))
+    of_clusters = labels.counts.sum() / unweighted.effective_weights(proba).sum()
+    return float(sample.weights @ sample.weights / sample.weights.sum() * of_clusters)
 
 
 # Step 5: the novelty score.

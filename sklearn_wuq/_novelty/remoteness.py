@@ -20,6 +20,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
 from sklearn_wuq._calibration.labels import RowLabels
@@ -329,6 +330,11 @@ def fit_tail(scores: np.ndarray) -> TailProbability:
 
 def check_novelty(novelty: Any) -> None:
     """Raise a ValueError unless `novelty` is "auto", None or a detector that can score new rows."""
+    if isinstance(novelty, FrozenEstimator):
+        raise ValueError(
+            "novelty must be a detector that is not frozen: copies of it are fitted on the rows "
+            "given to fit. Pass it without FrozenEstimator."
+        )
     # LocalOutlierFactor has its decision_function only once it is switched to novelty.
     last = last_step(novelty) if hasattr(novelty, "fit") else None
     can_score = hasattr(novelty, "decision_function") or hasattr(last, "novelty")
@@ -349,7 +355,8 @@ def _cross_fit_detector(
     """Return a copy of the user's detector, and each held-out row's score from the other folds.
 
     A detector may find its own training rows far more familiar than new ones. The copy that is
-    kept is one of the folds', since the scale of some detectors' scores grows with their rows.
+    kept gets as many rows as a fold's, since the scale of some detectors' scores grows with their
+    rows. They are drawn from all clusters.
     """
     if not (isinstance(detector, Pipeline) or encoded.points.shape[1] or len(encoded.known)):
         raise ValueError(
@@ -363,13 +370,16 @@ def _cross_fit_detector(
     folds = np.full(len(classes), -1)
     folds[:n_held_out] = random_folds(labels.clusters, rng, N_FOLDS)
 
-    scores = np.full(n_held_out, np.nan)
+    def fit_copy(rows: np.ndarray) -> Estimator:
+        return unfitted_copy(template).fit(take_rows(table, rows), None)
+
+    scores, in_scope = np.full(n_held_out, np.nan), np.flatnonzero(classes >= 0)
     for fold in np.unique(folds[:n_held_out]):
         test = np.flatnonzero(folds == fold)
         train = np.flatnonzero((folds != fold) & (classes >= 0))
         if not len(train):  # One cluster holds all the rows.
-            train = np.flatnonzero(classes >= 0)
-        fitted = unfitted_copy(template).fit(take_rows(table, train), None)
-        scores[test] = -fitted.decision_function(take_rows(table, test))
+            train = in_scope
+        scores[test] = -fit_copy(train).decision_function(take_rows(table, test))
     scale = float(scores[classes[:n_held_out] >= 0].std()) or 1.0
-    return OwnDetector(fitted, scale), scores / scale
+    kept = fit_copy(in_scope[subsample_rows(len(in_scope), len(train), rng)])
+    return OwnDetector(kept, scale), scores / scale

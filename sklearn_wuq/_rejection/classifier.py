@@ -218,6 +218,8 @@ class RejectionClassifier(FormatStampMixin, MetaEstimatorMixin, ClassifierMixin,
 
     _rule: RejectionRule
 
+    certificate_: Certificate | None
+
     def __init__(
         self,
         estimator: Estimator = None,
@@ -411,6 +413,7 @@ class RejectionClassifier(FormatStampMixin, MetaEstimatorMixin, ClassifierMixin,
 
         # 3. Start a new rule for the same model, and refuse rows that the model has seen.
         earlier_rule = self._rule
+        was_per_group = self.certificate_ is not None and self.certificate_.per_group
         self._set_model(with_columns_hidden(self.estimator_, X, self._column_keys()), X, segments)
         labels = list_labels(self.classes_, y)
         is_known_unseen = check_unseen(self.estimator_, sample, self.seen)
@@ -423,6 +426,8 @@ class RejectionClassifier(FormatStampMixin, MetaEstimatorMixin, ClassifierMixin,
         # 5. Set the thresholds, and record the segments of which there are no rows any more.
         held = self._assess_held_rows(sample, sampling, split, segment, earlier)
         _warn(self._calibrate(held, labels, is_known_unseen))
+        if self.certificate_ is not None and was_per_group:  # Also if each group gave one row.
+            self.certificate_ = replace(self.certificate_, per_group=True)
         dropped, advice = find_dropped_segments(earlier_rule, segments)
         self._rule = replace(self._rule, dropped=dropped)
         _warn(advice)
@@ -490,7 +495,7 @@ class RejectionClassifier(FormatStampMixin, MetaEstimatorMixin, ClassifierMixin,
         self._rule = RejectionRule(
             self.classes_, {}, segments, stakes=stakes, may_dispute=may_dispute
         )
-        self.certificate_: Certificate | None = None
+        self.certificate_ = None
 
     def _set_given_thresholds(self, X: Table) -> None:
         """Put the user's own `threshold` into the rule, alike for all segments and labels."""

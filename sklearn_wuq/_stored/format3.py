@@ -34,7 +34,7 @@ class Format3SpreadRule:
 
     is_continuous = reads_members = False
 
-    def __call__(self, proba: np.ndarray, surprise: np.ndarray, members: Any) -> np.ndarray:
+    def __call__(self, proba: np.ndarray, surprise: np.ndarray, *unused: Any) -> np.ndarray:
         few, level = self.coef[:4].reshape(2, 2) @ [1, np.log(self.n_rows)]
         by_class = level + 1.5 * np.log1p(self.freedom) + self.coef[4] * np.log(self.n_dimensions)
         variance = np.exp(by_class @ proba + self.coef[5] * np.minimum(surprise, 20)) + np.exp(few)

@@ -46,10 +46,8 @@ FALL_DEVIATION = 0.5
 # The advice says that more rows would help if they remove the first share of the error, and that
 # they would help a little if they remove the second.
 LARGE_GAIN, SMALL_GAIN = 0.25, 0.1
-# More rows like the training rows do not reach a row whose novelty score is above this. One
-# ordinary row in a hundred has such a score.
-UNFAMILIAR_SCORE = 0.99
-# The advice is to label such rows if they are more than this share: five times as many as usual.
+# The advice is to label unfamiliar rows if they are more than this share. The fewest held-out rows
+# that give a learning curve leave one ordinary row in a hundred beyond them.
 MANY_UNFAMILIAR = 0.05
 
 
@@ -226,11 +224,11 @@ def learning_forecast(
         raise ValueError("X has no rows. Give rows like those that the model will be used on.")
     if by_columns := named_columns(by, n_rows):
         model = with_columns_hidden(model, X, by_columns)
-    by_row, costs = _expected_losses(model, X)
+    by_row, costs = _expected_losses(model, X, audit.n_rows)
 
     def forecast(means: np.ndarray, n_asked: int) -> LearningForecast:
         # A segment is taken to have the same share of the audit's labels as of these rows.
-        n_labels = audit.n_rows * n_asked / n_rows
+        n_labels = min(audit.n_rows, audit.n_effective) * n_asked / n_rows
         return _extrapolate(audit.curve, multiples, means, costs, n_labels, n_asked)
 
     overall = forecast(by_row.mean(axis=1), n_rows)
@@ -269,12 +267,16 @@ def _audit_with_curve(model: Estimator) -> Any:
     raise ValueError(f"This model's learning curve was not measured. {remedy}")
 
 
-def _expected_losses(model: Estimator, X: Table) -> tuple[np.ndarray, np.ndarray | None]:
+def _expected_losses(
+    model: Estimator, X: Table, n_held_out: int
+) -> tuple[np.ndarray, np.ndarray | None]:
     """Return a (3, row) array of the rows' losses, and the measure's cost matrix if it has one.
 
     The array holds each row's expected loss today, the part of it that more rows would leave, and
     whether the row is unfamiliar. The first two are its TU and AU, but an unfamiliar row gains
-    nothing, and keeps all of its TU.
+    nothing, and keeps all of its TU. That is a row beyond all the `n_held_out` rows of the audit,
+    which more of the same are unlikely to reach. A row that is merely among the rarest is not: for
+    an accurate model, those are the ordinary rows at the decision boundary.
     """
     # Look inside any rejectors.
     last, features = last_step_and_features(model, X)
@@ -292,7 +294,7 @@ def _expected_losses(model: Estimator, X: Table) -> tuple[np.ndarray, np.ndarray
 
     total, aleatoric, _ = last.assess(features, ("aleatoric",)).uncertainty
     novelty, is_novelty_score = novelty_of(last, features)
-    is_unfamiliar = is_novelty_score & (novelty > UNFAMILIAR_SCORE)
+    is_unfamiliar = is_novelty_score & (novelty > 1 - 1 / (max(n_held_out, 99) + 1))
     by_row = np.array([total, np.where(is_unfamiliar, total, aleatoric), is_unfamiliar])
     return by_row, last.measure.costs(last.classes_)
 

@@ -270,3 +270,42 @@ def test_the_audit_s_cross_validation_does_not_see_the_labels_that_it_scores():
         stored = PrecomputedClassifier(list(range(30)), np.arange(30), output="logit")
         losses.append(wrap(stored).fit(tilted, y).audit_.log_loss_after)
     assert np.mean(losses) > np.log(30)
+
+
+def test_a_rare_class_has_as_much_ignorance_as_its_few_rows_leave():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(1000, 3))
+    truth, claimed, real = expit(1.5 * rows[:, 0] - 4.3), 0, 0
+    for _ in range(5):
+        X = rng.normal(size=(400, 3))
+        model = wrap(forest()).fit(X, rng.random(400) < expit(1.5 * X[:, 0] - 4.3))
+        claimed += mean_eu(model, rows)
+        real += np.abs(model.predict_proba(rows)[:, 1] - truth).mean()
+    assert 0.6 < claimed / real < 1.5
+
+
+def test_even_odds_in_a_stretch_without_rows_are_not_called_noise():
+    """The probability steps from .2 to .8 somewhere between -2 and 2."""
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.choice([-1, 1], 500) * rng.uniform(2, 4, 500), rng.normal(size=500)]
+    model = wrap(forest()).fit(X, rng.random(500) < np.where(X[:, 0] > 0, 0.8, 0.2))
+    _, aleatoric, epistemic = model.predict_uncertainty([[0, 0], [3, 0]])
+    assert aleatoric[0] < 0.3
+    assert epistemic[0] > 0.18 > 3 * epistemic[1]
+    lower, upper = model.predict_distribution([[0, 0]]).interval(0.9)
+    assert lower[0, 1] < 0.2 < 0.8 < upper[0, 1]
+
+
+@pytest.mark.parametrize("form", ["copies in groups", "large weights", "tiny weights"])
+def test_a_posterior_is_no_surer_or_vaguer_for_how_its_rows_are_counted(form):
+    ratios = []
+    for seed in range(4):
+        X, y, _ = two_gaussians(400, seed)
+        plain, other = (wrap(BayesianLogisticRegression(prior_scale=30)) for _ in range(2))
+        if form == "copies in groups":
+            rows = np.arange(400).repeat(4)
+            other.fit(X[rows], y[rows], groups=rows)
+        else:
+            other.fit(X, y, sample_weight=np.full(400, 4 if form == "large weights" else 0.05))
+        ratios.append(mean_eu(other) / mean_eu(plain.fit(X, y)))
+    assert 0.75 < np.mean(ratios) < 1.7

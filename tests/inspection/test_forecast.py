@@ -13,7 +13,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from sklearn_wuq import RejectionClassifier, UncertaintyClassifier
+from sklearn_wuq import BayesianLogisticRegression, RejectionClassifier, UncertaintyClassifier
 from sklearn_wuq.inspection import learning_forecast
 from sklearn_wuq.measures import Wasserstein
 from sklearn_wuq.plot import LearningForecastDisplay
@@ -133,3 +133,19 @@ def test_the_display_draws_the_curve_the_forecast_and_the_floor(model):
     assert ahead.get_xdata().tolist() == [1500, 3000, 6000]
     assert_allclose(ahead.get_ydata()[1:], display.forecast.error[::-1])
     assert floor.get_ydata()[0] == display.forecast.floor
+
+
+def test_rows_at_the_boundary_of_an_accurate_model_are_not_unfamiliar():
+    rows = np.random.default_rng(0).normal(size=(25_000, 3))
+    labels = rows[:, 0] > rows[:, 1] / 2
+    model = wrap(BayesianLogisticRegression()).fit(rows[:15_000], labels[:15_000])
+    assert learning_forecast(model, rows[15_000:]).unfamiliar < 0.001
+
+
+def test_the_interval_is_as_wide_as_the_groups_are_few():
+    rows = np.arange(120).repeat(12)
+    noise = np.random.default_rng(0).normal(0, 0.01, (len(rows), 2))
+    grouped = wrap(LogisticRegression()).fit(X[rows] + noise, y[rows], groups=rows)
+    plain = wrap(LogisticRegression()).fit(X[:120], y[:120])
+    widths = [np.ptp(learning_forecast(m, X_new).error_interval[0]) for m in (grouped, plain)]
+    assert widths[0] == pytest.approx(widths[1], rel=0.25)

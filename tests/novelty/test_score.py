@@ -166,3 +166,18 @@ def test_a_detector_that_overfits_still_ranks_new_rows_evenly(detector):
     assert np.mean(model.novelty_score(X[300:]) > 0.9) == pytest.approx(0.1, abs=0.04)
     error = 1 - model.score(X[300:], y[300:])
     assert model.predict_uncertainty(X[300:]).total.mean() == pytest.approx(error, abs=0.04)
+
+
+def test_a_detector_knows_every_group():
+    rng, sites = np.random.default_rng(0), np.arange(1200) % 5
+    X = rng.normal(size=(1200, 6)) + 8 * np.eye(6)[sites + 1]
+    model = UncertaintyClassifier(LogisticRegression(), novelty=LocalOutlierFactor())
+    model.fit(X[:600], X[:600, 0] > 0, groups=sites[:600])
+    by_site = np.bincount(sites[600:], model.novelty_score(X[600:])) / 120
+    assert np.ptp(by_site) < 0.1
+
+
+def test_a_frozen_detector_is_refused():
+    X, y, _ = two_gaussians(100)
+    with pytest.raises(ValueError, match="without FrozenEstimator"):
+        UncertaintyClassifier(novelty=FrozenEstimator(OneClassSVM().fit(X))).fit(X, y)

@@ -129,3 +129,11 @@ def test_single_rows_raise_no_alarm_while_the_commonest_kind_has_not_come():
     # Once a row with label 0 has had the same chance, the same errors count.
     monitor.update(X[1:2], [0], label_probability=1)
     assert any(monitor.update(X[:1], [label], label_probability=1).broken for label in [1, 0] * 30)
+
+
+def test_a_renewal_on_one_row_of_each_group_still_asks_for_groups():
+    model = answering_all(groups=np.arange(600) // 2)
+    X, y = np.linspace(0.011, 0.019, 500)[:, None], np.zeros(500, int)
+    model.recertify(X, y, label_probability=1, groups=np.arange(500))
+    with pytest.raises(ValueError, match="certified with groups"):
+        PromiseMonitor(model).update(X, y, label_probability=1)
