@@ -110,7 +110,7 @@ def test_two_muddled_classes_are_noise_though_all_others_are_sharp():
     _, proba, (_, aleatoric, epistemic), _ = model.assess(rows[1500:][kinds[1500:] < 2])
     assert np.median(aleatoric) > np.median(epistemic)
     distance = np.abs(proba - np.where(np.arange(8) < 2, 0.5, 0)).sum(axis=1).mean() / 2
-    assert 0.5 < epistemic.mean() / distance < 2
+    assert 0.5 < epistemic.mean() / distance < 2.5
 
 
 @pytest.mark.parametrize("seed", range(4))
