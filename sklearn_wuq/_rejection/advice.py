@@ -114,7 +114,7 @@ def advise_on_failures(
     has_groups: bool,
     per_label: bool,
 ) -> list[str]:
-    """Warn of the promises that could not be certified: what is rejected, and what would do."""
+    """Warn of the promises that could not be certified: what is rejected, why, and the remedies."""
     results = [(result, each.rows) for each in segments for result in each.promise_results]
     messages = [
         _explain_failure(line, result, len(rows), certificate)
@@ -127,13 +127,35 @@ def advise_on_failures(
     if rest > 0:
         messages[MOST_LISTED:] = [f"The same goes for {rest} more promises; see certificate_."]
     message = "\n".join(messages)
-    if not per_label:
-        message += _attainable_risk(segments[0], certificate.confidence)
     if has_groups:
         message += " The rows of one group count once."
     elif any(each.rows.n_distinct < (1 - NOTABLE_SHARE) * len(each.rows) for each in segments):
         message += " Unless you give groups, equal rows count once."
-    return [f"{message} With more labels or another target, recertify needs no refit."]
+    remedies = _remedies(certificate)
+    if not per_label:
+        remedies += _attainable_risk(segments[0], certificate.confidence)
+    return [f"{message}\n{remedies}"]
+
+
+def _remedies(certificate: Certificate) -> str:
+    """Return the sentences on what to do: more rows or a better model, whichever could help."""
+    is_hopeless = [np.isnan(line.rows_needed) for line in certificate.lines if not line.certified]
+    remedies = []
+    if not all(is_hopeless):
+        remedies.append(
+            "For more calibration rows, give fit more rows, or raise calibration_size, the share "
+            "of them that it holds out (a frozen model already uses all). Or pass new labelled "
+            "rows to the method recertify, which sets the thresholds again without retraining."
+        )
+    if any(is_hopeless):
+        remedies.append(
+            "To lower the error rates, the model needs better features or more training data."
+        )
+    remedies.append(
+        "To answer a fixed share of the rows, with no guarantee on their errors, set coverage= in "
+        "place of the promise."
+    )
+    return " ".join(remedies)
 
 
 def _explain_failure(
@@ -141,18 +163,19 @@ def _explain_failure(
 ) -> str:
     """Return the sentences on one uncertified promise, whose segment has `n_rows` rows."""
     lost, counted = {
-        "risk": ("every row", "accepted calibration rows"),
-        "precision": ("every row with that label", "accepted calibration rows with that label"),
-        "recall": ("every row with another label", "calibration rows of that class"),
+        "risk": ("Every row", "accepted calibration rows"),
+        "precision": ("Every row with that label", "accepted calibration rows with that label"),
+        "recall": ("Every row with another label", "calibration rows of that class"),
     }[line.promise]
     subject = "" if line.promise == "risk" else f" for class {line.label!r}"
     if certificate.has_segments:
         subject, lost = f"{subject} in segment {line.segment!r}", f"{lost} in that segment"
     message = (
-        f"{line.promise}={line.target:g}{subject} cannot be certified at "
-        f"confidence={certificate.confidence:g} from {n_rows:,} calibration rows, so {lost} will "
-        "be rejected. Even with no errors, that takes "
-        f"{fewest_rows(result.promise.rate, result.level):,} {counted}."
+        f"{lost} will be rejected, because {line.promise}={line.target:g}{subject} cannot be "
+        f"certified at confidence={certificate.confidence:g} from {n_rows:,} calibration rows. "
+        f"The test takes {fewest_rows(result.promise.rate, result.level):,} {counted} if none of "
+        "them is an error, and more for each error. No threshold that was tested had enough rows "
+        "with so few errors."
     )
     promise, rows = result.promise, result.rows
     kept = promise.survives_thinning(rows)[promise.counts(rows, np.ones(len(rows), dtype=bool))]
@@ -162,9 +185,13 @@ def _explain_failure(
             f"counts; the smallest chance is {min(promise.error_chance, promise.pass_chance):g}."
         )
     if np.isnan(line.rows_needed):
-        message += " At the error rates seen, more rows would not help."
+        message += " At the error rates seen, more calibration rows alone would not help."
     else:
-        message += f" At the error rates seen, about {line.rows_needed:,.0f} rows would do."
+        where = " in that segment" if certificate.has_segments else ""
+        message += (
+            f" At the error rates seen{where}, about {line.rows_needed:,.0f} calibration rows "
+            "would do."
+        )
     if line.promise == "recall":
         message += " To promise nothing for this class, give recall as a dict without it."
     return message
@@ -177,7 +204,10 @@ def _attainable_risk(segment: SegmentCertification, confidence: float) -> str:
         promises = [[risk._replace(target=percent / 100)]]
         (attempt,) = certify([segment.rows], promises, confidence, per_label=False)
         if attempt.promise_results[0].is_certified:
-            return f" These rows would have certified risk={percent / 100:g}."
+            return (
+                f" These rows would have certified risk={percent / 100:g}, but a target that is "
+                "chosen after seeing them needs new calibration rows for the full guarantee."
+            )
     return ""
 
 

@@ -200,8 +200,10 @@ def check_unseen(
     """
     if found := were_seen(seen, model, sample, training):
         raise ValueError(
-            "These include rows that the model was trained on or audited on, where it looks "
-            "better than it is, so they cannot set a threshold. Give held-out rows only, or fit "
-            "with the model unfrozen. If this is a false alarm, set seen=False."
+            "Some of these rows appear to equal rows that the model was trained on or audited on. "
+            "It looks better on those than it is, so they cannot set a threshold. Give held-out "
+            "rows only, or fit with the model unfrozen. If they are accidental duplicates, drop "
+            "them. If such repeats will also occur in use, or this is a false alarm, set "
+            "seen=False."
         )
     return found is not None

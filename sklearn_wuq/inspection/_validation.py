@@ -292,8 +292,10 @@ def _refuse_seen(name: str, model: Estimator, X: Table, y: np.ndarray, seen: boo
     is_seen = has_seen(model, X, y) if seen == "auto" else seen
     if is_seen:
         raise ValueError(
-            f"The {name} was trained on some of these rows, where it looks better than it is. Give "
-            "rows that played no part in fitting it; if these are such rows, set seen=False."
+            f"Some of these rows appear to equal rows that the {name} was trained on, where it "
+            "looks better than it is. Give held-out rows only. Even a proper split can put "
+            "duplicates on both sides: if they are accidental, drop them. If such repeats will "
+            "also occur in use, or this is a false alarm, pass seen=False."
         )
 
 

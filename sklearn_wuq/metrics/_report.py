@@ -268,6 +268,11 @@ def _read_predictions(
     y_true: Labels, y_pred: Labels | Decision, reject_label: Any
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the true labels, the predicted labels, and a mask of the rows that were answered."""
+    if isinstance(y_true, Decision):
+        raise ValueError(
+            "y_true is a Decision, but must hold the true labels. They come first: "
+            "rejection_report(y, model.decide(X))."
+        )
     if isinstance(y_pred, Decision):
         truth, predicted = check_label_pair(y_true, y_pred.label)
         return truth, predicted, y_pred.accepted

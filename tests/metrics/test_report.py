@@ -5,7 +5,9 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.stats import binomtest
 from sklearn.metrics import precision_score
+from sklearn.naive_bayes import GaussianNB
 
+from sklearn_wuq import RejectionClassifier
 from sklearn_wuq.metrics import rejection_report
 
 rng = np.random.default_rng(0)
@@ -104,3 +106,10 @@ def test_a_class_that_looks_like_the_marker_is_not_guessed_at(truth, said, marke
         rejection_report(truth, said)
     report = rejection_report(truth, said, reject_label=marker)
     assert report.overall_error == 1 / (3 - said.count(marker))
+
+
+def test_swapped_arguments_are_refused_with_the_right_order():
+    X = SAID[:, None].astype(float)
+    decision = RejectionClassifier(GaussianNB(), threshold=0.3).fit(X, TRUTH).decide(X)
+    with pytest.raises(ValueError, match=r"come first: rejection_report\(y, model.decide"):
+        rejection_report(decision, TRUTH)

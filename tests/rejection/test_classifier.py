@@ -141,7 +141,7 @@ def test_risk_from_end_to_end():
 
 
 def test_what_cannot_be_certified_is_rejected_with_advice():
-    with pytest.warns(UserWarning, match=r"takes 230 accepted.*would have certified risk=0\.\d+"):
+    with pytest.warns(UserWarning, match=r"(?s)^Every row.*takes 230 .*certified risk=0\.\d+"):
         model = RejectionClassifier(GaussianNB(), risk=0.01, random_state=0).fit(X[:300], y[:300])
     assert not model.decide(X_new).accepted.any()
 

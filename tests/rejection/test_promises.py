@@ -90,7 +90,7 @@ def test_a_small_segment_is_rejected_alone_and_a_new_one_as_epistemic():
 
 
 def test_a_rare_label_is_rejected_alone_and_the_rows_advised_would_do():
-    with pytest.warns(UserWarning, match="precision=0.6 for class 1 .* with that label"):
+    with pytest.warns(UserWarning, match="with that label .* precision=0.6 for class 1"):
         model = rejector(precision=0.6).fit(X[:200], y[:200])
     assert set(model.predict(X_new)) == {-1, 0}
     assert model.accept(X_new).mean() > 0.9
