@@ -92,14 +92,17 @@ class AuditReport:
         names_by_kind = defaultdict(list)
         for name, kind in self.columns.items():
             names_by_kind[kind].append(name)
-        scarce = [f"{label} ({count})" for label, count in self.scarce_classes.items()]
+        scarce = [
+            f"{label} ({count} row{'' if count == 1 else 's'})"
+            for label, count in self.scarce_classes.items()
+        ]
         lines: list[list[Any]] = [
             ["held-out predictions", f"{self.n_rows:,} rows, {self.held_out}"],
             ["log loss", f"{self.log_loss_before:.4f} before, {self.log_loss_after:.4f} after"],
-            ["weight of the audit", f"{self.weight:.2f}"],
+            ["strength of the correction", f"{self.weight:.2f} (0 is none, 1 is full)"],
             *self._split_lines(),
             *([f"read as {kind}", LongList(names)] for kind, names in names_by_kind.items()),
-            ["repeated rows", f"{self.n_repeated:,}"],
+            ["distinct rows that recur", f"{self.n_repeated:,}"],
             ["classes with few rows", LongList(scarce) if scarce else "none"],
             ["out-of-scope rows", f"{self.n_out_of_scope:,}"],
         ]
@@ -109,14 +112,16 @@ class AuditReport:
         """Return the table's lines on the split between noise and ignorance."""
         origin = SPLIT_ORIGINS.get(self.spread, SPLIT_ORIGINS["assumption"])
         if self.spread == "learning curve" and self.curve is not None:
-            origin += f", with the weight {self.curve.weight:.2f} beside a prior"
-        lines = [["split taken from", origin]]
+            weight = self.curve.weight
+            origin += f" ({weight:.0%}) and a prior fitted on other problems ({1 - weight:.0%})"
+        lines = [["source of AU and EU", origin]]
         if self.curve is not None:
             measured = zip(self.curve.errors, self.curve.sizes, strict=True)
-            cells = (f"{error:.3g} with {size:,} rows" for error, size in measured)
-            lines.append(["error" if self.curve.costs is None else "mean cost", ", ".join(cells)])
+            cells = (f"{error:.3g} with {size:,} training rows" for error, size in measured)
+            quantity = "error" if self.curve.costs is None else "mean cost"
+            lines.append(["learning curve", f"{quantity} {', '.join(cells)}"])
         if self.spread == "assumption":
-            lines.append(["to measure it", self.remedy])
+            lines.append(["to measure AU and EU", self.remedy])
         return lines
 
 

@@ -116,7 +116,8 @@ class LearningForecast:
             return f"More rows would help: {change}."
         verdict = "help a little" if later < (1 - SMALL_GAIN) * self.error_now else "hardly help"
         return (
-            f"More rows would {verdict}: {change}; the rest needs better features or another model."
+            f"More rows would {verdict}: {change}; going below {_format_error(self, self.floor)} "
+            "needs better features or another model."
         )
 
     def to_frame(self) -> "pd.DataFrame":
@@ -153,10 +154,14 @@ class LearningForecast:
         """Return the sections to print: the advice, the error at each size, and the segments."""
         n_rows = self.curve.n_rows
         sizes = [f"{round(factor * n_rows):,} ({factor:g}x)" for factor in self.factors]
-        row_names = [f"{n_rows:,} (today)", *sizes, "any number"]
+        row_names = [f"{n_rows:,} (today)", *sizes, "unlimited rows (floor)"]
         header = ["training rows", f"{self.quantity} ({REPORT_CONFIDENCE:.0%} interval)"]
         table = [header, *zip(row_names, _error_cells(self), strict=True)]
-        page: list[Section] = [(self.advice, table)]
+        note = (
+            f"The intervals include the uncertainty of today's {self.quantity}: a high upper end "
+            "does not mean that more rows could raise it."
+        )
+        page: list[Section] = [(self.advice, table), (note, [])]
         if self.segments:
             header = ["segment", "rows", "today", *(f"{m:g}x" for m in self.factors), "floor"]
             lines = (

@@ -43,6 +43,15 @@ REMEDIES = {
     "needs groups": "They are about a random row of a new group, so give groups.",
     "one-sided sample": "Recall takes answered and rejected rows, with their label_probability.",
 }
+# The captions of the tables on calibration and of the comparison.
+CALIBRATION_LEGEND = (
+    "Calibration error: the typical gap between TU and the error rate, less sampling noise.\n"
+    "NO: above the limit. Unclear: within it, but too few rows to rule out a large gap."
+)
+BARE_LEGEND = "Bare: your classifier without the wrapper. Unclear: the change may be chance."
+COMPARISON_LEGEND = (
+    "Coverage: share of rows answered. Risk: their error rate. AURC: mean risk over coverages."
+)
 
 
 @printable()
@@ -158,7 +167,7 @@ def _calibration_summary(groups: Records) -> str:
     elif overall["verdict"] == "unclear":
         summary = "The rows are too few to tell whether total uncertainty is calibrated."
     else:
-        summary = "Total uncertainty shows no gap that matters."
+        summary = "Total uncertainty (TU) matches the observed error rate, within the tolerance."
     if "unclear" in segments:
         summary += f" It is unclear in {segments.count('unclear')} of {len(segments)} segments."
     return summary
@@ -175,7 +184,7 @@ def _promise_summary(promises: Records) -> str:
 def _comparison_summary(report: ValidationReport) -> list[str]:
     """Say, in one or more lines, how the model compares with the bare model or the baseline."""
     if report.helped is None:
-        return ["There is no bare model that takes these rows, to compare with."]
+        return ["There is no bare (unwrapped) model that takes these rows, to compare with."]
     worse = ", ".join(line["figure"] for line in report.comparison if line["verdict"] == "worse")
     better = ", ".join(line["figure"] for line in report.comparison if line["verdict"] == "better")
     if report.outcomes is None:  # Only a baseline gives outcomes, so the other is the bare model.
@@ -224,12 +233,12 @@ def _calibration_sections(report: ValidationReport) -> list[Section]:
     header = ["rows", "mean TU", "error (90% interval)"]
     return [
         *long_table_section(
-            "A group fails if its calibration error, over the levels of TU, is above the limit.",
-            ["group", *header, "calibration error", "limit", "calibrated"],
+            CALIBRATION_LEGEND,
+            ["subset", *header, "calibration error", "limit", "calibrated"],
             by_group,
             len(report.groups),
         ),
-        ("", [["TU", *header], *by_level]),
+        ("All rows, by their level of TU:", [["TU", *header], *by_level]),
     ]
 
 
@@ -278,7 +287,8 @@ def _comparison_sections(report: ValidationReport) -> list[Section]:
         ]
         for line in report.comparison
     ]
-    sections: list[Section] = [("", [["figure", *names, "change", "verdict"], *rows])]
+    legend = f"{BARE_LEGEND}\n{COMPARISON_LEGEND}" if report.outcomes is None else COMPARISON_LEGEND
+    sections: list[Section] = [(legend, [["figure", *names, "change", "verdict"], *rows])]
     if report.outcomes is not None:
         outcomes = [line["baseline"] for line in report.outcomes]
         counts = [
@@ -292,7 +302,11 @@ def _comparison_sections(report: ValidationReport) -> list[Section]:
 def _split_section(report: ValidationReport) -> Section:
     """Say what the votes show of AU and EU, or that there were none."""
     if report.aleatoric_bounds is None:
-        return "One label a row cannot check the split into AU and EU; that takes votes.", []
+        return (
+            "Aleatoric and epistemic uncertainty (AU and EU) were not checked. That needs several\n"
+            "labels for each row, passed as votes.",
+            [],
+        )
     low, high = report.aleatoric_bounds
     return (
         f"Mean AU is {report.aleatoric:.1%}; the votes put the real one at {low:.1%} to "

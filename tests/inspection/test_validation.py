@@ -90,7 +90,7 @@ def test_segments_may_be_named_computed_or_given():
     reports = [pickle.loads(pickle.dumps(validation_report(model, X, y, by=by))) for by in ways]
     assert len(set(map(str, reports))) == 1
     assert "segment (missing)" in str(reports[0])
-    assert "cannot check the split" in str(reports[0])
+    assert "(AU and EU) were not checked" in str(reports[0])
     assert reports[0].spread_ratio is None
 
 
@@ -204,7 +204,7 @@ def test_single_votes_are_labels():
 def test_training_rows_are_refused():
     X, y, _ = two_gaussians(900)
     model = UncertaintyClassifier(forest(), random_state=0).fit(X[:400], y[:400])
-    with pytest.raises(ValueError, match="trained on some of these rows"):
+    with pytest.raises(ValueError, match=r"trained on.*duplicates.*seen=False"):
         validation_report(model, X[300:], y[300:])
     assert validation_report(model, X[300:], y[300:], seen=False).groups[0]["rows"] == 600
 
