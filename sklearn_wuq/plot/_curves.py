@@ -181,7 +181,8 @@ class ReliabilityDisplay:
         (self.line_,) = ax.plot(self.stated, self.observed, "o-", markersize=4, label=label)
         ax.vlines(self.stated, *self.intervals.T, color=self.line_.get_color(), alpha=0.5)
         ax.set(xlabel="Stated chance of an error", ylabel="Real error rate")
-        ax.legend(loc="upper left")
+        note = "Calibration error has sampling noise subtracted"
+        ax.legend(loc="upper left", title=note, title_fontsize="small")
         self.ax_, self.figure_ = ax, ax.figure
         return self
 

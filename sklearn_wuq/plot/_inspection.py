@@ -113,14 +113,20 @@ class LearningForecastDisplay:
         # The measured errors are shown only if they are in the forecast's units. They are under
         # the costs that the model was fitted with, which a rejector may have replaced.
         if np.array_equal(np.asarray(curve.costs), np.asarray(forecast.costs)):
-            ax.plot(curve.sizes, curve.errors, "s-", color="black", label="measured")
+            ax.plot(
+                curve.sizes,
+                curve.errors,
+                "s-",
+                color="black",
+                label="measured on held-out training rows",
+            )
             ticks.append(curve.sizes[0])
 
         errors = np.r_[forecast.error_now, forecast.error[order]]
-        label = f"forecast, with {REPORT_CONFIDENCE:.0%} intervals"
+        label = f"forecast for the given rows, with {REPORT_CONFIDENCE:.0%} intervals"
         (self.line_,) = ax.plot(sizes, errors, "o--", color=BLUE, label=label)
         ax.vlines(sizes[1:], *forecast.error_interval[order].T, color=BLUE, alpha=0.5)
-        ax.axhline(forecast.floor, color=ORANGE, linestyle=":", label="floor")
+        ax.axhline(forecast.floor, color=ORANGE, linestyle=":", label="floor (unlimited rows)")
 
         quantity = forecast.quantity.capitalize()
         ax.set(
@@ -128,7 +134,8 @@ class LearningForecastDisplay:
         )
         ax.set_xticks(ticks, [f"{round(size):,}" for size in ticks])
         ax.minorticks_off()
-        ax.legend()
+        # Below the axes, since "best" does not avoid the intervals, and a title may go above.
+        ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.18), frameon=False)
         self.ax_, self.figure_ = ax, ax.figure
         return self
 
@@ -234,11 +241,13 @@ class ExplanationDisplay:
             ax.scatter(shown, np.tile(places, (len(shown), 1)), s=8, color="black", alpha=0.5)
         ax.axvline(0, color=GREY, linewidth=0.8)
         ax.set_yticks(places, names)
-        subject = "This row" if len(shown) == 1 else f"Mean of {len(shown):,} rows"
+        subject = "this row" if len(shown) == 1 else f"mean of {len(shown):,} rows"
+        quantity = f"{kind} {'score' if kind == 'novelty' else 'uncertainty'}"
+        values = f"{subject}: {baseline + means.sum():.2f}; ordinary rows: {baseline:.2f}"
         ax.set(
             ylim=(len(names) - 0.5, -0.5),
-            xlabel=f"Added to {kind} {'score' if kind == 'novelty' else 'uncertainty'}",
-            title=f"{subject}: {baseline + means.sum():.2f}; ordinary rows: {baseline:.2f}",
+            xlabel=f"Added to {quantity}",
+            title=f"{quantity.capitalize()}\n{values}",
         )
         self.ax_, self.figure_ = ax, ax.figure
         return self

@@ -30,6 +30,8 @@ from sklearn_wuq.plot._style import BLUE, GREY, SKY_BLUE, VERMILION, Axes, axes_
 CORNERS = np.array([[0, 0], [1, 0], [0.5, np.sqrt(0.75)]])
 # Intervals are drawn for at most this many classes, so that their names stay legible.
 MOST_CLASSES = 20
+# The histogram of the members spans at least this much probability, so that a spike is visible.
+LEAST_SPAN = 0.01
 
 
 class DistributionDisplay:
@@ -112,7 +114,11 @@ class DistributionDisplay:
             raise ValueError(f"{type(last).__name__} has no prior to show; set prior=False.")
         prior_distribution = last.predict_prior_distribution(features) if prior else None
         distribution = predict_distribution(last, features)
-        return cls(distribution, prior=prior_distribution, level=level).plot(ax=ax)
+        display = cls(distribution, prior=prior_distribution, level=level).plot(ax=ax)
+        # With more than three classes, the legend is above the axes, and the title must clear it.
+        pad = 28 if len(distribution.classes) > 3 else None
+        display.ax_.set_title(f"Row at position {row}", pad=pad)
+        return display
 
     @classmethod
     def from_predictions(
@@ -189,7 +195,7 @@ class DistributionDisplay:
             ax.plot(x, height, dashes, color=colour, label=f"{label}, mean {mean:.2f}")
             ax.fill_between(x, height, color=colour, alpha=0.2, linewidth=0)
         label = f"Probability of {escaped(self.distribution.classes[1])}"
-        ax.set(xlabel=label, ylabel="Density", xlim=(0, 1), ylim=(0, None))
+        ax.set(xlabel=label, ylabel="Density", xlim=(-0.02, 1.02), ylim=(0, None))
         ax.legend()
 
     def _draw_ternary(self, ax: Axes) -> None:
@@ -252,6 +258,8 @@ class UncertaintyMapDisplay:
         Rows to draw on top.
     labels : array-like of shape (n_samples,), default=None
         Their classes.
+    note : str, default=""
+        A line to print below the maps, such as how other columns were held fixed.
 
     Attributes
     ----------
@@ -288,6 +296,7 @@ class UncertaintyMapDisplay:
         names: Sequence[str] = ("x0", "x1"),
         points: np.ndarray | None = None,
         labels: ArrayLike | None = None,
+        note: str = "",
     ) -> None:
         self.xx = xx
         self.yy = yy
@@ -295,6 +304,7 @@ class UncertaintyMapDisplay:
         self.names = names
         self.points = points
         self.labels = labels
+        self.note = note
 
     @classmethod
     def from_estimator(
@@ -305,7 +315,7 @@ class UncertaintyMapDisplay:
         *,
         features: Sequence[int | str] = (0, 1),
         grid_resolution: int = 120,
-        margin: float = 0.5,
+        margin: float = 0.1,
         ax: Axes | None = None,
     ) -> Self:
         """Map a fitted model's uncertainty around some rows, and draw those rows on top.
@@ -324,7 +334,7 @@ class UncertaintyMapDisplay:
             commonest value.
         grid_resolution : int, default=120
             The number of grid points along each side.
-        margin : float, default=0.5
+        margin : float, default=0.1
             How far the grid extends beyond the rows on each side, as a share of their range.
         ax : sequence of three matplotlib Axes, default=None
             The axes to draw on, one for each kind. By default, a new figure is made.
@@ -354,7 +364,11 @@ class UncertaintyMapDisplay:
         grid = with_numbers(gather_cells(X, source_rows), numbers)
 
         uncertainty = predict_uncertainty(estimator, grid)
-        return cls(xx, yy, uncertainty, names=names, points=points, labels=y).plot(ax=ax)
+        note = ""
+        if schema.n_columns > 2:
+            note = "Other columns are held at their median or commonest value."
+        display = cls(xx, yy, uncertainty, names=names, points=points, labels=y, note=note)
+        return display.plot(ax=ax)
 
     @classmethod
     def from_predictions(
@@ -406,6 +420,9 @@ class UncertaintyMapDisplay:
             self._draw_points(axis)
             axis.set(title=kind.capitalize(), xlabel=escaped(self.names[0]))
         axes[0].set_ylabel(escaped(self.names[1]))
+        if self.note:
+            # As a second line of the middle label, it needs no room on a figure of the user's.
+            axes[1].set_xlabel(f"{escaped(self.names[0])}\n{escaped(self.note)}")
         if self.points is not None and self.labels is not None:
             axes[0].legend(loc="upper left", fontsize="small", markerscale=1.4)
         self.ax_, self.figure_ = axes, axes[0].figure
@@ -597,18 +614,40 @@ def _binary_density(distribution: Distribution) -> tuple[np.ndarray, np.ndarray]
     Members give the outline of a weighted histogram, and a Dirichlet its exact beta density.
     """
     if isinstance(distribution, Empirical):
-        p = distribution.probabilities[0, :, 1]
-        # With more bins than a few members can fill, the outline would be a comb.
-        n_bins = int(np.clip(2 * np.sqrt(len(p)), 8, 50))
-        weights = _member_weights(distribution)
-        heights, edges = np.histogram(p, n_bins, range=(0, 1), density=True, weights=weights)
-        return edges.repeat(2)[1:-1], heights.repeat(2)
+        return _histogram(distribution.probabilities[0, :, 1], _member_weights(distribution))
     beta = stats.beta(*cast(Dirichlet, distribution).alpha[0, ::-1].astype(np.float64))
     # The quantiles resolve a peak that is narrower than the grid.
     x = np.union1d(np.linspace(0.002, 0.998, 499), beta.ppf(np.linspace(1e-4, 1 - 1e-4, 99)))
     if min(beta.args) < 1:  # The density is then unbounded at an end.
         x = x.clip(0.002, 0.998)
     return x, beta.pdf(x)
+
+
+def _histogram(p: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the outline of a histogram over the range of the probabilities that have weight."""
+    p, weights = p[weights > 0].astype(np.float64).clip(0, 1), weights[weights > 0]
+    low, high = _widened(p.min(), p.max())
+    # With more bins than a few members can fill, the outline would be a comb. No bin is narrower
+    # than the least span.
+    n_bins = int(np.clip(min(np.sqrt(len(p)), (high - low) / LEAST_SPAN), 1, 50))
+    edges = np.linspace(low, high, n_bins + 1)
+
+    # A few far members, such as vertices of little weight, must not make a narrow belief look
+    # wide. So if the middle 80% of the weight would fill under half a bin, it gets its own.
+    order = p.argsort()
+    cumulative = np.cumsum(weights[order]) / weights.sum()
+    start, end = _widened(*p[order][np.searchsorted(cumulative, [0.1, 0.9])])
+    if end - start < (edges[1] - edges[0]) / 2:
+        inner = np.array([start, np.nextafter(end, 2)])  # A bin excludes its upper edge.
+        edges = np.r_[low, inner[[start > low + LEAST_SPAN, end < high - LEAST_SPAN]], high]
+    heights, _ = np.histogram(p, edges, density=True, weights=weights)
+    return edges.repeat(2), np.r_[0, heights.repeat(2), 0]
+
+
+def _widened(low: float, high: float) -> tuple[float, float]:
+    """Return a range of probabilities, widened within [0, 1] if it is under `LEAST_SPAN`."""
+    start = float(np.clip((low + high - LEAST_SPAN) / 2, 0, 1 - LEAST_SPAN))
+    return min(start, low), max(start + LEAST_SPAN, high)
 
 
 def _member_weights(distribution: Empirical) -> np.ndarray:

@@ -14,6 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn_wuq import (
     BayesianLogisticRegression,
     Dirichlet,
+    Empirical,
     RejectionClassifier,
     Uncertainty,
     UncertaintyClassifier,
@@ -92,12 +93,40 @@ def test_a_density_is_that_of_the_second_class_and_may_have_a_prior():
         DistributionDisplay.from_predictions(Dirichlet([[1, 1], [1, 1]]))
 
 
+@pytest.mark.parametrize(("low", "high"), [(0.9988, 1), (0, 0), (1, 1), (0.4, 0.4), (0.2, 0.7)])
+def test_a_histogram_spans_the_members_with_weight_and_has_no_gaps(low, high):
+    p = np.r_[np.linspace(low, high, 16), 0, 1]
+    belief = Empirical(np.c_[1 - p, p][None], weights=np.r_[np.full(16, 1 / 16), 0, 0])
+    x, height = DistributionDisplay.from_predictions(belief).ax_.lines[0].get_data()
+    assert 0 <= x[0] <= low <= high <= x[-1] <= 1
+    assert np.ptp(x) == pytest.approx(max(high - low, 0.01))
+    assert (height[1:-1] > 0).all()
+    assert np.diff(x) @ height[1:] == pytest.approx(1)
+
+
+def test_a_far_member_of_little_weight_leaves_a_narrow_belief_narrow():
+    p = np.r_[np.linspace(0.9988, 1, 16), 0]
+    belief = Empirical(np.c_[1 - p, p][None], weights=np.r_[np.full(16, 0.99 / 16), 0.01])
+    x, height = DistributionDisplay.from_predictions(belief).ax_.lines[0].get_data()
+    assert x[height > 1].min() == pytest.approx(0.99)
+
+
+def test_the_title_names_the_row_and_a_map_of_all_columns_has_no_note():
+    X, y = classes_data()
+    model = UncertaintyClassifier(GaussianNB()).fit(X[:, :2], y)
+    shown = DistributionDisplay.from_estimator(model, X[:, :2], row=3)
+    assert shown.ax_.get_title() == "Row at position 3"
+    assert not UncertaintyMapDisplay.from_estimator(model, X[:, :2], grid_resolution=3).note
+
+
 def test_maps_share_a_scale_and_hold_other_columns_fixed():
     frame, labels = mixed_frame()
     model = UncertaintyClassifier(n_members=5, random_state=0).fit(frame, labels)
     shown = UncertaintyMapDisplay.from_estimator(
         model, frame, features=["count", "size"], grid_resolution=6
     )
+    assert "Other columns are held" in drawn_text(shown)
+    assert_allclose(np.ptp(shown.yy), 1.2 * (frame["size"].max() - frame["size"].min()))
     assert len({mesh.get_clim() for mesh in shown.meshes_}) == 1
     row = frame[:1].assign(
         count=shown.xx[2, 3], size=shown.yy[2, 3], colour=frame["colour"].mode()[0]

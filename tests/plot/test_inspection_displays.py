@@ -56,3 +56,9 @@ def test_reliability_shows_the_error_rate_of_each_level(fitted):
     np.testing.assert_allclose(first.line_.get_xydata(), second.line_.get_xydata())
     first.figure_.canvas.draw()
     assert len(first.ax_.get_legend().get_texts()) == 3
+
+
+def test_the_title_of_an_explanation_names_the_quantity():
+    explanation = Explanation(np.array([[0.11]]), 0.1, ["size"], "epistemic", None)
+    title = ExplanationDisplay(explanation).plot().ax_.get_title()
+    assert title == "Epistemic uncertainty\nthis row: 0.21; ordinary rows: 0.10"
