@@ -7,7 +7,8 @@ whether a patient's diabetes will progress faster than the median (data by B. Ef
 Johnstone and R. Tibshirani).
 
 Epistemic uncertainty, the model's ignorance, falls as patients are added. Aleatoric uncertainty
-does not. It settles at the noise in the outcome that the three measurements cannot explain.
+does not. With few patients the model underestimates it, so it rises towards the noise in the
+outcome that the three measurements cannot explain.
 """
 
 import matplotlib.pyplot as plt

@@ -6,11 +6,12 @@ This example maps the three kinds of uncertainty over two measurements of pengui
 Gorman, Palmer Station).
 
 Where two species overlap, more birds would not settle the matter, so the uncertainty is aleatoric
-(noise). Where no bird has been seen, more birds might, so it is epistemic (ignorance). A value far
-outside its column's range is treated as unknown, which causes the frame around the first map.
+(noise). In the gap between the Gentoos and the others, where hardly a bird has been seen, more
+birds might, so much of it is epistemic (ignorance).
 
-The second map uses a forest's trees without calibration or out-of-distribution detection. It finds
-hardly any noise, and does not notice where birds are lacking.
+The second figure uses a forest's trees without calibration or out-of-distribution detection. It
+finds hardly any noise: it takes all disagreement between the trees for ignorance, even where the
+birds are many.
 """
 
 import matplotlib.pyplot as plt
@@ -30,6 +31,6 @@ models = {
     ),
 }
 for title, model in models.items():
-    display = UncertaintyMapDisplay.from_estimator(model.fit(X, y), X, y, margin=0.6)
+    display = UncertaintyMapDisplay.from_estimator(model.fit(X, y), X, y)
     display.figure_.suptitle(title)
 plt.show()

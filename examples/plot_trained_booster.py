@@ -6,9 +6,9 @@ This example wraps a trained booster that is too sure of itself. The rows are ma
 probabilities are known, and both total and epistemic uncertainty can be checked.
 
 Wrapping leaves the booster's labels as they are. Total uncertainty then matches its real error rate
-(left), and epistemic uncertainty is about as large as the real error in the probabilities (right).
-The true probabilities of real rows are unknown, so the report at the end checks what can be checked
-from labels alone.
+(left). Epistemic uncertainty follows the real error in the probabilities, and somewhat overstates
+it (right). The true probabilities of real rows are unknown, so the report at the end checks what
+can be checked from labels alone.
 """
 
 import matplotlib.pyplot as plt

@@ -33,7 +33,7 @@ problems = {
     "Diabetes": (measurements, progression > np.median(progression), linear, 120, 30),
 }
 
-figure, axes = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")
+figure, axes = plt.subplots(1, 2, figsize=(10, 5), layout="constrained")
 for ax, (name, (X, y, estimator, n_rows, n_splits)) in zip(axes, problems.items(), strict=True):
     X, y = shuffle(X, y, random_state=0)
     model = UncertaintyClassifier(estimator, random_state=0).fit(X[:n_rows], y[:n_rows])
@@ -45,7 +45,7 @@ for ax, (name, (X, y, estimator, n_rows, n_splits)) in zip(axes, problems.items(
     sizes = n_rows * forecast.factors
     splitters = (ShuffleSplit(n_splits, train_size=size, random_state=0) for size in sizes)
     real = [1 - cross_val_score(model, X, y, cv=cv).mean() for cv in splitters]
-    ax.plot(sizes, real, "X", color="crimson", markersize=9, label="with the rows added")
+    ax.plot(sizes, real, "X", color="crimson", markersize=9, label="measured with the rows added")
     ax.set_title(name)
-    ax.legend()
+    ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.18), frameon=False)
 plt.show()
