@@ -167,6 +167,10 @@ def test_of_labels_that_cost_the_same_the_likeliest_is_given(stakes):
     assert 0.2 < model.predict(new).mean() < 0.8
 
 
+# In scikit-learn 1.7.0, naive Bayes takes its own list of classes for labels, and warns of them.
+MANY_CLASSES = pytest.mark.filterwarnings("ignore:The number of unique classes")
+
+
 def many_classes(n_classes=45, n_rows=900):
     rng = np.random.default_rng(0)
     y = np.arange(n_rows) % n_classes
@@ -174,6 +178,7 @@ def many_classes(n_classes=45, n_rows=900):
     return np.c_[X, rng.uniform(0, 5, n_rows)], y
 
 
+@MANY_CLASSES
 def test_stakes_by_class_take_many_classes_and_unfamiliar_rows():
     X, y = many_classes()
     model = RejectionClassifier(GaussianNB(), threshold=0.5, stakes={7: -1}).fit(X, y)
@@ -186,6 +191,7 @@ def test_stakes_by_class_take_many_classes_and_unfamiliar_rows():
         assert_allclose(np.array(found)[:, row], np.ravel(expected), atol=1e-9)
 
 
+@MANY_CLASSES
 def test_stakes_that_would_need_too_large_a_programme_are_refused_by_fit():
     ordered = Wasserstein(order=list(range(45)))
     model = RejectionClassifier(GaussianNB(), threshold=0.5, stakes={7: -1}, measure=ordered)
