@@ -67,8 +67,6 @@ SUPPORTING_ROWS = 8
 # side lie this share of the column's distinct values plus `SUPPORTING_ROWS`. The second condition
 # excludes tails and columns of codes, which have wide steps anyway.
 LEAST_STRETCH_WIDTH, LEAST_SHARE_BESIDE_STRETCH = 0.5, 0.05
-# The most rows that are sorted to find such stretches. Stretches so wide need no more.
-MOST_ROWS_FOR_STRETCHES = 2000
 
 
 @stored
@@ -332,7 +330,7 @@ def _mixing_weight(model_proba: np.ndarray, recalibrated: np.ndarray, counts: np
 
 def _fit_label_support(points: np.ndarray) -> LabelSupport:
     """Find the wide empty stretches in each dimension of the labelled (row, dimension) points."""
-    ordered = np.sort(points[:: 1 + len(points) // MOST_ROWS_FOR_STRETCHES].T, axis=1)
+    ordered = np.sort(points.T, axis=1)
     widths = np.diff(ordered, axis=1)
     # For each step between neighbouring values, count the distinct values on its sparser side.
     n_below = np.cumsum(widths > 0, axis=1)

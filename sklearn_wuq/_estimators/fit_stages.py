@@ -435,7 +435,8 @@ def _design_effect(sample: Sample, labels: RowLabels, proba: np.ndarray) -> floa
         return 1.0
     unweighted = labels._replace(weights=np.ones(len(labels.rows)))
     of_clusters = labels.counts.sum() / unweighted.effective_weights(proba).sum()
-    return float(sample.weights @ sample.weights / sample.weights.sum() * of_clusters)
+    of_weights = sample.weights @ (sample.weights / sample.weights.sum())
+    return float(of_weights * of_clusters)
 
 
 # Step 5: the novelty score.

@@ -369,6 +369,8 @@ def _cross_fit_detector(
     table, n_held_out = OwnDetector(template).input(encoded), len(labels.rows)
     folds = np.full(len(classes), -1)
     folds[:n_held_out] = random_folds(labels.clusters, rng, N_FOLDS)
+    if np.bincount(folds[:n_held_out]).max() > n_held_out / 2:  # The copies would differ in size.
+        folds[:n_held_out] = random_folds(np.arange(n_held_out), rng, N_FOLDS)
 
     def fit_copy(rows: np.ndarray) -> Estimator:
         return unfitted_copy(template).fit(take_rows(table, rows), None)
@@ -377,8 +379,6 @@ def _cross_fit_detector(
     for fold in np.unique(folds[:n_held_out]):
         test = np.flatnonzero(folds == fold)
         train = np.flatnonzero((folds != fold) & (classes >= 0))
-        if not len(train):  # One cluster holds all the rows.
-            train = in_scope
         scores[test] = -fit_copy(train).decision_function(take_rows(table, test))
     scale = float(scores[classes[:n_held_out] >= 0].std()) or 1.0
     kept = fit_copy(in_scope[subsample_rows(len(in_scope), len(train), rng)])

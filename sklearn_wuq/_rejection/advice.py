@@ -131,15 +131,19 @@ def advise_on_failures(
         message += " The rows of one group count once."
     elif any(each.rows.n_distinct < (1 - NOTABLE_SHARE) * len(each.rows) for each in segments):
         message += " Unless you give groups, equal rows count once."
-    remedies = _remedies(certificate)
+    remedies = _remedies([result for result, _ in results], certificate)
     if not per_label:
         remedies += _attainable_risk(segments[0], certificate.confidence)
     return [f"{message}\n{remedies}"]
 
 
-def _remedies(certificate: Certificate) -> str:
+def _remedies(results: list[PromiseResult], certificate: Certificate) -> str:
     """Return the sentences on what to do: more rows or a better model, whichever could help."""
-    is_hopeless = [np.isnan(line.rows_needed) for line in certificate.lines if not line.certified]
+    is_hopeless = [
+        np.isnan(line.rows_needed) and _counts_any_row(result)
+        for line, result in zip(certificate.lines, results, strict=True)
+        if not line.certified
+    ]
     remedies = []
     if not all(is_hopeless):
         remedies.append(
@@ -184,7 +188,9 @@ def _explain_failure(
             f" Evening out the chances of a label leaves {kept.mean():.0%} of the rows that it "
             f"counts; the smallest chance is {min(promise.error_chance, promise.pass_chance):g}."
         )
-    if np.isnan(line.rows_needed):
+    if not _counts_any_row(result):
+        message += " There were no such rows."
+    elif np.isnan(line.rows_needed):
         message += " At the error rates seen, more calibration rows alone would not help."
     else:
         where = " in that segment" if certificate.has_segments else ""
@@ -195,6 +201,11 @@ def _explain_failure(
     if line.promise == "recall":
         message += " To promise nothing for this class, give recall as a dict without it."
     return message
+
+
+def _counts_any_row(result: PromiseResult) -> bool:
+    """Tell whether a promise would count any calibration row, if all of them were answered."""
+    return bool(result.promise.counts(result.rows, np.ones(len(result.rows), dtype=bool)).any())
 
 
 def _attainable_risk(segment: SegmentCertification, confidence: float) -> str:

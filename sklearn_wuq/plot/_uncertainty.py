@@ -627,9 +627,9 @@ def _histogram(p: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarr
     """Return the outline of a histogram over the range of the probabilities that have weight."""
     p, weights = p[weights > 0].astype(np.float64).clip(0, 1), weights[weights > 0]
     low, high = _widened(p.min(), p.max())
-    # With more bins than a few members can fill, the outline would be a comb. No bin is narrower
-    # than the least span.
-    n_bins = int(np.clip(min(np.sqrt(len(p)), (high - low) / LEAST_SPAN), 1, 50))
+    # With more bins than the members can fill, the outline would be a comb. With fewer than five,
+    # two or three members would look like an even spread. No bin is narrower than the least span.
+    n_bins = int(np.clip(min(max(np.sqrt(len(p)), 5), (high - low) / LEAST_SPAN), 1, 50))
     edges = np.linspace(low, high, n_bins + 1)
 
     # A few far members, such as vertices of little weight, must not make a narrow belief look

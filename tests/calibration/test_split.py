@@ -309,3 +309,11 @@ def test_a_posterior_is_no_surer_or_vaguer_for_how_its_rows_are_counted(form):
             other.fit(X, y, sample_weight=np.full(400, 4 if form == "large weights" else 0.05))
         ratios.append(mean_eu(other) / mean_eu(plain.fit(X, y)))
     assert 0.75 < np.mean(ratios) < 1.7
+
+
+def test_rows_in_a_cyclic_order_make_no_empty_stretch():
+    X, y, _ = two_gaussians(3000)
+    X[:, 1] = np.arange(3000) % 4 * 10 + X[:, 1] / 2  # Four machines take turns.
+    epistemic = wrap(LogisticRegression()).fit(X, y).predict_uncertainty(X + 1e-3).epistemic
+    by_machine = epistemic.reshape(-1, 4).mean(axis=0)
+    assert by_machine.max() < 1.5 * by_machine.min()

@@ -181,3 +181,12 @@ def test_a_frozen_detector_is_refused():
     X, y, _ = two_gaussians(100)
     with pytest.raises(ValueError, match="without FrozenEstimator"):
         UncertaintyClassifier(novelty=FrozenEstimator(OneClassSVM().fit(X))).fit(X, y)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_detector_works_where_one_group_holds_most_rows(seed):
+    (X, y, _), X_new = two_gaussians(600), two_gaussians(1000, 1)[0]
+    model = UncertaintyClassifier(LogisticRegression(), novelty=OneClassSVM(), random_state=seed)
+    model.fit(X, y, groups=np.maximum(np.arange(600) - 559, 0) // 4)
+    assert np.mean(model.novelty_score(X_new) > 0.99) < 0.03
+    assert model.novelty_score(X_new + np.array([0, 8])).min() > 0.9

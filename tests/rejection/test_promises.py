@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy.special import expit
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.datasets import make_blobs
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.frozen import FrozenEstimator
@@ -270,3 +271,12 @@ def test_it_round_trips_through_skops():
 def test_bad_options_are_refused(options, params, message):
     with pytest.raises(ValueError, match=message):
         rejector(**options).fit(X, y, **params)
+
+
+def test_a_class_without_calibration_rows_is_not_blamed_on_the_model():
+    X, y = make_blobs(1500, centers=[[0, 0], [10, 0], [0, 10]], random_state=0)
+    frozen, rows = FrozenEstimator(LogisticRegression().fit(X[:600], y[:600])), y[600:] < 2
+    with pytest.warns(UserWarning, match="No row has|no such rows") as caught:
+        RejectionClassifier(frozen, recall={2: 0.9}, seen=False).fit(X[600:][rows], y[600:][rows])
+    assert "better features" not in str(caught[-1].message)
+    assert "recertify" in str(caught[-1].message)
