@@ -48,7 +48,7 @@ from sklearn_wuq.distributions import Dirichlet, Empirical
 from sklearn_wuq.measures._base import Uncertainty
 from sklearn_wuq.measures._quantify import Assessment, quantify
 
-__version__ = "0.4.0.dev0"
+__version__ = "0.4.0"
 
 __all__ = [
     "Assessment",
