@@ -25,10 +25,11 @@ def test_a_round_trip_keeps_every_answer(name):
     assert_same(answers(load(skops.io.dumps(model)), form), expected)
 
 
+@pytest.mark.parametrize("number", [1, 2, 3])
 @pytest.mark.parametrize("name", ["default, frame", "refitted", "logistic", "threshold", "search"])
-def test_so_does_one_of_a_model_from_an_earlier_release(name):
-    model, form, expected = load_stored("format2", name)
-    assert_same(answers(load(skops.io.dumps(model)), form), expected)
+def test_so_does_one_of_a_model_from_an_earlier_release(name, number):
+    model, form, expected = load_stored(f"format{number}", name)
+    assert_same(answers(load(skops.io.dumps(model)), form, number), expected)
 
 
 def test_the_old_names_of_moved_types_are_trusted():
