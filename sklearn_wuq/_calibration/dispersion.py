@@ -130,6 +130,7 @@ class MemberSummary(NamedTuple):
     #: Whether they are meant as draws from a posterior over the true probabilities.
     is_posterior: bool
     #: The number of rows that the model counted, over the independent labels that they are worth.
+    #: It is measured and read only for a posterior.
     design_effect: float
 
 

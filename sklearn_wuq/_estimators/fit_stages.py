@@ -339,11 +339,12 @@ def _audit_model(
     # Fit the calibration and then the dispersion.
     costs = label_costs(options.measure, source.classes)
     keeps_labels = fitted.predictor.label_model is not None and costs is None
+    is_posterior = _members_are_posterior(fitted, sample, labels.rows)
     model = AuditedModel(
         source,
         disagreement,
-        _members_are_posterior(fitted, sample, labels.rows),
-        _design_effect(sample, labels, audit_rows.proba) if seen else 1.0,
+        is_posterior,
+        _design_effect(sample, labels, audit_rows.proba) if seen and is_posterior else 1.0,
         copies,
         is_monotone(fitted.estimator),
         keeps_labels,
@@ -428,8 +429,9 @@ def _members_are_posterior(fitted: FittedModel, sample: Sample, rows: np.ndarray
 def _design_effect(sample: Sample, labels: RowLabels, proba: np.ndarray) -> float:
     """Return the sum of the rows' weights, over the independent labels that they are worth.
 
-    It is Kish's factor for the weights, times that for the correlation within clusters, which is
-    estimated from the held-out `proba`. The weights that stand for votes are true counts.
+    It is the sum of the weights over Kish's effective sample size, times the design effect of the
+    correlation within clusters, which is estimated from the held-out `proba`. The weights that
+    stand for votes are true counts.
     """
     if sample.votes is not None:
         return 1.0

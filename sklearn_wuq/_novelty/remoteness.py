@@ -381,5 +381,6 @@ def _cross_fit_detector(
         train = np.flatnonzero((folds != fold) & (classes >= 0))
         scores[test] = -fit_copy(train).decision_function(take_rows(table, test))
     scale = float(scores[classes[:n_held_out] >= 0].std()) or 1.0
-    kept = fit_copy(in_scope[subsample_rows(len(in_scope), len(train), rng)])
+    n_rows_per_copy = len(train)  # The last fold's, which is about that of every fold.
+    kept = fit_copy(in_scope[subsample_rows(len(in_scope), n_rows_per_copy, rng)])
     return OwnDetector(kept, scale), scores / scale

@@ -157,8 +157,8 @@ class Novelty:
     ) -> np.ndarray:
         """Return the share of each row's belief that goes to even odds because it is remote.
 
-        It rests on the prior, and not on out-of-scope labels. If
-        some columns are inert, it is found again without them, and the smaller one is taken.
+        It rests on the prior, and not on out-of-scope labels. If some columns are inert, it is
+        found again without them, and the smaller one is taken.
         """
         shares = self._prior_shares(surprise)
         if self.inert is None:

@@ -140,7 +140,7 @@ def advise_on_failures(
 def _remedies(results: list[PromiseResult], certificate: Certificate) -> str:
     """Return the sentences on what to do: more rows or a better model, whichever could help."""
     is_hopeless = [
-        np.isnan(line.rows_needed) and _counts_any_row(result)
+        np.isnan(line.rows_needed) and _counted_rows(result).any()
         for line, result in zip(certificate.lines, results, strict=True)
         if not line.certified
     ]
@@ -181,14 +181,14 @@ def _explain_failure(
         "them is an error, and more for each error. No threshold that was tested had enough rows "
         "with so few errors."
     )
-    promise, rows = result.promise, result.rows
-    kept = promise.survives_thinning(rows)[promise.counts(rows, np.ones(len(rows), dtype=bool))]
+    promise, is_counted = result.promise, _counted_rows(result)
+    kept = promise.survives_thinning(result.rows)[is_counted]
     if kept.sum() < (1 - NOTABLE_SHARE) * len(kept):
         message += (
             f" Evening out the chances of a label leaves {kept.mean():.0%} of the rows that it "
             f"counts; the smallest chance is {min(promise.error_chance, promise.pass_chance):g}."
         )
-    if not _counts_any_row(result):
+    if not is_counted.any():
         message += " There were no such rows."
     elif np.isnan(line.rows_needed):
         message += " At the error rates seen, more calibration rows alone would not help."
@@ -203,9 +203,9 @@ def _explain_failure(
     return message
 
 
-def _counts_any_row(result: PromiseResult) -> bool:
-    """Tell whether a promise would count any calibration row, if all of them were answered."""
-    return bool(result.promise.counts(result.rows, np.ones(len(result.rows), dtype=bool)).any())
+def _counted_rows(result: PromiseResult) -> np.ndarray:
+    """Return a mask of the calibration rows that a promise would count, if all were answered."""
+    return result.promise.counts(result.rows, np.ones(len(result.rows), dtype=bool))
 
 
 def _attainable_risk(segment: SegmentCertification, confidence: float) -> str:

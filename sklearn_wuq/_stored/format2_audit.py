@@ -120,7 +120,11 @@ class Format2Audit(Unpickled):
 
 
 def kernel(points: np.ndarray, exponents: np.ndarray) -> np.ndarray:
-    """Return the Gaussian kernel between points and the landmarks given by `as_exponents`."""
+    """Return the Gaussian kernel between points and the stored landmarks.
+
+    `exponents` has a column for each landmark. Its product with a point, extended by its squared
+    length and a 1, is minus gamma times the squared distance to that landmark.
+    """
     extended = np.ones((len(points), len(exponents)))
     extended[:, :-2], extended[:, -2] = points, np.einsum("rd,rd->r", points, points)
     values = extended @ exponents

@@ -370,7 +370,10 @@ class Format2KnownRows(Unpickled):
 
 
 def _squared_gaps(points: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Return each point's squared distance to the nearest of the `_extended` rows."""
+    """Return each point's squared distance to the nearest known row.
+
+    Each row of `known` is stored as -2 times its coordinates, followed by its squared length.
+    """
     with_ones = np.ones((len(points), known.shape[1]))
     with_ones[:, :-1] = points
     [nearest] = map_blocks(

@@ -46,8 +46,10 @@ FALL_DEVIATION = 0.5
 # The advice says that more rows would help if they remove the first share of the error, and that
 # they would help a little if they remove the second.
 LARGE_GAIN, SMALL_GAIN = 0.25, 0.1
-# The advice is to label unfamiliar rows if they are more than this share. The fewest held-out rows
-# that give a learning curve leave one ordinary row in a hundred beyond them.
+# A row is unfamiliar if it is beyond all the audit's held-out rows. Fewer of those are counted as
+# this many, so that at most about one ordinary row in a hundred is called unfamiliar.
+MIN_REFERENCE_ROWS = 99
+# The advice is to label unfamiliar rows if they are more than this share.
 MANY_UNFAMILIAR = 0.05
 
 
@@ -299,7 +301,7 @@ def _expected_losses(
 
     total, aleatoric, _ = last.assess(features, ("aleatoric",)).uncertainty
     novelty, is_novelty_score = novelty_of(last, features)
-    is_unfamiliar = is_novelty_score & (novelty > 1 - 1 / (max(n_held_out, 99) + 1))
+    is_unfamiliar = is_novelty_score & (novelty > 1 - 1 / (max(n_held_out, MIN_REFERENCE_ROWS) + 1))
     by_row = np.array([total, np.where(is_unfamiliar, total, aleatoric), is_unfamiliar])
     return by_row, last.measure.costs(last.classes_)
 

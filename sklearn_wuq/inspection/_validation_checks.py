@@ -26,7 +26,7 @@ from sklearn_wuq._utils.printing import ALL_LABEL
 from sklearn_wuq._utils.sampling import REPORT_CONFIDENCE, Sampling, rate_interval
 from sklearn_wuq._utils.typing import Labels
 from sklearn_wuq.inspection._validation_report import Record, Records
-from sklearn_wuq.metrics._calibration import LEVEL_EDGES
+from sklearn_wuq.metrics._calibration import LEVEL_EDGES, unbiased_squared_gaps
 
 # The significance level of the calibration test on all rows. The classes and segments share as much
 # again, so that at most a tenth of the models within the tolerance fail anywhere.
@@ -226,10 +226,9 @@ def calibration_errors_and_limits(
     """
     # The statistic: at each level, the mean product of residuals over pairs of observations.
     subset_weight = sums.weight.sum(axis=1)
-    gaps = sums.errors - sums.stated
-    pair_weights = sums.weight**2 - sums.weight_squares
-    has_pairs = pair_weights > 1e-9 * sums.weight_squares
-    squared_gaps = (gaps**2 - sums.residual_squares) / np.where(has_pairs, pair_weights, np.inf)
+    squared_gaps, has_pairs = unbiased_squared_gaps(
+        sums.weight, sums.errors - sums.stated, sums.weight_squares, sums.residual_squares
+    )
     squared_error = (sums.weight * squared_gaps).sum(axis=1) / subset_weight
 
     # The scale of each level's chi-squared variable, and the statistic's mean at the tolerance.

@@ -44,12 +44,9 @@ class LevelSums(NamedTuple):
 
         That estimate can be negative by chance, and then counts as 0.
         """
-        # A sum over pairs of distinct rows is the square of the sum, less the sum of the squares.
-        pair_weights = self.weight**2 - self.weight_squares
-        pair_products = (self.errors - self.stated) ** 2 - self.residual_squares
-        # A level with fewer than two rows has no pairs, and adds nothing.
-        has_pairs = pair_weights > 1e-9 * self.weight_squares
-        squared_gaps = pair_products / np.where(has_pairs, pair_weights, np.inf)
+        squared_gaps, _ = unbiased_squared_gaps(
+            self.weight, self.errors - self.stated, self.weight_squares, self.residual_squares
+        )
         mean_squared_gap = (self.weight * squared_gaps).sum() / self.weight.sum()
         return float(np.sqrt(np.maximum(mean_squared_gap, 0)))
 
@@ -58,6 +55,25 @@ class LevelSums(NamedTuple):
         sums = np.array([self.errors, self.weight - self.errors])
         squares = np.array([self.error_squares, self.weight_squares - self.error_squares])
         return rate_interval(sums, confidence, squares)
+
+
+def unbiased_squared_gaps(
+    weight: np.ndarray,
+    residuals: np.ndarray,
+    weight_squares: np.ndarray,
+    residual_squares: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Estimate each level's squared gap between its error rate and its stated chance of error.
+
+    The arguments are sums over each level's rows, of the weights and the weighted residuals, and of
+    their squares. The estimate is the mean product of residuals over pairs of distinct rows. The
+    second result tells which levels have such pairs; the others get an estimate of 0.
+    """
+    # A sum over pairs of distinct rows is the square of the sum, less the sum of the squares.
+    pair_weights = weight**2 - weight_squares
+    pair_products = residuals**2 - residual_squares
+    has_pairs = pair_weights > 1e-9 * weight_squares
+    return pair_products / np.where(has_pairs, pair_weights, np.inf), has_pairs
 
 
 def calibration_error(
